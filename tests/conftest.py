@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+gc.set_threshold(50_000)  # a full collection walks all of torch, which takes as long as a small test
 
 
 def pytest_runtest_setup(item):

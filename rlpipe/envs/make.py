@@ -1,7 +1,7 @@
 """Environments as the `env` section describes them."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import gymnasium
@@ -37,6 +37,16 @@ def make_envs(config: EnvConfig, num_envs: int, threads: int, time_limit: int | 
 
 def probe_spaces(config: EnvConfig) -> Spaces:
     """Makes one environment to see its spaces, so that any fault in the `env` section shows before a run starts."""
+    return _probe_game(config.model_dump_json()) if config.game else _probe(config)
+
+
+@cache
+def _probe_game(settings: str) -> Spaces:
+    """A ROM is slow to load and never changes, whereas a Gymnasium id may be registered anew."""
+    return _probe(EnvConfig.model_validate_json(settings))
+
+
+def _probe(config: EnvConfig) -> Spaces:
     key = ("env", "game" if config.game else "id")
     try:
         envs = make_envs(config.model_copy(update={"subprocesses": False}), num_envs=1, threads=1)

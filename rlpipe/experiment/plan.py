@@ -9,7 +9,7 @@ from pathlib import Path
 from rlpipe.config.schema import Config
 from rlpipe.config.sweep import Draft, located
 from rlpipe.data.ranks import Ranks
-from rlpipe.envs.make import Spaces, probe_spaces
+from rlpipe.envs.make import probe_spaces
 from rlpipe.errors import InputError
 from rlpipe.experiment.request import Request
 from rlpipe.store.folder import RunFolder, folder_name
@@ -59,7 +59,6 @@ def plan(drafts: Sequence[Draft], request: Request, ranks: Ranks, place: RunFold
     """`place` is the folder of a single run that goes on where it is."""
     out = request.out
     jobs = min(request.jobs or 1, len(drafts)) if request.engine == "local" else None  # that share this machine
-    spaces: dict[str, Spaces] = {}
     checked: dict[str, tuple[Config, Footprint]] = {}
     planned: dict[str, Job] = {}
     for draft in drafts:
@@ -67,9 +66,7 @@ def plan(drafts: Sequence[Draft], request: Request, ranks: Ranks, place: RunFold
         recipe = json.dumps(draft.config.model_dump(mode="json", exclude=set(own)))
         with located(draft.root):
             if recipe not in checked:
-                env = draft.config.env.model_dump_json()
-                spaces[env] = spaces.get(env) or probe_spaces(draft.config.env)
-                checked[recipe] = _check(draft.config, spaces[env], jobs, ranks)
+                checked[recipe] = _check(draft.config, jobs, ranks)
         config, footprint = checked[recipe]
         config = config.model_copy(update=own)
         folder = place or RunFolder(
@@ -92,7 +89,8 @@ def prepare(jobs: Sequence[Job], source: Path) -> None:
         job.prepare(commit)
 
 
-def _check(draft: Config, spaces: Spaces, jobs: int | None, ranks: Ranks) -> tuple[Config, Footprint]:
+def _check(draft: Config, jobs: int | None, ranks: Ranks) -> tuple[Config, Footprint]:
+    spaces = probe_spaces(draft.env)
     config = resolve(draft, spaces)
     # A first build without storage refuses a network that would not fit. Not every plugin can be built that way.
     for device in (META, CPU):

@@ -9,7 +9,7 @@ from gymnasium.wrappers import AtariPreprocessing
 
 from rlpipe.config.environment import EnvConfig
 from rlpipe.envs.episodes import EpisodeTracker
-from rlpipe.envs.make import make_envs
+from rlpipe.envs.make import make_envs, probe_spaces
 
 
 def tracker(lanes=1, threads=1, entropy=(1, 1), **env):
@@ -103,3 +103,11 @@ def test_calls_that_would_hang_the_emulator_never_reach_it():
         envs.send(np.array([[5]]))
         with pytest.raises(RuntimeError, match="twice"):
             envs.send(np.array([[0]]))
+
+
+def test_a_games_spaces_are_probed_once_for_each_of_its_settings():
+    first = probe_spaces(EnvConfig(game="pong", size=[20, 30]))
+    other = probe_spaces(EnvConfig(game="pong", size=[20, 30], full_action_space=True))
+    assert probe_spaces(EnvConfig(game="pong", size=[20, 30])) is first
+    assert (first.actions.classes, other.actions.classes) == ((6,), (18,))
+    assert first.observations["pixels"].shape == (1, 20, 30)

@@ -15,7 +15,7 @@ from rlpipe.config.environment import EnvConfig
 from rlpipe.config.learners import PPOOptions, RecurrentQOptions
 from rlpipe.config.schema import Config, NetworkConfig, SlurmConfig
 from rlpipe.config.text import parse_number
-from support import ROOT, TINY_PONG, cli, rows, settings
+from support import ROOT, TINY_FRAMES, cli, rows, settings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHORT = ["--set=steps=32", "--set=env.num_envs=2", "--set=learner.rollout=16", "--set=warmup_steps=32"]
@@ -67,7 +67,7 @@ def test_the_way_from_an_idea_to_a_comparison_works():
 
 def test_the_example_encoder_and_learner_train_and_resume():
     Path("mine.py").write_text("\n".join(blocks("docs/architecture.md", "python")))
-    values = settings(TINY_PONG, network={"encoder": "mine.py:Pooled"}, learner="mine.py:Reinforce")
+    values = settings(TINY_FRAMES, network={"encoder": "mine.py:Pooled"}, learner="mine.py:Reinforce")
     rlpipe.run(settings(values, steps=64))
     (folder,) = rlpipe.run(values)
     assert len(rows(folder / "metrics.csv")) == 2 and len(rlpipe.load_agent(folder).evaluate(1, greedy=True)) == 1

@@ -6,10 +6,10 @@ import torch
 import rlpipe
 from rlpipe import Buffer
 from rlpipe.training.rows import buffer_layout
-from support import TINY_CARTPOLE, TINY_PONG, TINY_Q, learner_for, rows, settings, toy, trainer_for
+from support import TINY_CARTPOLE, TINY_FRAMES, TINY_Q, learner_for, rows, settings, toy, trainer_for
 
 CHAIN = ["frame_difference", "standardize_obs", "affine_obs", "center_reward", "scale_reward"]
-FRAMES = settings(TINY_PONG, env=toy("Spaces", observation="grey") | {"num_envs": 2, "stack": 2}, preprocessors=CHAIN)
+FRAMES = settings(TINY_FRAMES, preprocessors=CHAIN)
 CASES = {
     "ppo": settings(FRAMES, learner__normalize_values=True),
     "lstm": settings(

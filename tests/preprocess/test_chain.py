@@ -7,7 +7,7 @@ import torch
 
 import rlpipe
 from rlpipe import InputError
-from support import TINY_CARTPOLE, TINY_PONG, learner_for, settings, toy, trainer_for
+from support import TINY_CARTPOLE, TINY_FRAMES, TINY_PONG, learner_for, settings, toy, trainer_for
 
 SPY = "support.plugins:Spy"
 
@@ -26,15 +26,15 @@ def test_the_first_stage_sees_floats_up_to_255_and_the_network_does_not_rescale(
 
 
 def test_statistics_are_warmed_up_then_frozen_through_a_rollout_and_its_epochs():
-    with trainer_for(settings(TINY_PONG, preprocessors=[SPY, "scale_obs"])) as trainer:
+    with trainer_for(settings(TINY_FRAMES, preprocessors=[SPY, "scale_obs"])) as trainer:
         spy = trainer.chain.plugins[0]
-        assert sum(map(len, spy.seen("update_obs"))) == TINY_PONG["warmup_steps"] and not spy.seen("update_rew")
+        assert sum(map(len, spy.seen("update_obs"))) == TINY_FRAMES["warmup_steps"] and not spy.seen("update_rew")
         spy.calls.clear()
         trainer.update()
     order = [name for name, _ in itertools.groupby(name for name, _ in spy.calls)]
     assert order[:2] == ["preprocess_obs", "update_rew"] and order[-2:] == ["preprocess_obs", "update_obs"]
     assert order.count("update_obs") == order.count("update_rew") == 1
-    assert (spy.seen("update_obs")[0].shape, spy.seen("update_rew")[0].shape) == ((32, 4, 24, 24), (16, 2))
+    assert (spy.seen("update_obs")[0].shape, spy.seen("update_rew")[0].shape) == ((32, 2, 20, 24), (16, 2))
 
 
 @pytest.mark.parametrize("sampler", ["permuted", "random", "full"])
@@ -47,14 +47,13 @@ def test_statistics_are_warmed_up_then_frozen_through_a_rollout_and_its_epochs()
     ],
 )
 def test_the_first_ratio_is_one(chain, sampler):
-    with trainer_for(settings(TINY_PONG, preprocessors=chain, learner__sampler=sampler, learner__lr=0.01)) as trainer:
+    with trainer_for(settings(TINY_FRAMES, preprocessors=chain, learner__sampler=sampler, learner__lr=0.01)) as trainer:
         assert max(trainer.update()["ratio_error"] for _ in range(3)) < 1e-5
 
 
 def test_each_stage_sees_the_output_of_the_one_before():
     chain = [{"type": "crop", "top": 4}, "scale_obs", {"type": "clip_reward", "limit": 0.25}, SPY]
-    env = toy("Spaces", observation="grey") | {"num_envs": 2, "stack": 2}
-    with trainer_for(settings(TINY_PONG, env=env, preprocessors=chain, learner__gamma=0.5)) as trainer:
+    with trainer_for(settings(TINY_FRAMES, preprocessors=chain, learner__gamma=0.5)) as trainer:
         trainer.update()
     spy = trainer.chain.plugins[3]
     assert spy.context == rlpipe.Context((2, 16, 24), 2, 0.5, torch.device("cpu"), 2)
@@ -66,13 +65,13 @@ def test_each_stage_sees_the_output_of_the_one_before():
 @pytest.mark.parametrize("shape", [[2, 20, 9], [1, 3, 3], [12, 12], [7]])
 def test_every_encoder_fits_whatever_shape_comes_out(encoder, shape):
     chain = [{"type": "support.plugins:Reshape", "shape": shape}]
-    values = settings(TINY_PONG, env=toy("Spaces", observation="grey") | {"num_envs": 2}, preprocessors=chain)
+    values = settings(TINY_FRAMES, env__stack=1, preprocessors=chain)
     with trainer_for(settings(values, network={"encoder": encoder})) as trainer:
         assert trainer.update()["grad_norm"] > 0
 
 
 def test_parameters_are_trained_and_statistics_are_saved_with_the_weights():
-    (folder,) = rlpipe.run(settings(TINY_PONG, preprocessors=["standardize_obs", "affine_obs"]))
+    (folder,) = rlpipe.run(settings(TINY_FRAMES, preprocessors=["standardize_obs", "affine_obs"]))
     standardize, affine = rlpipe.load_agent(folder).learner.chain.plugins
     assert standardize.moments.count == 32 + 128 and (affine.gain != 1).any()
 

@@ -42,6 +42,10 @@ def toy(name, **kwargs):
     return {"id": f"support.envs:{name}-v0", "kwargs": kwargs}
 
 
+# Random 20 x 24 frames, for tests that need images but not the emulator, which is slow to start.
+TINY_FRAMES = TINY_PONG | {"env": toy("Spaces", observation="grey") | {"num_envs": 2, "stack": 2}}
+
+
 def settings(base, **changes):
     """`base` with top-level keys replaced, or with `env__size=...` for a key inside one."""
     result = {key: dict(value) if isinstance(value, dict) else value for key, value in base.items()}

@@ -67,6 +67,11 @@ def line_styles(variants: Sequence[str]) -> dict[str, dict[str, Any]]:
     }
 
 
+def as_dot(style: dict[str, Any]) -> dict[str, Any]:
+    """For the legend of a variant that has points but no line."""
+    return style | {"marker": "o", "linestyle": "none"}
+
+
 def add_legend(canvas: Figure, styles: dict[str, dict[str, Any]], note: str | None = None) -> None:
     """Below the panels, in as many columns as fit. `styles` maps each label to its line's style."""
     columns = int(canvas.get_figwidth() / (0.075 * max(map(len, styles)) + 0.7))

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from rlpipe.analysis.curves import Curve, over_seeds, smooth
-from rlpipe.analysis.figures import add_legend, count_ticks, figure, game_title, line_styles
+from rlpipe.analysis.figures import add_legend, as_dot, count_ticks, figure, game_title, line_styles
 from rlpipe.analysis.runs import Run, read_run
 from rlpipe.config.games import FRAME_SKIP
 from rlpipe.errors import InputError, suggest
@@ -58,6 +58,8 @@ def draw_curves(
             count_ticks(axes.xaxis)
             if not any(len(curve.y) for _, curve in own):
                 axes.text(0.5, 0.5, f"no {unit} have ended yet", ha="center", transform=axes.transAxes)
+        for variant in styles.keys() - {run.variant for run in runs if not run.is_summary}:
+            styles[variant] = as_dot(styles[variant])
         note = f"mean {_BANDS[band]} over seeds" if max(map(max, seeds.values())) > 1 else None
         add_legend(canvas, {f"{variant} ({_count(seeds[variant])})": style for variant, style in styles.items()}, note)
 

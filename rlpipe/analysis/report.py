@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from rlpipe.analysis import report_figures, tables
 from rlpipe.analysis.figures import game_title
 from rlpipe.analysis.human import normalize, reference_scores
@@ -95,11 +93,13 @@ def _overview(study: Study, estimates: Estimates) -> tables.Rows:
 
 
 def _game_table(study: Study) -> tables.Rows:
+    large = {run.game for run in study.runs if abs(study.score(run)) >= 1000}
+
     def cell(variant: str, game: str) -> str:
         if (variant, game) not in study.cells:
             return "-"
         scores = study.raw(variant, game)
-        digits = 2 if np.abs(scores).max() < 1000 else 1
+        digits = 1 if game in large else 2
         spread = f" ± {scores.std(ddof=1):.{digits}f}" if len(scores) > 1 else ""
         return f"{scores.mean():.{digits}f}{spread} ({len(scores)})"
 

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from rlpipe.analysis.figures import add_legend, count_ticks, figure, line_styles
+from rlpipe.analysis.figures import add_legend, as_dot, count_ticks, figure, line_styles
 from rlpipe.analysis.statistics import Estimate, bootstrap, iqm, profile
 from rlpipe.analysis.study import Study
 
@@ -82,9 +82,9 @@ def _bands(
             axes.fill_between(position, low, high, color=styles[variant]["color"], alpha=0.18, linewidth=0)
             axes.plot(position, value, markevery=0.1, **styles[variant])
             if position[0] == position[-1]:  # final scores only
-                colour = styles[variant]["color"]
-                axes.plot(position[0], value[0], "o", color=colour)
-                axes.vlines(position[0], low[0], high[0], color=colour)
+                styles[variant] = as_dot(styles[variant])
+                axes.plot(position[0], value[0], **styles[variant])
+                axes.vlines(position[0], low[0], high[0], color=styles[variant]["color"])
         if steps:
             axes.set_xlim(left=0)
             count_ticks(axes.xaxis)

@@ -38,7 +38,7 @@ def plot(sources: tuple[str, ...], output: Path | None, x: str, metric: str, win
 
 @click.command()
 @click.argument("sources", nargs=-1, required=True, metavar="PATH...")
-@click.option("--out", type=PATH, metavar="DIR", help="[default: report in the first PATH]")
+@click.option("-o", "--out", type=PATH, metavar="DIR", help="[default: report in the first PATH]")
 @click.option("--baseline", metavar="VARIANT", help="Give each other variant's probability of improving on this one.")
 @click.option(
     "--steps", type=Count(), metavar="N", help="Compare all runs after this many steps.  [default: at their ends]"

@@ -2,12 +2,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 import rlpipe
 from rlpipe import InputError
 from rlpipe.analysis import statistics
 from rlpipe.analysis.human import reference_scores
+from rlpipe.analysis.report import _game_table
 from rlpipe.analysis.runs import Run
 from rlpipe.analysis.study import Study
 from support import cli, rows
@@ -115,9 +117,18 @@ def test_a_report_has_every_part_and_labels_stay_text():
     assert set(rlpipe.load_results(out / "scores.csv")["variant"]) == {label, "base"}
 
 
-def test_a_papers_final_scores_stand_beside_logs_of_games():
+def test_a_papers_final_scores_stand_beside_logs_of_games(monkeypatch):
+    keys, legend = [], Figure.legend
+    monkeypatch.setattr(Figure, "legend", lambda *args, **options: keys.append(args[1]) or legend(*args, **options))
     logged = "".join(f"ours,pong,{seed},{step},{step / 100}\n" for seed in (1, 2) for step in range(100, 1001, 100))
     Path("scores.csv").write_text(f"variant,game,seed,step,score\n{logged}paper,pong,1,1000,-3\n")
-    result = cli("report", "scores.csv", "--last", "2")
+    result = cli("report", "scores.csv", "--last", "2", "-o", "tables")
     assert "taken as it is: paper." in result.stderr and "Fewer than" not in result.stderr
-    assert [row["score"] for row in rows(Path("report/scores.csv"))] == ["9.5", "9.5", "-3.0"]
+    assert [row["score"] for row in rows(Path("tables/scores.csv"))] == ["9.5", "9.5", "-3.0"]
+    # In the profiles both are lines. Against steps, the paper's score is a dot, and so is its key.
+    assert [[key.get_marker() for key in each] for each in keys] == [["", ""], ["", "o"], ["", "o"]]
+
+
+def test_a_games_scores_all_have_the_same_decimals():
+    study = Study([run(), run("b", end=500, budget=500), run("b", "qbert", end=500, budget=500)], last=1)
+    assert _game_table(study)[1:] == [["Pong", "1000.0 (1)", "500.0 (1)"], ["Qbert", "-", "500.00 (1)"]]

@@ -84,7 +84,11 @@ def _scores_csv(study: Study) -> str:
 
 def _overview(study: Study, estimates: Estimates) -> tables.Rows:
     def cell(estimate: Estimate | None) -> str:
-        return "" if estimate is None else "{:.3f} [{:.3f}, {:.3f}]".format(*estimate)
+        if estimate is None:
+            return ""
+        # Resamples that all agree, as those of one seed do, show too few seeds and not certainty.
+        interval = f" [{estimate.low:.3f}, {estimate.high:.3f}]" if estimate.low < estimate.high else ""
+        return f"{estimate.value:.3f}{interval}"
 
     rows = [
         [variant, *(cell(by_variant.get(variant)) for by_variant in estimates.values())] for variant in study.variants

@@ -102,9 +102,10 @@ class Study:
         most = max(map(len, self.cells.values()))
         seeds = {variant: {run.seed for run in self.runs if run.variant == variant} for variant in self.variants}
         everyone = set().union(*seeds.values())
+        repeated = {variant for (variant, _), runs in self.cells.items() if len(runs) > 1}
         missing = []
         for (variant, game), runs in self.cells.items():
-            if len(runs) < most:
+            if variant in repeated and len(runs) < most:
                 # Variants may well use seeds of their own, so another's are named only if they are the one set in use.
                 expected = everyone if len(everyone) == most else seeds[variant]
                 lacking = ", ".join(sorted(map(str, expected - {run.seed for run in runs})))
@@ -112,11 +113,7 @@ class Study:
                     f"{variant} on {game} has {len(runs)} of {most}" + (f" (no seed {lacking})" if lacking else "")
                 )
         self._note("Missing seeds", missing)
-        single = [
-            variant
-            for variant in self.variants
-            if all(len(runs) == 1 for (name, _), runs in self.cells.items() if name == variant)
-        ]
+        single = (variant for variant in self.variants if variant not in repeated)
         self._note("One seed for each game, so the intervals show no spread for", single)
 
         lengths = [self.length(run) for run in self.runs]

@@ -9,7 +9,7 @@ import rlpipe
 from rlpipe import InputError
 from rlpipe.analysis import statistics
 from rlpipe.analysis.human import reference_scores
-from rlpipe.analysis.report import _game_table
+from rlpipe.analysis.report import _estimate, _game_table, _overview
 from rlpipe.analysis.runs import Run
 from rlpipe.analysis.study import Study
 from support import cli, rows
@@ -53,7 +53,8 @@ def run(variant="a", game="pong", seed=1, end=1000, budget=1000, protocol="class
     ("runs", "caveats"),
     [
         ([], []),
-        ([run("b")], ["Missing seeds: b on pong has 1 of 2 (no seed 2)", "One seed for each game"]),
+        ([run(seed=3), run("b"), run("b", seed=3)], ["Missing seeds: b on pong has 2 of 3 (no seed 2)."]),
+        ([run("b")], ["One seed for each game, so the intervals show no spread for: b."]),
         ([run(seed=3, end=500)], ["Left out as unfinished: a/pong/seed-3 (500 of 1k steps)"]),
         (
             [run(seed=3, end=2000, budget=2000)],
@@ -132,3 +133,9 @@ def test_a_papers_final_scores_stand_beside_logs_of_games(monkeypatch):
 def test_a_games_scores_all_have_the_same_decimals():
     study = Study([run(), run("b", end=500, budget=500), run("b", "qbert", end=500, budget=500)], last=1)
     assert _game_table(study)[1:] == [["Pong", "1000.0 (1)", "500.0 (1)"], ["Qbert", "-", "500.00 (1)"]]
+
+
+def test_one_seed_is_shown_without_an_interval():
+    study = Study([run(), run(seed=2, end=2000, budget=2000), run("b")])
+    _, (_, *repeated), (_, *single) = _overview(study, _estimate(study)[0])
+    assert "[" in repeated[0] and not any("[" in cell for cell in single)

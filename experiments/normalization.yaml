@@ -1,4 +1,4 @@
-# Does observation normalisation matter on Atari? 30 runs, of ten to twenty minutes on one core each.
+# Does observation normalisation matter on Atari? 30 runs, of seven to twenty minutes on one core each.
 extends: fast
 steps: 400k
 threads: 1

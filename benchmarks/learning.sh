@@ -5,8 +5,8 @@ out=${1:-results/learning}
 train() { file=$1; shift; rlpipe run "experiments/$file.yaml" --out "$out" --set threads=1 "$@"; }
 
 train cartpole --set 'sweep.seed=[4, 5, 6]'
-for name in pendulum cartpole_memory cartpole_q pong_q; do
-  train "$name" --set seed=101
+train pendulum --set seed=101
+for name in cartpole_memory cartpole_q pong_q pong_lstm; do
+  train "$name" --set seed=201
 done
-train pong_lstm
 rlpipe status "$out"

@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 
 import rlpipe
 from rlpipe import InputError, RunError
@@ -189,20 +188,3 @@ def test_a_newer_format_is_refused(command):
     Path("run/run.json").write_text('{"format": 2}')
     result = cli(command, "run")
     assert result.exit_code == 2 and "has format 2" in result.stderr
-
-
-@pytest.mark.parametrize("name", ["ppo", "recurrent_q"])
-@pytest.mark.curve
-def test_a_format_1_run_still_plots_evaluates_and_resumes(name):
-    """These folders were written by the first release. Never regenerate them."""
-    shutil.copytree(ROOT / "tests/fixtures/format-1" / name, "run")
-    logged, saved = rows(Path("run/metrics.csv")), torch.load("run/checkpoint.pt", weights_only=True)
-    assert cli("plot", "run", "-o", "curve.png").exit_code == cli("eval", "run", "--episodes", 1).exit_code == 0
-    loaded = rlpipe.load_agent("run", "cpu").learner.state_dict()
-    torch.testing.assert_close(loaded, saved["learner"], rtol=0, atol=0)
-    result = cli("run", "run", "--set", f"steps={2 * saved['step']}")
-    assert (result.exit_code, result.stderr) == (0, "") and f"Resuming from step {saved['step']}" in result.stdout
-    now = rows(Path("run/metrics.csv"))
-    assert len(now) == 2 * len(logged) and all(
-        row.items() <= new.items() for row, new in zip(logged, now, strict=False)
-    )

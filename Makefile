@@ -2,16 +2,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := -m pytest --numprocesses 2 --dist worksteal
 PUBLISHED := results/published
 
-.PHONY: run test lint format benchmark figures
+.PHONY: run test test-oldest lint format benchmark figures
 
 run: .venv/installed
 	$(BIN)/rlpipe run experiments/pong.yaml
 	$(BIN)/rlpipe plot results/pong
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	$(BIN)/python $(PYTEST)
+
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/python $(PYTEST)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -41,4 +45,11 @@ $(BIN)/python:
 
 .venv/installed-dev: .venv/installed
 	$(PIP) --editable '.[dev]'
+	touch $@
+
+# Each `name>=version` of setup.cfg becomes `name==version`.
+.venv-oldest/installed: setup.cfg
+	$(PYTHON) -m venv .venv-oldest
+	grep -Eo '[a-z][a-z.-]+>=[0-9.]+' setup.cfg | sed 's/>=/==/' >.venv-oldest/constraints.txt
+	.venv-oldest/bin/python -m pip install --quiet --constraint .venv-oldest/constraints.txt --editable '.[dev]'
 	touch $@

@@ -9,27 +9,26 @@ from statistics import median
 
 from common import machine, print_table
 
-from rlpipe import hardware
+from rlpipe.system.machine import prepare_process, usable_cores
 
 ROUNDS, STEPS, LANES, MINIBATCHES, ROWS = 7, 128, 8, 16, 256
 
 
 def main() -> None:
-    hardware.prepare_process()
+    prepare_process()
     import numpy as np
     import torch
 
     from rlpipe.config.sweep import read_experiment
-    from rlpipe.envs.make import make_envs, probe_spaces
-    from rlpipe.training.build import CPU, build_learner
-    from rlpipe.training.resolve import resolve
+    from rlpipe.envs.make import make_envs
+    from rlpipe.system.devices import CPU
+    from rlpipe.training.assemble import assemble
     from rlpipe.training.trainer import Trainer
 
-    torch.set_num_threads(cores := hardware.usable_cores())
+    torch.set_num_threads(cores := usable_cores())
     config = read_experiment({"env": {"game": "pong"}})[0].config
-    spaces = probe_spaces(config.env)
-    learner = build_learner(resolve(config, spaces), spaces, CPU)
-    trainer = Trainer(learner, spaces, [make_envs(config.env, LANES, cores)])
+    trainer = Trainer(assemble(config, CPU), [make_envs(config.env, LANES, cores)], warn=print)
+    learner = trainer.learner
     trainer.start()
     trainer.update()
 

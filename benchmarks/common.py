@@ -7,14 +7,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlpipe import hardware
+from rlpipe.system.machine import processor_name, usable_cores
 
 ROOT = Path(__file__).resolve().parents[1]
 RLPIPE = [sys.executable, "-m", "rlpipe"]
 
 
 def machine() -> str:
-    return f"{hardware.processor_name()}, {hardware.usable_cores()} cores"
+    return f"{processor_name()}, {usable_cores()} cores"
 
 
 def start(*arguments: object, **settings: object) -> subprocess.Popen:

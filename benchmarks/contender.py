@@ -18,16 +18,15 @@ def take_turn(collect_seconds: float) -> None:
 
 def train_rlpipe(settings: str) -> None:
     """A whole run, with its folder and logs."""
-    from rlpipe import hardware
+    from rlpipe.system.machine import prepare_process, usable_cores
 
-    hardware.prepare_process()
+    prepare_process()
     from rlpipe.config.sweep import read_experiment
-    from rlpipe.data.ranks import ALONE
+    from rlpipe.experiment.api import train_run
     from rlpipe.experiment.plan import plan
     from rlpipe.experiment.progress import Output
-    from rlpipe.experiment.request import Request
     from rlpipe.store.log import last_rows
-    from rlpipe.training.run import train
+    from rlpipe.system.ranks import ALONE
 
     class Turns(Output):
         def progress(self, step: int, seconds: float, score: float | None) -> None:
@@ -35,9 +34,9 @@ def train_rlpipe(settings: str) -> None:
 
     unsaved = {"checkpoint": {"every_steps": "1e9"}}  # as the peer is; the clock also runs between turns
     with tempfile.TemporaryDirectory() as scratch:
-        (job,) = plan(read_experiment(json.loads(settings) | unsaved), Request(Path(scratch)), ALONE)
+        (job,) = plan(read_experiment(json.loads(settings) | unsaved), Path(scratch), False, 1, ALONE)
         job.prepare(commit=None)
-        train(job.folder, Turns(quiet=True))
+        train_run(job.folder, Turns(quiet=True), usable_cores(), ALONE)
 
 
 def train_peer(memory: str) -> None:

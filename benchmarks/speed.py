@@ -75,13 +75,13 @@ def limit() -> tuple[float, float, float]:
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
-    from rlpipe import hardware
     from rlpipe.config.environment import EnvConfig
     from rlpipe.envs.make import make_envs
     from rlpipe.networks.encoders import NatureCNN
-    from rlpipe.networks.layers import Dense
+    from rlpipe.system.kernels import Dense
+    from rlpipe.system.machine import usable_cores
 
-    envs, rng = make_envs(EnvConfig(game="pong"), 8, hardware.usable_cores()), np.random.default_rng(0)
+    envs, rng = make_envs(EnvConfig(game="pong"), 8, usable_cores()), np.random.default_rng(0)
     envs.reset(np.arange(8))
     began = time.perf_counter()
     for _ in range(500):

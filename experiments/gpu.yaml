@@ -1,4 +1,4 @@
-# Sized for one large GPU and 16 or more cores. It has not run on a GPU yet.
+# Sized for one large GPU and 16 or more cores. It has not run on a GPU.
 env: {game: breakout, num_envs: 128, double_buffer: true}
 steps: 10M
 precision: bf16

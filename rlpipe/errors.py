@@ -1,6 +1,7 @@
 """The errors that users see without a traceback of ours, and the pieces that their messages share."""
 
 import difflib
+import signal
 import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
@@ -68,6 +69,19 @@ def blame(culprit: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise PluginError(f"{culprit} failed:\n{describe_exception(error)}") from error
+
+
+@contextmanager
+def about(*key: str | int) -> Iterator[None]:
+    """Makes a refusal in the block, or a plugin's failure, bad input of the setting at `key`."""
+    try:
+        yield
+    except (InputError, PluginError) as error:
+        raise InputError(str(error), getattr(error, "key", None) or key) from error
+
+
+def exit_status(interruption: KeyboardInterrupt) -> int:
+    return 128 + (interruption.signal if isinstance(interruption, Interrupted) else signal.SIGINT)
 
 
 def _is_users(filename: str) -> bool:

@@ -33,4 +33,4 @@ def empty_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def curve_only_where_marked(request, monkeypatch):
     if not request.node.get_closest_marker("curve"):
-        monkeypatch.setattr("rlpipe.training.loop.draw_run", lambda folder: None)
+        monkeypatch.setattr("rlpipe.experiment.api.draw_curve", lambda folder: None)

@@ -9,12 +9,13 @@ import pytest
 from pydantic import BaseModel
 
 import rlpipe
-from rlpipe.config import plugins
+from rlpipe import plugins
+from rlpipe.config import components
 from rlpipe.config.document import parse
 from rlpipe.config.environment import EnvConfig
-from rlpipe.config.learners import PPOOptions, RecurrentQOptions
+from rlpipe.config.numbers import parse_number
 from rlpipe.config.schema import Config, NetworkConfig, SlurmConfig
-from rlpipe.config.text import parse_number
+from rlpipe.learners.options import PPOOptions, RecurrentQOptions
 from support import ROOT, TINY_FRAMES, cli, rows, settings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,11 +26,18 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def table(page, heading):
-    """The cells after the first, by the names in the first, of the tables under a heading."""
-    section = (ROOT / "docs" / page).read_text().split(f"# {heading}\n")[1].split("\n#")[0]
-    lines = [line.strip("|").split("|") for line in section.splitlines() if line.startswith("| `")]
-    return {name: [cell.strip() for cell in cells[1:]] for cells in lines for name in re.findall("`(.+?)`", cells[0])}
+def tables():
+    """For each section of the manual: the cells after the first, by the names in the first, of its tables."""
+    for section in (section for page in PAGES for section in re.split(r"\n#+ ", page.read_text())):
+        lines = [line.strip("|").split("|") for line in section.splitlines() if line.startswith("| `")]
+        yield {
+            name: [cell.strip() for cell in cells[1:]] for cells in lines for name in re.findall("`(.+?)`", cells[0])
+        }
+
+
+def table_of(names):
+    """The section that documents most of `names`, whatever its page and its heading."""
+    return max(tables(), key=lambda table: len(table.keys() & set(names)))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -57,7 +65,8 @@ def test_examples_run_and_links_lead_somewhere(page, monkeypatch):
 
 @pytest.mark.curve
 def test_the_way_from_an_idea_to_a_comparison_works():
-    for line in blocks("docs/preprocessors.md", "sh")[0].splitlines():
+    (commands,) = (block for block in blocks("docs/preprocessors.md", "sh") if "plugins preview" in block)
+    for line in commands.splitlines():
         _, *arguments = shlex.split(line, comments=True)
         extra = {"run": SHORT, "check": ["--set=env.size=20"], "preview": SHORT}
         result = cli(*arguments, *extra.get(arguments[0], extra.get(arguments[1], [])))
@@ -73,19 +82,9 @@ def test_the_example_encoder_and_learner_train_and_resume():
     assert len(rows(folder / "metrics.csv")) == 2 and len(rlpipe.load_agent(folder).evaluate(1, greedy=True)) == 1
 
 
-@pytest.mark.parametrize(
-    ("model", "page", "heading"),
-    [
-        (Config, "experiment-file.md", "Top-level keys"),
-        (EnvConfig, "environments.md", "Keys of `env`"),
-        (NetworkConfig, "learners.md", "The network"),
-        (PPOOptions, "learners.md", "PPO"),
-        (RecurrentQOptions, "learners.md", "recurrent_q"),
-        (SlurmConfig, "studies.md", "Slurm"),
-    ],
-)
-def test_every_key_and_default_is_documented(model, page, heading):
-    documented, defaults = table(page, heading), {}
+@pytest.mark.parametrize("model", [Config, EnvConfig, NetworkConfig, PPOOptions, RecurrentQOptions, SlurmConfig])
+def test_every_key_and_default_is_documented(model):
+    documented, defaults = table_of(model.model_fields), {}
     for name, field in model.model_fields.items():
         default = field.get_default(call_default_factory=True)
         defaults[name] = getattr(default, "type", default)
@@ -103,23 +102,21 @@ def test_every_key_and_default_is_documented(model, page, heading):
 
 
 def test_the_table_of_the_stock_has_every_plugin_and_option():
-    documented = {
-        name: set(re.findall("`(.+?)`", cells[1])) for name, cells in table("preprocessors.md", "The stock").items()
-    }
     stock = {name: plugins.find("preprocessor", name) for name in plugins.registered("preprocessor")}
+    documented = {name: set(re.findall("`(.+?)`", cells[1])) for name, cells in table_of(stock).items()}
     assert documented == {
-        name: set(plugins.options_model("preprocessor", plugin).model_fields) for name, plugin in stock.items()
+        name: set(components.options_model("preprocessor", plugin).model_fields) for name, plugin in stock.items()
     }
 
 
 def test_the_public_names_are_those_in_the_manual():
-    assert table("api.md", "The Python API").keys() == set(rlpipe.__all__)
+    assert table_of(rlpipe.__all__).keys() == set(rlpipe.__all__)
     assert all(getattr(rlpipe, name).__doc__ for name in rlpipe.__all__)
 
 
-def test_the_results_page_gives_the_score_of_every_published_run():
-    page = (ROOT / "docs" / "results.md").read_text().replace("\N{MINUS SIGN}", "-")
-    quoted = set(re.findall(r"-?\d+\.\d\d\b", page))
+def test_the_manual_gives_the_score_of_every_published_run():
+    manual = "".join(page.read_text() for page in PAGES).replace("\N{MINUS SIGN}", "-")
+    quoted = set(re.findall(r"-?\d+\.\d\d\b", manual))
     records = sorted((ROOT / "results" / "published").rglob("run.json"))
     assert records
     for record in records:

@@ -13,12 +13,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from rlpipe.config.games import find_game
-from rlpipe.config.text import format_count
 from rlpipe.errors import InputError
+from rlpipe.formatting import format_count
 from rlpipe.store.files import write_atomically
 
 # Each format's metadata: with no date, the same results give the same file.
-FORMATS: dict[str, dict[str, None]] = {".png": {}, ".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
+FORMATS: dict[str, dict[str, None]] = {"png": {}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness, less its faint yellow.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = ("", "o", "s", "^", "D", "v", "x")
@@ -45,16 +45,14 @@ _STYLE: Any = {
 def figure(paths: Sequence[Path], width: float, height: float) -> Iterator[Figure]:
     """A figure of so many inches, which is saved to all `paths` when the block ends."""
     for path in paths:
-        if path.suffix.lower() not in FORMATS:
-            raise InputError(f"{path}: a figure's name must end in one of {', '.join(FORMATS)}.")
+        if path.suffix.lower()[1:] not in FORMATS:
+            raise InputError(f"{path}: a figure's name must end in one of .{', .'.join(FORMATS)}.")
     with matplotlib.rc_context(_STYLE):
         canvas = Figure(figsize=(width, height), layout="constrained")
         yield canvas
         for path in paths:
-            data, dpi, suffix = io.BytesIO(), min(170, 3400 / max(width, height)), path.suffix.lower()
-            canvas.savefig(
-                data, format=suffix[1:], dpi=dpi, bbox_inches="tight", pad_inches=0.08, metadata=FORMATS[suffix]
-            )
+            data, dpi, kind = io.BytesIO(), min(170, 3400 / max(width, height)), path.suffix.lower()[1:]
+            canvas.savefig(data, format=kind, dpi=dpi, bbox_inches="tight", pad_inches=0.08, metadata=FORMATS[kind])
             canvas.set_layout_engine("none")  # laying out is most of the cost, and holds for the other formats
             write_atomically(path, data.getbuffer())
 

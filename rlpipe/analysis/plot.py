@@ -10,16 +10,11 @@ from matplotlib.axes import Axes
 
 from rlpipe.analysis.curves import Curve, over_seeds, smooth
 from rlpipe.analysis.figures import add_legend, as_dot, count_ticks, figure, game_title, line_styles
-from rlpipe.analysis.runs import Run, read_run
+from rlpipe.analysis.sources.record import Run
 from rlpipe.config.games import FRAME_SKIP
 from rlpipe.errors import InputError, suggest
-from rlpipe.store.folder import RunFolder
 
 _BANDS = {"std": "± one standard deviation", "sem": "± one standard error", "range": "and range"}
-
-
-def draw_run(folder: RunFolder) -> None:
-    draw_curves([read_run(folder)], [folder.curve])
 
 
 def draw_curves(

@@ -59,11 +59,8 @@ def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
 
 def atari_5(scores: Scores) -> np.ndarray:
     """The median over 57 games, estimated from those of ATARI_5 in its order (Aitchison et al. 2023)."""
-    logs = [
-        weight * np.log10(1 + np.maximum(0, 100 * game.mean(-1)))
-        for weight, game in zip(ATARI_5.values(), scores, strict=True)
-    ]
-    return (10 ** np.sum(logs, axis=0) - 1) / 100
+    logs = [np.log10(1 + np.maximum(0, 100 * game.mean(-1))) for game in scores]
+    return (10 ** np.tensordot(list(ATARI_5.values()), logs, 1) - 1) / 100
 
 
 def bootstrap(statistic: Callable[..., np.ndarray], *samples: Scores) -> Estimate:
@@ -74,7 +71,6 @@ def bootstrap(statistic: Callable[..., np.ndarray], *samples: Scores) -> Estimat
         picks = rng.integers(game.shape[-1], size=(RESAMPLES, game.shape[-1]))
         return np.moveaxis(game[..., picks], -2, 0)
 
-    low, high = np.percentile(
-        statistic(*([redraw(game) for game in scores] for scores in samples)), [2.5, 97.5], axis=0
-    )
+    resampled = statistic(*([redraw(game) for game in scores] for scores in samples))
+    low, high = np.percentile(resampled, [2.5, 97.5], axis=0)
     return Estimate(statistic(*samples), low, high)

@@ -7,13 +7,12 @@ from statistics import fmean
 from rich.table import Table
 from rich.text import Text
 
-from rlpipe.analysis.runs import identify
-from rlpipe.config.text import format_count
+from rlpipe.analysis.sources.run_folder import identify
 from rlpipe.errors import InputError
+from rlpipe.formatting import format_count
 from rlpipe.store.folder import RunFolder
-from rlpipe.store.log import last_rows
+from rlpipe.store.log import RECENT_GAMES, last_rows
 
-RECENT_GAMES = 20
 _COLOURS = {"running": "cyan", "finished": "green", "interrupted": "yellow", "failed": "red", "unreadable": "red"}
 
 
@@ -38,33 +37,21 @@ def read_status(folder: RunFolder) -> Status:
     try:
         record, state = folder.read_record(), folder.state()
         scores = [float(row["score"]) for row in last_rows(folder.episodes, RECENT_GAMES)]
-        step, seconds = next(
-            ((int(row["step"]), float(row["seconds"])) for row in last_rows(folder.metrics, 1)), (0, 0)
-        )
+        last = next(iter(last_rows(folder.metrics, 1)), {"step": "0", "seconds": "0"})
+        step, seconds = int(last["step"]), float(last["seconds"])
     except (InputError, ValueError, KeyError, TypeError) as error:
         return Status(str(folder.path), "unreadable", error=str(error))
     name = "{}/{}/{}/seed-{}".format(record.get("name", ""), *identify(folder, record))
     cause = record.get("error") if state == "failed" else None
-    return Status(
-        name,
-        state,
-        step,
-        record.get("steps", 0),
-        fmean(scores) if scores else None,
-        step / seconds if seconds else None,
-        cause,
-    )
+    score, rate = fmean(scores) if scores else None, step / seconds if seconds else None
+    return Status(name, state, step, record.get("steps", 0), score, rate, cause)
 
 
 def status_table(statuses: Sequence[Status]) -> Table:
     table = Table(box=None, pad_edge=False)
-    for heading in ("run", "state", "steps", f"score (last {RECENT_GAMES})", "steps/s"):
-        table.add_column(
-            heading,
-            justify="left" if heading in ("run", "state") else "right",
-            overflow="fold",
-            no_wrap=heading != "run",
-        )
+    table.add_column("run", overflow="fold")
+    for heading in ("state", "steps", f"score (last {RECENT_GAMES})", "steps/s"):
+        table.add_column(heading, justify="left" if heading == "state" else "right", overflow="fold", no_wrap=True)
     for status in statuses:
         name, state, *numbers = status.cells()
         table.add_row(Text(name), Text(state, _COLOURS.get(state, "")), *numbers)

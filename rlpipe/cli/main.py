@@ -1,17 +1,16 @@
 """The `rlpipe` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
 import io
-import signal
 import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
-from rlpipe.cli.plugins import plugins
-from rlpipe.cli.results import plot, report, status
-from rlpipe.cli.runs import evaluate, run
-from rlpipe.errors import InputError, Interrupted, RunError
+from rlpipe.cli.authoring import plugins
+from rlpipe.cli.reporting import plot, report, status
+from rlpipe.cli.running import evaluate, run
+from rlpipe.errors import InputError, RunError, exit_status
 
 
 class _Group(click.Group):
@@ -23,9 +22,8 @@ class _Group(click.Group):
         except RunError as error:
             _exit(1, str(error))
         except KeyboardInterrupt as interruption:
-            number = interruption.signal if isinstance(interruption, Interrupted) else signal.SIGINT
             advice = " Run the same command again to resume." if ctx.invoked_subcommand == "run" else ""
-            _exit(128 + number, f"Interrupted.{advice}")
+            _exit(exit_status(interruption), f"Interrupted.{advice}")
 
 
 def _exit(code: int, message: str) -> NoReturn:

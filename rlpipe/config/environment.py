@@ -94,9 +94,8 @@ class EnvConfig(Settings):
         if self.kwargs:
             raise InputError("this applies to env.id, not to env.game. Remove it.", ("kwargs",))
         if implied and self.protocol not in (None, implied):
-            raise InputError(
-                f'"{name}" implies {implied}, not {self.protocol}. Write game: {self.game}.', ("protocol",)
-            )
+            message = f'"{name}" implies {implied}, not {self.protocol}. Write game: {self.game}.'
+            raise InputError(message, ("protocol",))
         self._fill({"protocol": implied})
         self._fill({"size": 84, "stack": 4, **_ATARI_ONLY})
         self._fill(PROTOCOLS[str(self.protocol)])

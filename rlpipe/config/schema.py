@@ -1,5 +1,6 @@
-"""The settings of one run. The defaults are the standard PPO recipe for Atari."""
+"""The settings of one run. The defaults are CleanRL's PPO recipe for Atari."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -8,9 +9,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from rlpipe.config.environment import EnvConfig
-from rlpipe.config.learners import STOCK_OPTIONS
 from rlpipe.config.validation import Count, Natural, Positive, Settings, validate
 from rlpipe.errors import InputError, Key
+from rlpipe.plugins import KINDS
 
 MAX_NAME_BYTES = 200
 
@@ -48,7 +49,7 @@ class Component(Settings):
         return dict(self.model_extra or {})
 
 
-class Stage(Component):
+class PreprocessorConfig(Component):
     """An entry of `preprocessors`. `key` picks the observation that it applies to."""
 
     key: Annotated[str | None, Field(coerce_numbers_to_str=True)] = None
@@ -93,7 +94,7 @@ class SlurmConfig(Settings):
 
 
 class Config(Settings):
-    """None means "whatever suits the environment" until `training.resolve` has looked at the environment."""
+    """None means "whatever suits the environment" until the assembly has looked at the environment."""
 
     other_keys: ClassVar = ("extends", "sweep", "variants")  # of a file; they are gone by the time of validation
 
@@ -106,7 +107,7 @@ class Config(Settings):
     precision: Literal["float32", "bf16"] = "float32"
     compile: bool = False
     env: EnvConfig
-    preprocessors: list[Stage] | None = None
+    preprocessors: list[PreprocessorConfig] | None = None
     warmup_steps: Count = 2048
     network: NetworkConfig = Field(default_factory=NetworkConfig)
     learner: LearnerConfig = Field(default_factory=LearnerConfig)
@@ -117,20 +118,18 @@ class Config(Settings):
 
     def components(self) -> Iterator[tuple[str, Key, Component]]:
         """Every plugin that is named: its kind, its place in the settings, and its entry."""
-        for index, stage in enumerate(self.preprocessors or ()):
-            yield "preprocessor", ("preprocessors", index), stage
-        for name in ("encoder", "vector_encoder"):
-            if encoder := getattr(self.network, name):
-                yield "encoder", ("network", name), encoder
-        yield "learner", ("learner",), self.learner
+        for name, kind in KINDS.items():
+            for place in kind.places:
+                key = tuple(place.removesuffix(".*").split("."))
+                value = functools.reduce(lambda section, part: getattr(section, part, None), key, self)  # type: ignore[arg-type, return-value]
+                if isinstance(value, list) and place.endswith("*"):
+                    yield from ((name, (*key, index), item) for index, item in enumerate(value))
+                elif isinstance(value, Component):
+                    yield name, key, value
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> Self:
-        """Validates all that can be validated without importing a plugin."""
-        config = validate(cls, {"env": {}} | values)
-        if options := STOCK_OPTIONS.get(config.learner.type):
-            validate(options, config.learner.options, ("learner",))
-        return config
+        return validate(cls, {"env": {}} | values)
 
     @model_validator(mode="before")
     @classmethod

@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rlpipe.config import layers, plugins
+from rlpipe import plugins
 from rlpipe.config.document import Node, Origin
+from rlpipe.config.merge import extend, load, merge, override, without
 from rlpipe.config.schema import MAX_NAME_BYTES, Config
-from rlpipe.errors import InputError, suggest
+from rlpipe.errors import InputError, about, suggest
 
 MAX_RUNS = 10_000
 
@@ -36,19 +37,19 @@ def read_experiment(
     `variant` picks one of the experiment's variants. If it has none, `variant` names its runs.
     """
     if isinstance(experiment, Path):
-        name, root = experiment.stem, layers.load(experiment)
+        name, root = experiment.stem, load(experiment)
     else:
-        name, root = "experiment", layers.extend(Node.of(experiment, Origin("settings", Path.cwd())))
-    root = layers.merge(Node.of({"name": name}, root.origin), root)
+        name, root = "experiment", extend(Node.of(experiment, Origin("settings", Path.cwd())))
+    root = merge(Node.of({"name": name}, root.origin), root)
     overrides = list(overrides)
     for key, value in overrides:
         if key.split(".")[0] == "variants":
-            root = layers.override(root, key, value)
+            root = override(root, key, value)
     bases = []
     for base in _variants(root, variant):
         for key, value in overrides:
-            base = layers.override(base, key, value)
-        bases.append(layers.without(base, "variants"))
+            base = override(base, key, value)
+        bases.append(without(base, "variants"))
     total = sum(math.prod(map(len, _axes(base).values())) for base in bases)
     if total > MAX_RUNS:
         origin = bases[0].nearest(("sweep",)).origin
@@ -70,7 +71,7 @@ def located(root: Node) -> Iterator[None]:
 def _variants(root: Node, chosen: str | None) -> Iterator[Node]:
     variants = _section(root, "variants", "names to settings, such as {scaled: {preprocessors: [scale_obs]}}")
     if not variants:
-        yield root if chosen is None else layers.override(root, "variant", Node.of(chosen, Origin("--variant", Path())))
+        yield root if chosen is None else override(root, "variant", Node.of(chosen, Origin("--variant", Path())))
     elif chosen is not None and chosen not in variants:
         raise root.nearest(("variants",)).origin.error(f'there is no variant "{chosen}". {suggest(chosen, variants)}')
     for name, settings in variants.items():
@@ -80,7 +81,7 @@ def _variants(root: Node, chosen: str | None) -> Iterator[Node]:
             raise nested.origin.error("a variant cannot hold variants or extends. Move this to the top level.")
         if chosen in (None, name):
             named = {**(settings.value or {}), "variant": Node.of(name, settings.origin)}
-            yield layers.merge(root, replace(settings, value=named))
+            yield merge(root, replace(settings, value=named))
 
 
 def _axes(root: Node) -> dict[str, list[Node]]:
@@ -102,14 +103,14 @@ def _section(root: Node, name: str, shape: str) -> dict[str, Node]:
 def _points(base: Node) -> Iterator[Node]:
     axes = _axes(base)
     for values in itertools.product(*axes.values()):
-        point, labels = layers.without(base, "sweep"), []
+        point, labels = without(base, "sweep"), []
         for key, value in zip(axes, values, strict=True):
-            point = layers.override(point, key, value)
+            point = override(point, key, value)
             labels += [] if key in _OWN_FOLDER else [f"{key}={_label(value)}"]
         if labels:
             variant = point.get("variant") or Node.of("default", point.origin)
             name = _shorten(",".join([variant.text, *labels]))
-            point = layers.override(point, "variant", Node.of(name, variant.origin))
+            point = override(point, "variant", Node.of(name, variant.origin))
         yield point
 
 
@@ -137,8 +138,6 @@ def _draft(root: Node) -> Draft:
     with located(root):
         config = Config.of(values)
         for kind, key, component in config.components():
-            try:
+            with about(*key, "type"):
                 plugins.check_name(kind, component.type)
-            except InputError as error:
-                raise InputError(str(error), (*key, "type")) from None
     return Draft(config, root)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from rlpipe.config.document import COMMA_ADVICE
-from rlpipe.config.text import parse_number
+from rlpipe.config.numbers import parse_number
 from rlpipe.errors import InputError, Key, dotted, suggest
 
 Count = Annotated[int, Field(ge=1, le=10**15)]
@@ -107,12 +107,8 @@ def _suggest_key(model: type[BaseModel], where: Key) -> str:
 
 
 def _sections(model: type[BaseModel]) -> dict[str, type[BaseModel]]:
-    return {
-        name: kind
-        for name, field in model.model_fields.items()
-        for kind in _leaf_types(field.annotation)
-        if isinstance(kind, type) and issubclass(kind, BaseModel)
-    }
+    kinds = ((name, kind) for name, field in model.model_fields.items() for kind in _leaf_types(field.annotation))
+    return {name: kind for name, kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)}
 
 
 def _wanted(error: Mapping[str, Any]) -> str:
@@ -120,12 +116,8 @@ def _wanted(error: Mapping[str, Any]) -> str:
     plain = {"int": "a whole number", "float": "a number", "bool": "true or false", "string": "text"}
     plain |= {"list": "a list", "tuple": "a list", "dict": "a map of key: value", "model": "a map of key: value"}
     if kind == "too":
-        context = error["ctx"]
-        return (
-            f"a list of at least {context['min_length']}"
-            if "min_length" in context
-            else f"a list of at most {context['max_length']}"
-        )
+        bound, key = ("least", "min_length") if error["type"] == "too_short" else ("most", "max_length")
+        return f"a list of at {bound} {error['ctx'][key]}"
     return plain.get(kind, error["msg"].removeprefix("Input should be ").removeprefix("Value error, "))
 
 

@@ -209,12 +209,8 @@ class Buffer:
 
     def _require_complete(self, ids: np.ndarray, besides: Iterable[str] = ()) -> None:
         given = {key: self._field(key) for key in besides}
-        missing = [
-            key
-            for key, field in self.fields.items()
-            if key not in given and not (self._written[key][ids] | (self.cursor[ids] % field.period > 0)).all()
-        ]
-        if missing:
+        due = {key: self.cursor[ids] % field.period == 0 for key, field in self.fields.items() if key not in given}
+        if missing := [key for key in due if (due[key] & ~self._written[key][ids]).any()]:
             raise KeyError(f"the row is not complete: it lacks {missing}")
 
     def _require_held(self, time: np.ndarray, lane: np.ndarray, fields: Mapping[str, Field]) -> None:

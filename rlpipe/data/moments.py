@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from rlpipe.system.kernels import sum_samples
+
 
 class RunningMoments(nn.Module):
     """The mean and population variance of everything passed to `update`; 0 and 1 before that.
@@ -81,7 +83,7 @@ class RunningMoments(nn.Module):
         pooled = each.numel() // self.precise_mean.numel()
 
         def average(values: Tensor) -> Tensor:
-            total = _sum_samples(values if mask is None else values.where(mask, 0)).to(self.weight.dtype)
+            total = sum_samples(values if mask is None else values.where(mask, 0)).to(self.weight.dtype)
             return total.sum_to_size(self.shape) / (count * pooled).clamp(min=1)
 
         # Two passes: the bulk stays in float32, yet the variance does not cancel against a large mean.
@@ -89,10 +91,3 @@ class RunningMoments(nn.Module):
         deviation = samples - rough
         correction = average(deviation)
         return count, rough + correction, (average(deviation.square_()) - correction.square()).clamp(min=0)
-
-
-def _sum_samples(values: Tensor) -> Tensor:
-    if values.ndim == 4 and values.is_contiguous(memory_format=torch.channels_last):
-        # Summed in the order of memory, which is several times faster and keeps the layout.
-        return values.permute(0, 2, 3, 1).sum(0).permute(2, 0, 1)
-    return values.sum(0)

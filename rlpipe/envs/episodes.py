@@ -66,9 +66,8 @@ class EpisodeTracker:
         return dict(zip(OUTCOME, outcome, strict=True)), episodes
 
     def state_dict(self) -> Arrays:
-        return (
-            {"ended": self._ended, "score": self._score, "length": self._length} | self._journal.state_dict() | self.now
-        )
+        own = {"ended": self._ended, "score": self._score, "length": self._length}
+        return own | self._journal.state_dict() | self.now
 
     def restore(self, state: Arrays) -> bool:
         """Replays to the saved moment. If the environments then show something else, starts afresh and says False."""

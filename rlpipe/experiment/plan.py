@@ -8,16 +8,18 @@ from pathlib import Path
 
 from rlpipe.config.schema import Config
 from rlpipe.config.sweep import Draft, located
-from rlpipe.data.ranks import Ranks
-from rlpipe.envs.make import probe_spaces
 from rlpipe.errors import InputError
-from rlpipe.experiment.request import Request
+from rlpipe.experiment.progress import Output
+from rlpipe.formatting import format_runs
+from rlpipe.learners.options import OptimizerOptions
+from rlpipe.learners.step import try_optimizer
 from rlpipe.store.folder import RunFolder, folder_name
 from rlpipe.store.provenance import git_commit
-from rlpipe.store.settings import Snapshot
-from rlpipe.training.build import CPU, META, build_learner, pick_device
+from rlpipe.store.snapshot import Snapshot
+from rlpipe.system.devices import CPU, META, pick_device
+from rlpipe.system.ranks import Ranks
+from rlpipe.training.assemble import assemble
 from rlpipe.training.footprint import Footprint, estimate
-from rlpipe.training.resolve import resolve
 
 
 @dataclass(frozen=True)
@@ -40,25 +42,16 @@ class Job:
             if self.action == "overwrite" or not folder.has_progress():
                 folder.clear()
             # The record comes first, so that a crash in between cannot leave an extended run marked as finished.
-            folder.update_record(
-                state="pending",
-                error=None,
-                name=config.name,
-                variant=config.variant,
-                game=config.env.label,
-                seed=config.seed,
-                steps=config.steps,
-                protocol=config.env.protocol_label,
-                git_commit=folder.read_record().get("git_commit", commit),
-                plugins=self.snapshot.hashes,
-            )
+            record = {"state": "pending", "error": None, "name": config.name, "variant": config.variant}
+            record |= {"game": config.env.label, "protocol": config.env.protocol_label}
+            commit = folder.read_record().get("git_commit", commit)
+            hashes = self.snapshot.hashes
+            folder.update_record(**record, seed=config.seed, steps=config.steps, git_commit=commit, plugins=hashes)
             self.snapshot.write(folder)
 
 
-def plan(drafts: Sequence[Draft], request: Request, ranks: Ranks, place: RunFolder | None = None) -> list[Job]:
-    """`place` is the folder of a single run that goes on where it is."""
-    out = request.out
-    jobs = min(request.jobs or 1, len(drafts)) if request.engine == "local" else None  # that share this machine
+def plan(drafts: Sequence[Draft], out: Path | RunFolder, overwrite: bool, jobs: int, ranks: Ranks) -> list[Job]:
+    """`out` holds all results, or is a single run that goes on where it is. `jobs` runs will share this machine."""
     checked: dict[str, tuple[Config, Footprint]] = {}
     planned: dict[str, Job] = {}
     for draft in drafts:
@@ -69,40 +62,41 @@ def plan(drafts: Sequence[Draft], request: Request, ranks: Ranks, place: RunFold
                 checked[recipe] = _check(draft.config, jobs, ranks)
         config, footprint = checked[recipe]
         config = config.model_copy(update=own)
-        folder = place or RunFolder(
-            out / config.name / config.variant / folder_name(config.env.label) / f"seed-{config.seed}"
-        )
+        place = Path(config.name, config.variant, folder_name(config.env.label), f"seed-{config.seed}")
+        folder = out if isinstance(out, RunFolder) else RunFolder(out / place)
         if str(folder.path).casefold() in planned:  # some file systems ignore case
             origin = draft.root.nearest(("sweep",)).origin
             raise origin.error(f"two runs would share {folder.path}. Remove the repeated value, or name them apart.")
         snapshot = Snapshot(config)
-        planned[str(folder.path).casefold()] = Job(
-            folder, snapshot, footprint, _action(folder, snapshot, request.overwrite)
-        )
+        planned[str(folder.path).casefold()] = Job(folder, snapshot, footprint, _action(folder, snapshot, overwrite))
     return list(planned.values())
 
 
-def prepare(jobs: Sequence[Job], source: Path) -> None:
-    """`source` is the experiment's folder, whose git commit is recorded."""
-    commit = git_commit(source)
-    for job in jobs:
+def prepare(planned: Sequence[Job], source: Path, output: Output) -> list[Job]:
+    """Returns the runs that are due. `source` is the experiment's folder, whose git commit is recorded."""
+    if finished := sum(job.action == "skip" for job in planned):
+        output.note(f"Already finished: {finished} of {format_runs(len(planned))}.")
+    due, commit = [job for job in planned if job.action not in ("skip", "busy")], git_commit(source)
+    for job in due:
         job.prepare(commit)
+    return due
 
 
-def _check(draft: Config, jobs: int | None, ranks: Ranks) -> tuple[Config, Footprint]:
-    spaces = probe_spaces(draft.env)
-    config = resolve(draft, spaces)
+def _check(draft: Config, jobs: int, ranks: Ranks) -> tuple[Config, Footprint]:
     # A first build without storage refuses a network that would not fit. Not every plugin can be built that way.
     for device in (META, CPU):
         try:
             with device:
-                footprint = estimate(build_learner(config, spaces, device, ranks), spaces)
+                footprint = estimate(parts := assemble(draft, device, ranks))
         except InputError:
             if device == CPU:
                 raise
         else:
-            if jobs is not None:
-                footprint.require_room(pick_device(config.device), jobs)
+            if jobs:
+                footprint.require_room(pick_device(draft.device), jobs)
+    config = parts.config
+    if isinstance(options := getattr(parts.learner, "options", None), OptimizerOptions):
+        try_optimizer(options)
     if config.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise InputError('tensorboard: it is not installed. Run: pip install "rlpipe[tensorboard]"', ("tensorboard",))
     return config, footprint

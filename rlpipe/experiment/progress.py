@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
 from rlpipe.analysis.status import Status, read_status, status_table
-from rlpipe.config.text import format_count, format_duration
+from rlpipe.formatting import format_count, format_duration
 from rlpipe.store.folder import RunFolder
 
 _PLAIN_PERIOD = 15  # seconds between lines
@@ -28,6 +28,9 @@ class Output:
     def note(self, message: str) -> None:
         with suppress(OSError):
             self.console.print(message, soft_wrap=True)
+
+    def progress(self, step: int, seconds: float, score: float | None) -> None:
+        """Whoever wants it reads it from the run's folder."""
 
     def warn(self, message: str) -> None:
         # On a terminal it goes through the console that draws the bar, which then stays below it.
@@ -46,13 +49,8 @@ class RunProgress:
         self._history: deque[tuple[int, float]] = deque(maxlen=30)
         self._printed = -float("inf")
         self._live = output.console.is_terminal
-        self._bar = Progress(
-            BarColumn(20),
-            TextColumn("{task.description}"),
-            console=output.console,
-            disable=not self._live,
-            auto_refresh=False,
-        )
+        columns = BarColumn(20), TextColumn("{task.description}")
+        self._bar = Progress(*columns, console=output.console, disable=not self._live, auto_refresh=False)
         self._task = self._bar.add_task("starting", total=steps)
 
     def __enter__(self) -> Self:

@@ -4,8 +4,8 @@ import json
 import textwrap
 from collections.abc import Iterator
 
-from rlpipe.config import plugins
-from rlpipe.training.build import find_plugin
+from rlpipe import plugins
+from rlpipe.config import components
 
 
 def catalogue() -> Iterator[str]:
@@ -22,14 +22,16 @@ def catalogue() -> Iterator[str]:
 
 
 def _describe(kind: str, name: str) -> tuple[str, list[str]]:
-    plugin = find_plugin(kind, name, ())
+    plugin = plugins.find(kind, name)
     options = [
         f"{option}={'(required)' if field.is_required() else _as_yaml(field.default)}"
-        for option, field in plugins.options_model(kind, plugin).model_fields.items()
+        for option, field in components.options_model(kind, plugin).model_fields.items()
     ]
     lines = textwrap.wrap("  ".join(options), 90, break_on_hyphens=False)
     return (plugin.__doc__ or "").strip().partition("\n")[0], lines
 
 
 def _as_yaml(value: object) -> str:
-    return json.dumps(value, default=repr, separators=(",", ":")).replace('"', "")
+    return json.dumps(value, default=lambda other: getattr(other, "type", repr(other)), separators=(",", ":")).replace(
+        '"', ""
+    )

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import json
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -10,22 +11,22 @@ from typing import Any
 
 import torch
 
-from rlpipe.config import plugins
+from rlpipe import plugins
+from rlpipe.config import components
 from rlpipe.config.document import Node, Origin
 from rlpipe.config.schema import Config
 from rlpipe.config.sweep import located, read_experiment
 from rlpipe.data import batch as batches
-from rlpipe.data.ranks import ALONE
-from rlpipe.envs.make import Spaces, probe_spaces
-from rlpipe.errors import InputError, PluginError, blame
+from rlpipe.envs.make import Spaces
+from rlpipe.errors import InputError, PluginError, about, blame
 from rlpipe.lab.footage import Footage, shoot
 from rlpipe.lab.properties import PROPERTIES, Bench, Finding
-from rlpipe.learners.contract import Learner, Task
 from rlpipe.preprocess.chain import Chain, Entry
-from rlpipe.preprocess.contract import Preprocessor
+from rlpipe.preprocess.kinds import Context, Preprocessor
 from rlpipe.preprocess.stage import overrides
-from rlpipe.training.build import CPU, build_chain, find_plugin
-from rlpipe.training.seeds import Stream, seeded
+from rlpipe.system.devices import CPU
+from rlpipe.system.seeds import Stream, seeded
+from rlpipe.training.assemble import assemble
 
 DEFAULT_ENV = {"game": "space_invaders"}  # random play there loses lives and earns rewards of several sizes
 _STEPS, _LANES, _FRAMES = 256, 4, 64
@@ -62,7 +63,7 @@ def check_preprocessor(
         key: The observation to apply it to, where there are several.
     """
     if isinstance(plugin, str):
-        plugin = find_plugin("preprocessor", plugin, ())
+        plugin = plugins.find("preprocessor", plugin)
     make = plugin if isinstance(plugin, type) else functools.partial(copy.deepcopy, plugin)
     name = (plugin if isinstance(plugin, type) else type(plugin)).__name__
     report = _check(name, make, key, Config.of({"name": "check", "env": dict(env or DEFAULT_ENV)}))
@@ -78,9 +79,10 @@ def check_named(name: str, assignments: Iterable[tuple[str, Node]]) -> Report:
     draft = read_experiment({"env": DEFAULT_ENV}, settings)[0]
     stage = (draft.config.preprocessors or [])[0]
     with located(draft.root):
-        plugin = find_plugin("preprocessor", stage.type, ("preprocessors", 0))
-        plugins.complete_options("preprocessor", plugin, stage.options, ())
-        make = functools.partial(plugins.construct, "preprocessor", stage.type, stage.options)
+        with about("preprocessors", 0, "type"):
+            plugin = plugins.find("preprocessor", stage.type)
+        components.complete_options("preprocessor", plugin, stage.options, ())
+        make = functools.partial(components.construct, "preprocessor", stage)
         return _check(plugins.short_name(stage.type), make, stage.key, draft.config)
 
 
@@ -92,7 +94,7 @@ def _check(name: str, make_plugin: Callable[[], Preprocessor], key: str | None, 
         with seeded(Stream.PREPROCESSORS, 0, device=CPU):
             with blame(f'the constructor of the preprocessor "{name}"'):
                 entry = Entry(name, make_plugin(), key)
-            return Chain([entry], spaces.observations, num_envs=_LANES, gamma=0.99, device=device)
+            return Chain([entry], spaces.observations, Context((), _LANES, 0.99, device))
 
     title = f"{name}, on {_STEPS * _LANES:,} steps of {config.env.label}"
     try:
@@ -100,9 +102,8 @@ def _check(name: str, make_plugin: Callable[[], Preprocessor], key: str | None, 
     except (InputError, PluginError) as error:
         return Report(title, {"can be set up": ("FAIL", str(error))})
     if not any(overrides(stage.plugin, hook) for hook in _HOOKS):
-        return Report(
-            title, {"does something": ("FAIL", f"It defines none of {', '.join(_HOOKS)}.\nFix: Check the spelling.")}
-        )
+        problem = f"It defines none of {', '.join(_HOOKS)}.\nFix: Check the spelling."
+        return Report(title, {"does something": ("FAIL", problem)})
     rows = torch.linspace(0, _STEPS * _LANES - 1, 2 * _FRAMES).long()
     early, late = (batches.index(footage.obs, part) for part in rows.chunk(2))
     halves = slice(_STEPS // 2), slice(_STEPS // 2, None)
@@ -124,7 +125,5 @@ def _verdict(check: Callable[[Bench], str | None], bench: Bench) -> tuple[str, s
 @functools.lru_cache(maxsize=4)
 def _footage(env: str) -> tuple[Spaces, Footage]:
     """Random play, kept for a test suite that checks many plugins."""
-    config = Config.model_validate_json(f'{{"name": "check", "env": {env}}}')
-    spaces = probe_spaces(config.env)
-    nobody = Learner(Task(config, build_chain(config, spaces, CPU), spaces.actions, CPU, ALONE))
-    return spaces, shoot(nobody, spaces, _STEPS, _LANES, at_random=True)
+    parts = assemble(Config.of({"name": "check", "env": json.loads(env), "learner": {"type": "rlpipe:Learner"}}), CPU)
+    return parts.spaces, shoot(parts, _STEPS, _LANES, at_random=True)

@@ -1,15 +1,13 @@
 """Real observations and rewards to try preprocessors on."""
 
-from contextlib import closing
 from typing import NamedTuple
 
 import torch
 
 from rlpipe.data.batch import Batch
-from rlpipe.envs.make import Spaces, make_envs
-from rlpipe.learners.contract import Learner
-from rlpipe.training.collector import Collector
-from rlpipe.training.seeds import Stream, seeded
+from rlpipe.system.seeds import Stream, seeded
+from rlpipe.training.assemble import Assembly
+from rlpipe.training.collector import playing
 
 
 class Footage(NamedTuple):
@@ -17,13 +15,12 @@ class Footage(NamedTuple):
     outcome: Batch  # reward, nonterminal and valid, [T, N]
 
 
-def shoot(learner: Learner, spaces: Spaces, steps: int, lanes: int, *, at_random: bool) -> Footage:
-    config = learner.task.config
+def shoot(parts: Assembly, steps: int, lanes: int, *, at_random: bool) -> Footage:
+    config = parts.config
     with (
-        closing(make_envs(config.env, lanes, torch.get_num_threads())) as envs,
-        seeded(Stream.WARMUP, config.seed, device=learner.task.device) as generator,
+        seeded(Stream.WARMUP, config.seed, device=parts.device) as generator,
+        playing(parts, (Stream.WARMUP_GAMES, config.seed), lanes, steps) as collector,
     ):
-        collector = Collector(learner, spaces, [envs], (Stream.WARMUP_GAMES, config.seed), rollout=steps).start()
         rollout = collector.collect(generator, at_random=at_random)
-    obs = rollout.rows(torch.arange(rollout.size), learner.chain.keys)
+    obs = rollout.rows(torch.arange(rollout.size), parts.chain.keys)
     return Footage(obs, rollout.read(["reward", "nonterminal", "valid"]))

@@ -15,14 +15,13 @@ from rlpipe.analysis.figures import COLOURS, figure, game_title
 from rlpipe.config.document import Node
 from rlpipe.config.sweep import located, read_experiment
 from rlpipe.data import batch as batches
-from rlpipe.envs.make import probe_spaces
 from rlpipe.errors import InputError
+from rlpipe.evaluation.agent import load_agent
 from rlpipe.lab.footage import Footage, shoot
 from rlpipe.preprocess.chain import PREFIX, Chain
-from rlpipe.training.agent import load_agent
-from rlpipe.training.build import CPU, build_learner
-from rlpipe.training.resolve import resolve
-from rlpipe.training.rows import STATISTICS_BATCH
+from rlpipe.system.devices import CPU
+from rlpipe.training.assemble import assemble
+from rlpipe.training.trainer import STATISTICS_BATCH
 
 MAX_CHAINS = 6
 _FRAMES = 4  # shown side by side
@@ -58,9 +57,9 @@ def draw_preview(source: Path, overrides: list[tuple[str, Node]], variant: str |
 
 def _trained(folder: Path) -> _Subject:
     agent = load_agent(folder, device="cpu")
-    config = agent.learner.task.config
+    config = agent.parts.config
     title = f"{config.variant} on {game_title(config.env.label)}: played by the agent of step {agent.step:,}"
-    return _Subject(title, agent.learner.chain, shoot(agent.learner, agent.spaces, 400, 2, at_random=False))
+    return _Subject(title, agent.parts.chain, shoot(agent.parts, 400, 2, at_random=False))
 
 
 def _untrained(file: Path, overrides: Iterable[tuple[str, Node]], variant: str | None) -> Iterator[_Subject]:
@@ -71,20 +70,17 @@ def _untrained(file: Path, overrides: Iterable[tuple[str, Node]], variant: str |
             f"{file} has {len(drafts)} different chains, and {MAX_CHAINS} fit in a picture. Pick one with --variant."
         )
     for draft in reversed(drafts.values()):
+        config = draft.config
+        config.env.num_envs, config.env.double_buffer = 4, False  # few, so that games get going
         with located(draft.root):
-            spaces = probe_spaces(draft.config.env)
-            config = resolve(draft.config, spaces)
-            config.env.num_envs, config.env.double_buffer = 4, False  # few, so that games get going
-            learner = build_learner(config, spaces, CPU)
+            parts = assemble(config, CPU)
         steps = max(_SAMPLES, math.ceil(min(config.warmup_steps, 4096) / 4))
-        footage = shoot(learner, spaces, steps, 4, at_random=True)
-        parts = [batches.index(footage.obs, rows) for rows in torch.arange(steps * 4).split(STATISTICS_BATCH)]
-        learner.chain.update_obs(parts.copy)
-        learner.chain.update_rew(**footage.outcome)
-        title = (
-            f"{config.variant} on {game_title(config.env.label)}: statistics from {steps * 4:,} steps of random play"
-        )
-        yield _Subject(title, learner.chain, footage)
+        footage = shoot(parts, steps, 4, at_random=True)
+        pieces = [batches.index(footage.obs, rows) for rows in torch.arange(steps * 4).split(STATISTICS_BATCH)]
+        parts.chain.update_obs(pieces.copy)
+        parts.chain.update_rew(**footage.outcome)
+        source = f"statistics from {steps * 4:,} steps of random play"
+        yield _Subject(f"{config.variant} on {game_title(config.env.label)}: {source}", parts.chain, footage)
 
 
 def _rows(subject: _Subject) -> Iterator[_Row]:
@@ -139,27 +135,20 @@ def _shading(values: np.ndarray) -> dict:
     """Values of both signs are blue below 0 and red above it. Others run from black to white."""
     finite = np.append(values[np.isfinite(values)], 0)
     limit = max(np.abs(finite).max(), 1e-12)
-    return (
-        {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
-        if finite.min() < 0
-        else {"cmap": "gray", "vmin": 0, "vmax": limit}
-    )
+    signed = finite.min() < 0
+    return {"cmap": "RdBu_r" if signed else "gray", "vmin": -limit if signed else 0, "vmax": limit}
 
 
 def _draw_histogram(axes: Axes, values: np.ndarray) -> None:
-    finite = values[np.isfinite(values)].astype(np.float64)
+    finite, facts = values[np.isfinite(values)].astype(np.float64), []
     if finite.size:
         counts, edges = np.histogram(finite, 60)
         axes.stairs(counts / values.size, edges, fill=True, color=COLOURS[0])
         axes.set(yscale="log", ylim=(0.5 / values.size, 1.5), ylabel="share")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()
-    facts = (
-        f"mean {finite.mean():.3g}, std {finite.std():.3g}, from {finite.min():.3g} to {finite.max():.3g}"
-        if finite.size
-        else ""
-    )
-    axes.set_title(facts + "; NOT FINITE in places" * (finite.size < values.size), fontsize=8)
+        facts = [f"mean {finite.mean():.3g}, std {finite.std():.3g}, from {finite.min():.3g} to {finite.max():.3g}"]
+    axes.set_title("; ".join(facts + ["NOT FINITE in places"] * (finite.size < values.size)), fontsize=8)
 
 
 def _draw_rewards(timeline: Axes, mapping: Axes, subject: _Subject) -> None:

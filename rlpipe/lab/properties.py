@@ -1,11 +1,13 @@
 """The properties that a preprocessor must have. Each raises a Finding that says what is wrong and how to fix it."""
 
+import functools
 import io
 import pickle
 import random
 import re
-import time
+import timeit
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +20,7 @@ from rlpipe.data.batch import Batch
 from rlpipe.errors import InputError, PluginError, describe_exception
 from rlpipe.lab.state import changes, fingerprints, holdings
 from rlpipe.preprocess.chain import Chain
-from rlpipe.training.build import CPU, META
+from rlpipe.system.devices import CPU, META
 from rlpipe.training.checkpoint import portable
 
 _BUFFER_ADVICE = "Keep it in a buffer, with self.register_buffer(name, tensor), or in a RunningMoments."
@@ -45,16 +47,9 @@ class Bench:
     def calls(self, chain: Chain) -> Iterator[tuple[str, Callable[[Tensor], Tensor], Tensor]]:
         """Each `preprocess_*` method by name, as a function, with an input that it has not learnt from."""
         stage = chain.stages[0]
-        yield (
-            "preprocess_obs",
-            lambda obs: stage.transform("preprocess_obs", obs),
-            chain.preprocess_obs(self.obs[1], 0)[stage.key],
-        )
-        yield (
-            "preprocess_rew",
-            lambda reward: stage.transform("preprocess_rew", reward),
-            self.outcomes[1]["reward"].clone(),
-        )
+        obs, reward = chain.preprocess_obs(self.obs[1], 0)[stage.key], self.outcomes[1]["reward"].clone()
+        for method, value in (("preprocess_obs", obs), ("preprocess_rew", reward)):
+            yield method, functools.partial(stage.transform, method), value
 
     def outputs(self, chain: Chain) -> list[Tensor]:
         return [call(value) for _, call, value in self.calls(chain)]
@@ -62,9 +57,11 @@ class Bench:
 
 def leaves_input_alone(bench: Bench) -> None:
     for method, call, value in bench.calls(bench.trained()):
-        before, version = value.clone(), value._version
+        before = value.clone()
+        with torch.enable_grad():  # autograd notices also a write that happens to leave these values as they were
+            witness = (value * torch.ones((), requires_grad=True)).sum()
         call(value)
-        if value._version != version or not _same(before, value):
+        if not _same(before, value) or not _differentiates(witness):
             raise Finding(f"{method} changes its input in place.", "Write x = x - y, not x -= y or x.sub_(y).")
 
 
@@ -128,17 +125,13 @@ def survives_checkpoint(bench: Bench) -> None:
         restored.load_state_dict(torch.load(file, weights_only=True))
     except RuntimeError as error:
         cause = str(error).splitlines()[-1].strip()
-        raise Finding(
-            f"its saved state does not load into a new instance: {cause}",
-            "Create all state in setup, in its final shape.",
-        ) from None
+        fix = "Create all state in setup, in its final shape."
+        raise Finding(f"its saved state does not load into a new instance: {cause}", fix) from None
     lost = changes(fingerprints(original), fingerprints(restored), among=fresh)
     for _ in range(2):  # a lost counter shows only in the next update
         if not all(map(_same, bench.outputs(original), bench.outputs(restored))):
-            raise Finding(
-                f"{lost or 'some state'} is lost in a checkpoint, so a restored copy gives other results.",
-                _BUFFER_ADVICE,
-            )
+            problem = f"{lost or 'some state'} is lost in a checkpoint, so a restored copy gives other results."
+            raise Finding(problem, _BUFFER_ADVICE)
         original, restored = bench.trained(original, part=1), bench.trained(restored, part=1)
     if lost:
         raise Finding(f"{lost} changes in update_* but is lost in a checkpoint.", _BUFFER_ADVICE)
@@ -156,9 +149,8 @@ def stays_on_device(bench: Bench) -> None:
         if not all(
             value.is_meta for value in (*chain.preprocess_obs(obs).values(), chain.preprocess_rew(outcome["reward"]))
         ):
-            raise Finding(
-                "it returns a tensor on another device than its input's.", "Pass device=obs.device to what you create."
-            )
+            fix = "Pass device=obs.device to what you create."
+            raise Finding("it returns a tensor on another device than its input's.", fix)
     except (InputError, PluginError) as error:
         cause: BaseException = error
         while cause.__cause__:
@@ -176,20 +168,16 @@ def stays_on_device(bench: Bench) -> None:
 def cost(bench: Bench) -> str:
     chain = bench.trained()
     stage, (_, _, obs), outcome = chain.stages[0], next(bench.calls(chain)), bench.outcomes[1]
-    work: list[tuple[bool, str, Callable[[], Any], int]] = [
-        (stage.changes_obs, "preprocess_obs", lambda: stage.call("preprocess_obs", obs), len(obs)),
-        (stage.updates_obs, "update_obs", lambda: stage.update("update_obs", obs), len(obs)),
-        (
-            stage.changes_rew,
-            "preprocess_rew",
-            lambda: chain.preprocess_rew(outcome["reward"]),
-            outcome["reward"].numel(),
-        ),
-        (stage.updates_rew, "update_rew", lambda: chain.update_rew(**outcome), outcome["reward"].numel()),
-    ]
-    costs = [
-        f"{name} {1e6 * min(_seconds(call) for _ in range(3)) / rows:.3g} ms" for used, name, call, rows in work if used
-    ]
+    reward, costs = outcome["reward"], []
+    for used, method, arguments, rows in (
+        (stage.changes_obs, "preprocess_obs", [obs], len(obs)),
+        (stage.updates_obs, "update_obs", [obs], len(obs)),
+        (stage.changes_rew, "preprocess_rew", [reward], reward.numel()),
+        (stage.updates_rew, "update_rew", outcome.values(), reward.numel()),
+    ):
+        if used:
+            call = functools.partial(stage.update if method.startswith("update") else stage.call, method, *arguments)
+            costs.append(f"{method} {1e6 * min(timeit.repeat(call, number=1, repeat=3)) / rows:.3g} ms")
     return f"{', '.join(costs)} (CPU)"
 
 
@@ -199,10 +187,11 @@ def _update(chain: Chain, obs: Batch, outcome: Batch) -> Chain:
     return chain
 
 
-def _seconds(call: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
+def _differentiates(result: Tensor) -> bool:
+    with suppress(RuntimeError):
+        result.backward()
+        return True
+    return False
 
 
 def _same(one: Tensor, other: Tensor, tolerance: float = 0.0) -> bool:

@@ -62,10 +62,5 @@ def scaffold(text: str) -> str:
         raise InputError(f"{taken} exists already. Choose another name, or move it.")
     for path, template in files.items():
         write_atomically(path, template.format(**values))
-    steps = [
-        f"plugins check {name}.py:{title}",
-        f"plugins preview {name}.yaml",
-        f"run {name}.yaml",
-        f"plot results/{name}",
-    ]
-    return f"Wrote {name}.py and {name}.yaml\nNext:\n" + "\n".join(f"  rlpipe {step}" for step in steps)
+    steps = f"plugins check {name}.py:{title}", f"plugins preview {name}.yaml", f"run {name}.yaml"
+    return "\n  rlpipe ".join([f"Wrote {name}.py and {name}.yaml\nNext:", *steps, f"plot results/{name}"])

@@ -16,7 +16,11 @@ def holdings(chain: Chain) -> Iterator[tuple[str, Any]]:
     ours = vars(torch.nn.Module()).keys()
     for prefix, module in chain.stages[0].plugin.named_modules():
         held = {name: value for name, value in vars(module).items() if name not in ours}
-        for name, value in (held | module._buffers | module._parameters).items():
+        for name, value in (
+            *held.items(),
+            *module.named_buffers(recurse=False),
+            *module.named_parameters(recurse=False),
+        ):
             yield f"{prefix}.{name}".lstrip("."), value
 
 

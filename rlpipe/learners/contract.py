@@ -1,74 +1,56 @@
 """What a learner is."""
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Generator, Tensor, nn
-from torch.utils._pytree import tree_map_only
 
-from rlpipe.config import plugins
-from rlpipe.config.schema import Config
+from rlpipe.config.schema import NetworkConfig
 from rlpipe.data.batch import Batch
 from rlpipe.data.buffer import Buffer, Field, Rollout
-from rlpipe.data.ranks import Ranks
 from rlpipe.envs.interface import Actions
+from rlpipe.learners.options import OptimizerOptions
+from rlpipe.learners.step import GradientStep, Loss, P, R, compiled, make_optimizer
 from rlpipe.networks.trunk import Trunk
 from rlpipe.preprocess.chain import Chain
-
-P = ParamSpec("P")
-R = TypeVar("R")
+from rlpipe.system.ranks import Ranks
 
 
 @dataclass(frozen=True)
 class Task:
-    """What a learner is built for."""
+    """What a learner is built for. `steps` and `num_envs` are the whole run's, over all ranks."""
 
-    config: Config
     chain: Chain
     actions: Actions
+    network: NetworkConfig
+    steps: int
+    num_envs: int
     device: torch.device
     ranks: Ranks
-
-    @property
-    def steps(self) -> int:
-        return self.config.steps
-
-    @property
-    def num_envs(self) -> int:
-        return self.config.env.num_envs
-
-    @property
-    def culprit(self) -> str:
-        """How an error names the learner."""
-        return f'the learner "{plugins.short_name(self.config.learner.type)}"'
+    bf16: bool
+    compile: bool
 
     def trunk(self) -> Trunk:
         """A new network as the `network` section describes it, on the device."""
-        bf16 = self.config.precision == "bf16"
-        return Trunk(self.chain.shapes, self.chain.images, self.config.network, bf16).to(self.device)
+        return Trunk(self.chain.shapes, self.chain.images, self.network, self.bf16).to(self.device)
 
     def compiled(self, function: Callable[P, R]) -> Callable[P, R]:
         """`function`, through `torch.compile` if the settings ask for that."""
-        if not self.config.compile:
-            return function
-        graph = torch.compile(function, dynamic=False, mode="reduce-overhead" if self.device.type == "cuda" else None)
+        return compiled(function, self.device) if self.compile else function
 
-        @functools.wraps(function)
-        def call(*args: P.args, **kwargs: P.kwargs) -> R:
-            # A CUDA graph writes each call's results over the last call's.
-            torch.compiler.cudagraph_mark_step_begin()
-            return tree_map_only(Tensor, Tensor.clone, graph(*args, **kwargs))
-
-        return call
+    def gradient_step(
+        self, loss: Loss[P, R], parameters: Iterable[nn.Parameter], options: OptimizerOptions
+    ) -> GradientStep[P, R]:
+        optimizer = make_optimizer(parameters, options, self.compile)
+        return GradientStep(loss, optimizer, self.ranks, self.compile, options.max_grad_norm)
 
 
 class Learner(nn.Module):
     """An algorithm. The constructor takes a `Task`, then its YAML options as keyword arguments.
 
-    Checkpoints hold the module's state, and that of each attribute with a `state_dict`, such as an optimiser.
+    Checkpoints hold the module's state, and that of the `helpers`.
 
     Attributes:
         chain: The preprocessors. Their parameters are among the learner's.
@@ -103,6 +85,10 @@ class Learner(nn.Module):
         """Trains after a new rollout, which began `step` steps into the run. Returns scalars to log."""
         raise NotImplementedError
 
+    def declared_state(self) -> dict[str, Any]:
+        """What has a `state_dict` and is not a submodule, under the names that checkpoints give it."""
+        return {}
+
     def batch_rows(self) -> int:
         """The most observations that `learn` preprocesses at once, for the estimate of memory."""
         return self.task.num_envs
@@ -113,8 +99,26 @@ class Learner(nn.Module):
 
 
 def helpers(learner: Learner) -> dict[str, Any]:
-    """The attributes that have a state of their own and are not modules."""
-    return {name: value for name, value in vars(learner).items() if hasattr(value, "load_state_dict")}
+    """All that a checkpoint holds besides the module: what the learner declares, and what it has not declared.
+
+    Losing that would change a resumed run in silence, so attributes are searched, within lists and dicts too.
+    """
+    found = learner.declared_state()
+    known = {id(each) for each in (*found.values(), *learner.modules())}
+
+    def search(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if hasattr(value, "load_state_dict"):
+            if id(value) not in known and not isinstance(value, type):
+                yield name, value
+        elif isinstance(value, dict | list | tuple) and id(value) not in known:
+            known.add(id(value))
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from search(f"{name}.{key}", item)
+
+    for prefix, module in learner.named_modules():
+        for name, value in vars(module).items():
+            found |= search(f"{prefix}.{name}".lstrip("."), value)
+    return found
 
 
 def one_step(batch: Batch) -> Batch:

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from rlpipe.config.learners import PPOOptions, default_sequence, scheduled
 from rlpipe.data import batch as batches
 from rlpipe.data.batch import Batch
 from rlpipe.data.buffer import Buffer, Field, Rollout
@@ -16,8 +15,10 @@ from rlpipe.data.returns import discounted_returns, gae
 from rlpipe.data.samplers import SAMPLERS
 from rlpipe.errors import InputError
 from rlpipe.learners.contract import Learner, Task, one_step
-from rlpipe.learners.optimizer import Optimizer, mean_metrics
-from rlpipe.learners.ppo_loss import ppo_loss
+from rlpipe.learners.losses import ppo_loss
+from rlpipe.learners.options import PPOOptions, default_sequence
+from rlpipe.learners.schedules import scheduled
+from rlpipe.learners.step import mean_metrics
 from rlpipe.networks.policies import Categoricals, Gaussian, policy_head
 from rlpipe.networks.values import ValueHead
 
@@ -40,18 +41,19 @@ class PPO(Learner):
         size = self.rollout * task.num_envs
         rows = size if self.options.sampler == "full" else min(self.options.minibatch, size)
         if rows % (task.ranks.size * (self.options.sequence or 1)):
-            message = (
-                f"learner.minibatch: {rows} rows cannot be split into whole sequences for {task.ranks.size} processes."
-            )
-            raise InputError(message, ("learner", "minibatch"))
+            message = f"{rows} rows cannot be split into whole sequences for {task.ranks.size} processes."
+            raise InputError(f"learner.minibatch: {message}", ("learner", "minibatch"))
         self.minibatch = rows // task.ranks.size
         # Minibatches are made of chunks of `sequence` steps. Without memory, a chunk is a single row.
         natural = default_sequence(math.gcd(self.rollout, self.minibatch), 32) if self.state_size else 1
         self.sequence = self.options.sequence or natural
-        self._decide, self._loss = task.compiled(self.decide), task.compiled(self.loss)
+        self._decide = task.compiled(self.decide)
 
     def setup(self, buffer: Buffer) -> None:
-        self.optimizer = Optimizer(self.parameters(), self.options, self.task)
+        self.gradient_step = self.task.gradient_step(self.loss, self.parameters(), self.options)
+
+    def declared_state(self) -> dict[str, Any]:
+        return {"optimizer": self.gradient_step}
 
     def batch_rows(self) -> int:
         return self.minibatch
@@ -72,8 +74,9 @@ class PPO(Learner):
 
     def learn(self, rollout: Rollout, step: int, generator: Generator) -> Mapping[str, Tensor | float]:
         options, sampler = self.options, SAMPLERS[self.options.sampler]
-        rate = self.optimizer.schedule(step)
-        clip = scheduled(options.clip, options.clip_schedule, self.optimizer.elapsed(step))
+        elapsed = options.elapsed(step, self.task.steps)
+        self.gradient_step.set_rate(rate := scheduled(options.lr, options.lr_schedule, elapsed))
+        clip = scheduled(options.clip, options.clip_schedule, elapsed)
         clip_on_device = torch.full((), clip, device=self.task.device)  # a float would recompile as it changed
         old = self.estimate(rollout)
         if options.normalize_values:
@@ -86,8 +89,8 @@ class PPO(Learner):
             for chunks in sampler(rollout.size // self.sequence, self.minibatch // self.sequence, generator):
                 time, lane = rollout.locate(chunks.to(self.task.device), self.sequence)
                 batch = batches.index(old, (time, lane)) | rollout.at(time, lane, self.chain.keys)
-                loss, metrics = self._loss(batch | rollout.at(time[0], lane, ["state"]), clip_on_device)
-                steps.append(metrics | {"grad_norm": self.optimizer.descend(loss)})
+                metrics, norm = self.gradient_step(batch | rollout.at(time[0], lane, ["state"]), clip_on_device)
+                steps.append(metrics | {"grad_norm": norm})
             if options.target_kl and self._mean_kl(steps[epoch_start:]) > options.target_kl:
                 break
 
@@ -110,7 +113,7 @@ class PPO(Learner):
     def loss(self, batch: Batch, clip: Tensor) -> tuple[Tensor, Batch]:
         policy, value, _ = self(batch)
         log_prob = policy.log_prob(batch["action"])
-        return ppo_loss(log_prob, policy.entropy(), value, batch, self.options, clip=clip, value_scale=self.value.scale)
+        return ppo_loss(log_prob, policy.entropy(), value, batch, self.options, clip, self.value.scale)
 
     def _mean_kl(self, steps: list[Batch]) -> float:
         """The one place where an update waits for the device, once an epoch, and only if `target_kl` is set."""

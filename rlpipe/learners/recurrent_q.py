@@ -8,14 +8,15 @@ from typing import Any
 import torch
 from torch import Generator, Tensor, nn
 
-from rlpipe.config.learners import RecurrentQOptions, default_sequence
 from rlpipe.data.batch import Batch
 from rlpipe.data.buffer import Buffer, Field, Rollout
 from rlpipe.data.masked import masked_mean
 from rlpipe.data.replay import SequenceReplay
 from rlpipe.errors import InputError
 from rlpipe.learners.contract import Learner, Task, one_step
-from rlpipe.learners.optimizer import Optimizer, mean_metrics
+from rlpipe.learners.options import RecurrentQOptions, default_sequence
+from rlpipe.learners.schedules import scheduled
+from rlpipe.learners.step import mean_metrics
 from rlpipe.networks.policies import best_action
 from rlpipe.networks.trunk import Trunk
 from rlpipe.networks.values import QHead, compress, expand
@@ -56,24 +57,19 @@ class RecurrentQ(Learner):
         self.burn_in = burn_in if self.state_size else 0
         self.history = math.ceil(self.options.capacity / task.num_envs)
         if self.history < (needed := self.burn_in + 2 * self.sequence + self.options.n_step):
-            message = (
-                f"learner.capacity must be at least {needed * task.num_envs}, for a whole sequence in each environment."
-            )
-            raise InputError(message, ("learner", "capacity"))
-        self._decide, self._loss = task.compiled(self.decide), task.compiled(self.loss)
+            message = f"must be at least {needed * task.num_envs}, for a whole sequence in each environment."
+            raise InputError(f"learner.capacity {message}", ("learner", "capacity"))
+        self._decide = task.compiled(self.decide)
 
     def setup(self, buffer: Buffer) -> None:
         options = self.options
-        self.optimizer = Optimizer(self.parameters(), options, self.task)
-        self.replay = SequenceReplay(
-            buffer,
-            length=self.sequence,
-            burn_in=self.burn_in,
-            n=options.n_step,
-            gamma=options.gamma,
-            alpha=options.priority_exponent if options.sampler == "prioritized" else 0.0,
-            min_fill=options.min_fill,
-        )
+        self.gradient_step = self.task.gradient_step(self.loss, self.parameters(), options)
+        alpha = options.priority_exponent if options.sampler == "prioritized" else 0.0
+        window = {"length": self.sequence, "burn_in": self.burn_in, "n": options.n_step}
+        self.replay = SequenceReplay(buffer, **window, gamma=options.gamma, alpha=alpha, min_fill=options.min_fill)
+
+    def declared_state(self) -> dict[str, Any]:
+        return {"optimizer": self.gradient_step, "replay": self.replay}
 
     def batch_rows(self) -> int:
         return self.options.minibatch // self.sequence * (self.burn_in + self.sequence + self.options.n_step)
@@ -93,7 +89,9 @@ class RecurrentQ(Learner):
     def learn(self, rollout: Rollout, step: int, generator: Generator) -> Mapping[str, Tensor | float]:
         options = self.options
         acted = rollout.read(["value", "valid"])
-        metrics: dict[str, Tensor | float] = {"lr": self.optimizer.schedule(step), "epsilon": self.epsilon}
+        rate = scheduled(options.lr, options.lr_schedule, options.elapsed(step, self.task.steps))
+        self.gradient_step.set_rate(rate)
+        metrics: dict[str, Tensor | float] = {"lr": rate, "epsilon": self.epsilon}
         metrics["value_mean"] = masked_mean(acted["value"], acted["valid"])
         elapsed = min((step + rollout.size) / options.epsilon_steps, 1)
         self.epsilon = options.epsilon_start + elapsed * (options.epsilon_end - options.epsilon_start)
@@ -105,8 +103,8 @@ class RecurrentQ(Learner):
         for _ in range(options.gradient_steps):
             windows, beta = options.minibatch // self.sequence, options.importance_exponent
             batch = self.replay.sample(windows, generator, beta=beta, preprocess_rew=self.chain.preprocess_rew)
-            loss, priority, parts = self._loss(batch)
-            steps.append(parts | {"grad_norm": self.optimizer.descend(loss)})
+            (priority, parts), norm = self.gradient_step(batch)
+            steps.append(parts | {"grad_norm": norm})
             if options.sampler == "prioritized":
                 self.replay.update_priorities(batch, priority)
             self.updates += 1
@@ -114,7 +112,7 @@ class RecurrentQ(Learner):
                 self.target.load_state_dict(self.online.state_dict())
         return metrics | mean_metrics(steps)
 
-    def loss(self, batch: Batch) -> tuple[Tensor, Tensor, Batch]:
+    def loss(self, batch: Batch) -> tuple[Tensor, tuple[Tensor, Batch]]:
         """The loss of replayed windows, their new priorities [B], and metrics.
 
         target[t] = h(returns[t] + discount[t] * h^-1(Q_target(s, argmax Q(s)))), at s = obs[t + horizon[t]]
@@ -131,7 +129,7 @@ class RecurrentQ(Learner):
         loss = masked_mean(batch["weight"] * error.square() / 2, mask)
         size = error.detach().abs()
         priority = 0.9 * size.amax(0) + 0.1 * size.sum(0) / mask.sum(0).clamp(min=1)
-        return loss, priority, {"q_loss": loss.detach(), "td_error": masked_mean(size, mask)}
+        return loss, (priority, {"q_loss": loss.detach(), "td_error": masked_mean(size, mask)})
 
     def get_extra_state(self) -> dict[str, float]:
         return {"epsilon": self.epsilon, "updates": self.updates}

@@ -9,7 +9,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from rlpipe.networks.layers import Convolution, Dense, orthogonal
+from rlpipe.networks.layers import orthogonal
+from rlpipe.system.kernels import Convolution, Dense
 
 Width = Annotated[int, Field(ge=1, le=16_384)]
 

@@ -5,8 +5,7 @@ from torch import Tensor, nn
 
 from rlpipe.config.schema import MemoryConfig
 from rlpipe.networks.layers import orthogonal
-
-_SHORTEST_FUSED = 4  # steps between resets, on average; below that, the fused kernel's set-up outweighs its speed
+from rlpipe.system.kernels import fused_lstm
 
 
 class Memory(nn.Module):
@@ -15,9 +14,8 @@ class Memory(nn.Module):
     def __init__(self, features: int, config: MemoryConfig) -> None:
         super().__init__()
         kind = {"lstm": _LSTM, "gru": _GRU}.get(config.type)
-        layers = (
-            [kind(config.size if depth else features, config.size) for depth in range(config.layers)] if kind else []
-        )
+        widths = [features, *[config.size] * (config.layers - 1)]
+        layers = [kind(width, config.size) for width in widths] if kind else []
         self.layers = nn.ModuleList(layers)
         self.features = config.size if layers else features
         self.state_size = sum(layer.parts * config.size for layer in layers)
@@ -58,21 +56,9 @@ class _LSTM(_Layer):
     gates, parts = 4, 2
 
     def forward(self, inputs: Tensor, state: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
-        """On the CPU, where looking at `first` makes nothing wait, torch's fused kernel runs from reset to reset."""
-        if not first.is_cpu or len(first) < _SHORTEST_FUSED or torch.compiler.is_compiling():
-            return super().forward(inputs, state, first)
-        resets = (first[1:].any(1).nonzero().flatten() + 1).tolist()
-        if len(first) < _SHORTEST_FUSED * (len(resets) + 1):
-            return super().forward(inputs, state, first)
-        weights = [self.from_input.weight, self.from_state.weight, self.from_input.bias, self.from_state.bias]
-        parts, outputs = list(state.unsqueeze(0).chunk(2, dim=2)), []
-        for stretch, reset in zip(inputs.tensor_split(resets), first[[0, *resets]].unsqueeze(-1), strict=True):
-            parts = [part.masked_fill(reset, 0) for part in parts]
-            output, *parts = torch.lstm(
-                stretch, parts, weights, True, 1, dropout=0, train=True, bidirectional=False, batch_first=False
-            )
-            outputs.append(output)
-        return torch.cat(outputs), torch.cat(parts, dim=2).squeeze(0)
+        weights = {"weight_ih_l0": self.from_input.weight, "bias_ih_l0": self.from_input.bias}
+        weights |= {"weight_hh_l0": self.from_state.weight, "bias_hh_l0": self.from_state.bias}
+        return fused_lstm(inputs, state, first, weights) or super().forward(inputs, state, first)
 
     def cell(self, driven: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         hidden, cell = state

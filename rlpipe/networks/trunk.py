@@ -7,9 +7,10 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from rlpipe.config import plugins
+from rlpipe import plugins
+from rlpipe.config import components
 from rlpipe.config.schema import Component, NetworkConfig
-from rlpipe.errors import InputError, PluginError, blame
+from rlpipe.errors import about, blame
 from rlpipe.networks.memory import Memory
 
 
@@ -86,12 +87,10 @@ class _Encoders(nn.Module):
 def _build(setting: str, component: Component, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
     """An encoder, and the width of its features."""
     name = plugins.short_name(component.type)
-    try:
-        with blame(f'the encoder "{name}", given observations of shape {list(shape)},'), torch.no_grad():
-            encoder = plugins.construct("encoder", component.type, component.options, shape)
-            output = encoder.eval()(torch.zeros(2, *shape))
-            if output.ndim != 2 or len(output) != 2:
-                raise ValueError(f"it must return features [B, F], not {list(output.shape)} for B = 2")
-    except PluginError as error:
-        raise InputError(str(error), ("network", setting)) from error
+    culprit = f'the encoder "{name}", given observations of shape {list(shape)},'
+    with about("network", setting), blame(culprit), torch.no_grad():
+        encoder = components.construct("encoder", component, shape)
+        output = encoder.eval()(torch.zeros(2, *shape))
+        if output.ndim != 2 or len(output) != 2:
+            raise ValueError(f"it must return features [B, F], not {list(output.shape)} for B = 2")
     return encoder, output.shape[1]

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from rlpipe.envs.interface import Observation
+from rlpipe.system.kernels import channels_last
 
 
 class Cast(nn.Module):
@@ -27,14 +28,5 @@ class Cast(nn.Module):
         if self.kind == "categorical":
             return (raw.long().index_select(1, self.element) == self.value).float()
         if self.kind == "image":
-            raw = _channels_last(raw)
+            raw = channels_last(raw)
         return raw.to(torch.float32, copy=True)
-
-
-def _channels_last(images: Tensor) -> Tensor:
-    if not images.is_cpu or images.dtype != torch.uint8 or torch.compiler.is_compiling():
-        return images.contiguous(memory_format=torch.channels_last)
-    # The CPU copies that byte by byte. Shuffling the channels of one long pixel is the same move, vectorised.
-    count, channels, height, width = images.shape
-    pixel = images.reshape(count, 1, 1, -1).permute(0, 3, 1, 2)
-    return torch.channel_shuffle(pixel, channels).view(count, height, width, channels).permute(0, 3, 1, 2)

@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -10,9 +11,9 @@ from torch import Tensor, nn
 
 from rlpipe.data.batch import Batch
 from rlpipe.envs.interface import Observation
-from rlpipe.errors import InputError, PluginError, blame, suggest
+from rlpipe.errors import InputError, about, blame, suggest
 from rlpipe.preprocess.cast import Cast
-from rlpipe.preprocess.contract import Context, Preprocessor
+from rlpipe.preprocess.kinds import Context, Preprocessor
 from rlpipe.preprocess.stage import Stage, overrides
 
 PREFIX = "obs/"  # of the observations' keys in a batch
@@ -33,43 +34,32 @@ class Chain(nn.Module):
         shapes: Of each observation as it comes out, by its key in a batch.
     """
 
-    def __init__(
-        self,
-        entries: Sequence[Entry],
-        observations: Mapping[str, Observation],
-        *,
-        num_envs: int,
-        gamma: float,
-        device: torch.device,
-    ) -> None:
+    def __init__(self, entries: Sequence[Entry], observations: Mapping[str, Observation], context: Context) -> None:
+        """`context` holds what all stages are told alike."""
         super().__init__()
         self.observations = {PREFIX + name: observation for name, observation in observations.items()}
         self.keys = list(self.observations)
-        self.casts = nn.ModuleList(map(Cast, observations.values())).to(device)
+        self.casts = nn.ModuleList(map(Cast, observations.values())).to(context.device)
         self.shapes: dict[str, tuple[int, ...]] = {key: cast.shape for key, cast in self._casts()}
         self.stages: list[Stage] = []
         names: Counter[str] = Counter()
         for position, entry in enumerate(entries):
-            try:
+            with about("preprocessors", position):
                 keys = self._keys_for(entry)
                 # Each observation gets statistics of its own. The rewards go through the first copy only.
                 for key in keys:
                     plugin = entry.plugin if len(keys) == 1 else copy.deepcopy(entry.plugin)
                     names[entry.name] += 1
                     name = entry.name if names[entry.name] == 1 else f"{entry.name}_{names[entry.name]}"
-                    context = Context(self.shapes[key], num_envs, gamma, device, self.observations[key].stack)
-                    self._append(Stage(name, plugin, key, rewards=key == keys[0]), context)
-            except (InputError, PluginError) as error:
-                raise InputError(str(error), ("preprocessors", position)) from error
+                    own = replace(context, obs_shape=self.shapes[key], stack=self.observations[key].stack)
+                    self._append(Stage(name, plugin, key, rewards=key == keys[0]), own)
         self.plugins = nn.ModuleList(stage.plugin for stage in self.stages).eval()
 
     @property
     def images(self) -> list[str]:
         """The keys of the observations that come out as images: [C, H, W], or an image reduced to [H, W]."""
-        kinds = {key: observation.kind for key, observation in self.observations.items()}
-        return [
-            key for key, shape in self.shapes.items() if len(shape) == 3 or (len(shape), kinds[key]) == (2, "image")
-        ]
+        fewest = {key: 2 if each.kind == "image" else 3 for key, each in self.observations.items()}
+        return [key for key, shape in self.shapes.items() if fewest[key] <= len(shape) <= 3]
 
     @property
     def learns_from_obs(self) -> bool:
@@ -130,9 +120,8 @@ class Chain(nn.Module):
         if len(names) == 1 or not any(overrides(entry.plugin, method) for method in ("update_obs", "preprocess_obs")):
             return (images or self.keys)[:1]
         if not images:
-            raise InputError(
-                f"{entry.name}: say which observation it applies to. Add key: and one of {', '.join(names)}."
-            )
+            advice = f"Add key: and one of {', '.join(names)}."
+            raise InputError(f"{entry.name}: say which observation it applies to. {advice}")
         return images
 
     @torch.no_grad()

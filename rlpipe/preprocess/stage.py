@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rlpipe.errors import PluginError, blame
-from rlpipe.preprocess.contract import Preprocessor
+from rlpipe.preprocess.kinds import Preprocessor
 
 
 class Stage:

@@ -19,6 +19,11 @@ class BusyError(RunError):
     """Another process is writing the folder."""
 
 
+def require_known_format(path: Path, number: int) -> None:
+    if number > FORMAT:
+        raise InputError(f"{path} has format {number}, but this rlpipe reads up to {FORMAT}. Upgrade rlpipe.")
+
+
 def folder_name(text: str) -> str:
     """An environment's id as one folder's name."""
     return re.sub(r"[/\\:]", "_", text)
@@ -71,15 +76,12 @@ class RunFolder:
         """run.json, or {} if there is none."""
         try:
             record = json.loads(self.record.read_bytes())
-            newer = record["format"] > FORMAT
+            number = int(record["format"])
         except (FileNotFoundError, NotADirectoryError):
             return {}
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self.record} is damaged ({error!r}). Restore it, or move the run aside.") from None
-        if newer:
-            raise InputError(
-                f"{self.path} has format {record['format']}, but this rlpipe reads up to {FORMAT}. Upgrade rlpipe."
-            )
+        require_known_format(self.path, number)
         return record
 
     def update_record(self, **changes: Any) -> None:

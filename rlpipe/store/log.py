@@ -10,6 +10,7 @@ from rlpipe.errors import RunError
 from rlpipe.store.files import write_atomically, writing
 
 Row = Mapping[str, float | int | str]
+RECENT_GAMES = 20  # that the score of a run in progress is the mean of
 
 
 def read_rows(path: Path) -> list[dict[str, str]]:

@@ -7,8 +7,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from rlpipe import hardware
 from rlpipe.store.folder import RunFolder
+from rlpipe.system import machine
 
 _LIBRARIES = ("rlpipe", "torch", "ale-py", "gymnasium", "numpy")
 
@@ -20,7 +20,7 @@ def record_machine(folder: RunFolder, step: int, used: dict[str, Any]) -> list[s
     """
     now = {
         "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
-        "hardware": {"processor": hardware.processor_name()} | used,
+        "hardware": {"processor": machine.processor_name()} | used,
     }
     if step == 0:
         folder.update_record(**now, started=datetime.now(UTC).isoformat(timespec="seconds"), moves=[])

@@ -1,1 +1,1 @@
-"""One run: collection, the loop, checkpoints and evaluation."""
+"""From settings to a trained run: the assembly, the algorithm, and the session around it."""

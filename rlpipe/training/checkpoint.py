@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from rlpipe.errors import InputError, PluginError, RunError
+from rlpipe.errors import PluginError, RunError
 from rlpipe.store.files import write_atomically
-from rlpipe.store.folder import FORMAT, RunFolder
+from rlpipe.store.folder import FORMAT, RunFolder, require_known_format
 
 Checkpoint = dict[str, Any]
 
@@ -34,9 +34,8 @@ def load_tensors(path: Path) -> Any:
             file.seek(0)
             return torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:
-        raise DamagedError(
-            f"{path} is damaged ({str(error).splitlines()[0] if str(error) else repr(error)})"
-        ) from error
+        cause = str(error).partition("\n")[0] or repr(error)
+        raise DamagedError(f"{path} is damaged ({cause})") from error
 
 
 def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
@@ -58,10 +57,7 @@ def load_checkpoint(folder: RunFolder, warn: Callable[[str], None], *, repair: b
         except DamagedError as error:
             problems.append(str(error))
             continue
-        if checkpoint["format"] > FORMAT:
-            raise InputError(
-                f"{path} has format {checkpoint['format']}, but this rlpipe reads up to {FORMAT}. Upgrade rlpipe."
-            )
+        require_known_format(path, checkpoint["format"])
         if problems:
             warn(f"{problems[0]}. Falling back to the previous checkpoint, from step {checkpoint['step']:,}.")
             if repair:

@@ -1,23 +1,24 @@
 """Playing a policy into the buffer."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 from torch import Generator
 
-from rlpipe.config.environment import EnvConfig
 from rlpipe.data.batch import Batch
 from rlpipe.data.buffer import Buffer, Rollout
-from rlpipe.data.ranks import ALONE, Ranks
 from rlpipe.data.staging import Uploader
 from rlpipe.envs.episodes import Episode, EpisodeTracker
 from rlpipe.envs.interface import Arrays, VectorEnv
-from rlpipe.envs.make import Spaces
+from rlpipe.envs.make import make_envs
 from rlpipe.errors import NonFiniteError, RunError, blame
-from rlpipe.learners.contract import Learner
-from rlpipe.preprocess.monitor import find_non_finite
-from rlpipe.training.rows import buffer_layout
+from rlpipe.training.assemble import Assembly
+from rlpipe.training.diagnostics import blame_stage
+
+Entropy = tuple[int, ...]  # decides the seeds of all games
 
 
 @dataclass
@@ -41,28 +42,18 @@ class Collector:
         episodes: Each game that has ended, with the number of rows that its lane then had. The caller empties it.
     """
 
-    def __init__(
-        self,
-        learner: Learner,
-        spaces: Spaces,
-        envs: list[VectorEnv],
-        entropy: tuple[int, ...],
-        *,
-        rollout: int | None = None,
-        config: EnvConfig | None = None,
-        ranks: Ranks = ALONE,
-    ) -> None:
-        self.learner = learner
-        self.length = rollout or learner.rollout
-        lanes = sum(group.num_envs for group in envs)
-        self.buffer = Buffer(*buffer_layout(spaces, learner, rollout), lanes, learner.task.device)
-        self.state = torch.zeros(lanes, learner.state_size, device=learner.task.device)
+    def __init__(self, parts: Assembly, envs: list[VectorEnv], entropy: Entropy, rollout: int | None = None) -> None:
+        self.learner, self.chain, self._culprit = parts.learner, parts.chain, parts.culprit
+        self.length = rollout or self.learner.rollout
+        lanes, rank = sum(group.num_envs for group in envs), parts.ranks.rank
+        self.buffer = Buffer(*parts.buffer_layout(rollout), lanes, parts.device)
+        self.state = torch.zeros(lanes, self.learner.state_size, device=parts.device)
         self.episodes: list[tuple[int, Episode]] = []
         self._groups = []
         for index, group in enumerate(envs):
             own = slice(index * group.num_envs, (index + 1) * group.num_envs)
-            numbers = range(ranks.rank * lanes, (ranks.rank + 1) * lanes)[own]
-            self._groups.append(_Group(EpisodeTracker(group, config or learner.task.config.env, entropy, numbers), own))
+            numbers = range(rank * lanes, (rank + 1) * lanes)[own]
+            self._groups.append(_Group(EpisodeTracker(group, parts.config.env, entropy, numbers), own))
 
     def start(self) -> Self:
         for group in self._groups:
@@ -114,8 +105,8 @@ class Collector:
         return all(exact)
 
     def _act(self, group: _Group, generator: Generator, greedy: bool) -> Batch:
-        batch = self.buffer.current([*self.learner.chain.keys, "first"], group.lanes)
-        with blame(f"act of {self.learner.task.culprit}"):
+        batch = self.buffer.current([*self.chain.keys, "first"], group.lanes)
+        with blame(f"act of {self._culprit}"):
             decision = dict(self.learner.act(batch | {"state": self.state[group.lanes]}, generator, greedy))
             if "state" in decision:
                 self.state[group.lanes] = decision.pop("state")
@@ -133,9 +124,7 @@ class Collector:
     def _send(self, group: _Group, decision: Batch) -> None:
         actions = decision["action"].cpu().numpy()  # the step's one wait for the device
         if not group.tracker.envs.actions.allows(actions):
-            chain = self.learner.chain
-            if culprit := find_non_finite(chain, self.buffer.current(chain.keys, group.lanes)):
-                raise NonFiniteError(f"{culprit} returned a NaN or an infinity.")
+            blame_stage(self.chain, self.buffer.current(self.chain.keys, group.lanes))
             if actions.dtype.kind == "f" or actions.min() == -1:
                 raise NonFiniteError("the network's output holds a NaN or an infinity, though its input does not.")
             raise RunError(f"the learner chose actions outside {group.tracker.envs.actions}: {actions.tolist()}.")
@@ -156,3 +145,12 @@ class Collector:
             self.buffer.add({key: uploaded[key] for key in outcome}, group.lanes)
         now = {key: uploaded[key] for key in group.tracker.now}
         self.buffer.write(now | {"state": self.state[group.lanes]}, group.lanes)
+
+
+@contextmanager
+def playing(
+    parts: Assembly, entropy: Entropy, lanes: int, rollout: int, time_limit: int | None = None
+) -> Iterator[Collector]:
+    """A collector that has started in environments of its own, for play that is not training."""
+    with closing(make_envs(parts.config.env, lanes, torch.get_num_threads(), time_limit)) as envs:
+        yield Collector(parts, [envs], entropy, rollout).start()

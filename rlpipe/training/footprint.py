@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import torch
 
-from rlpipe import hardware
-from rlpipe.config.text import format_bytes
-from rlpipe.envs.make import Spaces
 from rlpipe.errors import InputError
-from rlpipe.learners.contract import Learner
-from rlpipe.training.rows import STATISTICS_BATCH, buffer_layout
+from rlpipe.formatting import format_bytes
+from rlpipe.system import machine
+from rlpipe.training.assemble import Assembly
+from rlpipe.training.trainer import STATISTICS_BATCH
 
 _PROCESS = 400e6  # Python, torch and the emulator's library
 _EMULATOR = 1e6  # one game
@@ -33,7 +32,7 @@ class Footprint:
         return self.buffer + self.learning + self.host
 
     def require_room(self, device: torch.device, jobs: int = 1) -> None:
-        needs = [("this machine", self.memory * jobs, hardware.usable_memory())]
+        needs = [("this machine", self.memory * jobs, machine.usable_memory())]
         if device.type == "cuda":
             total = torch.cuda.get_device_properties(device).total_memory
             needs = [("the GPU", self.buffer + self.learning, total), ("this machine", self.host * jobs, needs[0][2])]
@@ -47,16 +46,16 @@ class Footprint:
                 )
 
 
-def estimate(learner: Learner, spaces: Spaces) -> Footprint:
-    config = learner.task.config
-    lanes = config.env.num_envs // learner.task.ranks.size
-    fields, capacity = buffer_layout(spaces, learner)
+def estimate(parts: Assembly) -> Footprint:
+    config, learner = parts.config, parts.learner
+    lanes = config.env.num_envs // parts.ranks.size
+    fields, capacity = parts.buffer_layout()
     buffer = sum(field.nbytes(capacity, lanes) for field in fields.values())
     weights = sum(tensor.nbytes for tensor in (*learner.parameters(), *learner.buffers()))
-    observation = 4 * sum(math.prod(each.stacked_shape) for each in spaces.observations.values())
-    statistics = min(STATISTICS_BATCH, learner.rollout * lanes) * 2 * learner.chain.learns_from_obs
+    observation = 4 * sum(math.prod(each.stacked_shape) for each in parts.spaces.observations.values())
+    statistics = min(STATISTICS_BATCH, learner.rollout * lanes) * 2 * parts.chain.learns_from_obs
     learning = 4 * weights + observation * max(learner.batch_rows() * _COPIES_OF_A_BATCH, statistics)
-    if learner.chain.learns_from_obs:  # the warm-up's own buffer
+    if parts.chain.learns_from_obs:  # the warm-up's own buffer
         learning += math.ceil(buffer / (capacity * config.env.num_envs) * config.warmup_steps)
     host = _PROCESS + lanes * (_SUBPROCESS if config.env.subprocesses else _EMULATOR if config.env.game else 0)
     replay = buffer * min(1, config.steps / (capacity * lanes)) if learner.history else 0
@@ -64,6 +63,6 @@ def estimate(learner: Learner, spaces: Spaces) -> Footprint:
 
     settings = {f"learner.{key}": config.learner.options.get(key) for key in ("capacity", "rollout", "minibatch")}
     settings |= {f"env.{key}": getattr(config.env, key) for key in ("num_envs", "size", "color")}
-    settings["warmup_steps"] = learner.chain.learns_from_obs and config.warmup_steps
+    settings["warmup_steps"] = parts.chain.learns_from_obs and config.warmup_steps
     drivers = ", ".join(f"{key} ({value})" for key, value in settings.items() if value)
     return Footprint(buffer, learning, int(host), int(disk), drivers)

@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any, Protocol
 
-from rlpipe.analysis.status import RECENT_GAMES
 from rlpipe.envs.episodes import Episode
 from rlpipe.store.folder import RunFolder
-from rlpipe.store.log import Log, Row, read_rows
+from rlpipe.store.log import RECENT_GAMES, Log, Row, read_rows
 
 _EPISODE_COLUMNS = ("step", "score", "length", "truncated", "env", "seconds")
 
@@ -49,7 +48,9 @@ class Recorder:
 
     def record(self, step: int, metrics: Mapping[str, float], episodes: Sequence[tuple[int, Episode]]) -> None:
         self._episodes.append([self._row(*entry) for entry in episodes])
-        self._metrics.append([{"step": step, "seconds": round(self.seconds, 3), **metrics}])
+        own: dict[str, float] = {"step": step, "seconds": round(self.seconds, 3)}
+        row = own | {f"learner/{name}" if name in own else name: metrics[name] for name in metrics}
+        self._metrics.append([row])
         self._recent.extend(episode.score for _, episode in episodes)
         if self._board:
             for ended, episode in episodes:
@@ -74,9 +75,5 @@ class Recorder:
             self._board.close()
 
     def _row(self, step: int, episode: Episode) -> Row:
-        return {
-            "step": step,
-            **episode._asdict(),
-            "truncated": int(episode.truncated),
-            "seconds": round(self.seconds, 3),
-        }
+        row = {"step": step, **episode._asdict(), "seconds": round(self.seconds, 3)}
+        return row | {"truncated": int(episode.truncated)}

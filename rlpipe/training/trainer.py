@@ -2,71 +2,85 @@
 
 import itertools
 import math
-from collections.abc import Mapping
-from typing import Any
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, NoReturn
 
+import torch
 from torch import Generator, Tensor
 
 from rlpipe.data import batch as batches
+from rlpipe.data.batch import Batch
 from rlpipe.data.buffer import Rollout
 from rlpipe.envs.episodes import Episode
 from rlpipe.envs.interface import VectorEnv
-from rlpipe.envs.make import Spaces
-from rlpipe.errors import blame
-from rlpipe.learners.contract import Learner, helpers
+from rlpipe.errors import NonFiniteError, blame
+from rlpipe.learners.contract import helpers
+from rlpipe.system.seeds import Stream, seeded
+from rlpipe.training.assemble import Assembly
 from rlpipe.training.checkpoint import portable
 from rlpipe.training.collector import Collector
-from rlpipe.training.finite import require_finite_metrics, require_finite_state
-from rlpipe.training.metrics import Stopwatch, describe_inputs, to_host
-from rlpipe.training.rows import observation_batches
-from rlpipe.training.seeds import Stream, seeded
+from rlpipe.training.diagnostics import Inputs, blame_stage, describe_inputs, ratio_mistakes, scaling_mistakes
+
+STATISTICS_BATCH = 1024  # the most observations that one call of `update_obs` receives from a process
+
+Scalars = Mapping[str, Tensor | float]
+
+
+class Lesson(NamedTuple):
+    """What learning from one rollout has to tell, still on the device. Only the stages' own metrics may be NaN."""
+
+    learner: Scalars
+    stages: Scalars
+    inputs: Inputs
 
 
 class Trainer:
-    def __init__(self, learner: Learner, spaces: Spaces, envs: list[VectorEnv]) -> None:
-        self.learner, self.chain = learner, learner.chain
-        self.config, self.device, self.ranks = learner.task.config, learner.task.device, learner.task.ranks
-        self.spaces, self._envs = spaces, envs
-        self.collector = Collector(learner, spaces, envs, (Stream.TRAINING_GAMES, self.config.seed), ranks=self.ranks)
-        with blame(f"setup of {learner.task.culprit}"):
-            learner.setup(self.collector.buffer)
+    def __init__(self, parts: Assembly, envs: list[VectorEnv], warn: Callable[[str], None]) -> None:
+        self.parts, self.config, self.ranks = parts, parts.config, parts.ranks
+        self.learner, self.chain = parts.learner, parts.chain
+        self.collector = Collector(parts, envs, (Stream.TRAINING_GAMES, self.config.seed))
+        with blame(f"setup of {parts.culprit}"):
+            self.learner.setup(self.collector.buffer)
         self.step = 0
+        self._envs, self._warn, self._warned = envs, warn, set[str]()
 
     def start(self) -> None:
         """Warms the observation statistics up on random play, in games of their own, then begins the real games."""
+        config = self.config
         if self.chain.learns_from_obs:
-            rows = math.ceil(self.config.warmup_steps / self.config.env.num_envs)
-            games = (Stream.WARMUP_GAMES, self.config.seed)
-            player = Collector(self.learner, self.spaces, self._envs, games, rollout=rows, ranks=self.ranks).start()
-            with seeded(Stream.WARMUP, self.config.seed, self.ranks.rank, device=self.device) as generator:
+            rows = math.ceil(config.warmup_steps / config.env.num_envs)
+            player = Collector(self.parts, self._envs, (Stream.WARMUP_GAMES, config.seed), rows).start()
+            with seeded(Stream.WARMUP, config.seed, self.ranks.rank, device=self.parts.device) as generator:
                 self.update_observations(player.collect(generator, at_random=True))
         self.collector.start()
 
     def update(self) -> dict[str, float]:
         """Collects one rollout and learns from it. Returns its metrics."""
-        with seeded(Stream.UPDATE, self.config.seed, self.step, self.ranks.rank, device=self.device) as generator:
-            watch = Stopwatch()
+        with seeded(Stream.UPDATE, self.config.seed, self.step, self.ranks.rank, device=self.parts.device) as generator:
+            clock = [time.perf_counter()]
             rollout = self.collector.collect(generator)
-            watch.lap("collect")
-            metrics = to_host(self.learn(rollout, generator), self.learner.task)
-            require_finite_metrics(metrics, self.learner, rollout)
-            watch.lap("learn")
+            clock.append(time.perf_counter())
+            metrics = self._review(self.learn(rollout, generator), rollout)
+            clock.append(time.perf_counter())
             self.update_observations(rollout)  # only now, so that acting and learning saw the same inputs
-            watch.lap("statistics")
+            clock.append(time.perf_counter())
         self.step += rollout.length * self.config.env.num_envs
-        return metrics | watch.seconds
+        phases = zip(("collect", "learn", "statistics"), itertools.pairwise(clock), strict=True)
+        return metrics | {f"{phase}_seconds": round(end - start, 4) for phase, (start, end) in phases}
 
-    def learn(self, rollout: Rollout, generator: Generator) -> dict[str, Tensor | float]:
+    def learn(self, rollout: Rollout, generator: Generator) -> Lesson:
         """The part of an update that runs on the device from start to end."""
         outcome = rollout.read(["reward", "nonterminal", "valid"])
         self.chain.update_rew(**batches.map(lambda rows: self.ranks.gather(rows, dim=1), outcome))
         inputs = describe_inputs(self.chain, rollout)
-        with blame(f"learn of {self.learner.task.culprit}"):
-            metrics = self.learner.learn(rollout, self.step, generator)
-        return {**metrics, **inputs, **self.chain.metrics()}
+        with blame(f"learn of {self.parts.culprit}"):
+            learnt = self.learner.learn(rollout, self.step, generator)
+        return Lesson(learnt, self.chain.metrics(), inputs)
 
     def update_observations(self, rollout: Rollout) -> None:
-        self.chain.update_obs(lambda: observation_batches(rollout, self.chain.keys, self.ranks))
+        """From all ranks, so that every rank's preprocessors learn the same."""
+        self.chain.update_obs(lambda: (batches.map(self.ranks.gather, raw) for raw in self._observations(rollout)))
 
     def take_episodes(self) -> list[tuple[int, Episode]]:
         """The games of all ranks that have ended since the last call, each with the run's step at its end."""
@@ -76,7 +90,9 @@ class Trainer:
 
     def state_dict(self) -> dict[str, Any]:
         """Raises rather than let a NaN into a checkpoint."""
-        require_finite_state(self.learner, self.collector.buffer.rollout(self.collector.length))
+        if not all(parameter.isfinite().all() for parameter in self.learner.parameters()):
+            self._explain_non_finite("a weight", self.collector.buffer.rollout(self.collector.length))
+        blame_stage(self.chain, self.collector.buffer.current(self.chain.keys))
         return {
             "step": self.step,
             "learner": self.learner.state_dict(),
@@ -86,8 +102,40 @@ class Trainer:
 
     def restore(self, checkpoint: Mapping[str, Any], floor: int) -> bool:
         """The other way. `floor` and the result are those of `Collector.restore`."""
-        self.step = checkpoint["step"]
+        self.step, saved = checkpoint["step"], checkpoint["helpers"]
         self.learner.load_state_dict(checkpoint["learner"])
-        for name, helper in helpers(self.learner).items():
-            helper.load_state_dict(checkpoint["helpers"][name])
+        present = helpers(self.learner)
+        for name in present.keys() & saved.keys():
+            present[name].load_state_dict(saved[name])
+        if unmatched := sorted(present.keys() ^ saved.keys()):
+            self._warn(
+                f"only one of the checkpoint and {self.parts.culprit} has {', '.join(unmatched)} after setup. "
+                "That starts afresh, so the run will differ from an unbroken one."
+            )
         return self.collector.restore(checkpoint["collectors"][self.ranks.rank], floor)
+
+    def _review(self, lesson: Lesson, rollout: Rollout) -> dict[str, float]:
+        """Stops at a NaN before it reaches a log, and warns once of each mistake."""
+        learnt, stages, inputs, *ranges = self.ranks.to_host(lesson.learner, lesson.stages, *lesson.inputs)
+        for name, value in (learnt | inputs).items():
+            if not math.isfinite(value):
+                self._explain_non_finite(f"the metric {name}", rollout)
+        precise = self.config.precision == "float32" and self.parts.device.type == "cpu"  # CUDA convolves in TF32
+        mistakes = *ratio_mistakes(learnt.get("ratio_error", 0), precise), *scaling_mistakes(self.chain, *ranges)
+        for topic, message in mistakes:
+            if topic not in self._warned:
+                self._warned.add(topic)
+                self._warn(message)
+        return learnt | inputs | stages
+
+    def _observations(self, rollout: Rollout) -> Iterator[Batch]:
+        for rows in torch.arange(rollout.size, device=self.parts.device).split(STATISTICS_BATCH):
+            yield rollout.rows(rows, self.chain.keys)
+
+    def _explain_non_finite(self, symptom: str, rollout: Rollout) -> NoReturn:
+        for raw in itertools.chain([rollout.buffer.current(self.chain.keys)], self._observations(rollout)):
+            blame_stage(self.chain, raw, rollout.read(["reward"])["reward"])
+        raise NonFiniteError(
+            f"{self.parts.culprit} made {symptom} a NaN or an infinity from finite inputs. "
+            "Lower learner.lr, or scale the observations and rewards."
+        )

@@ -9,9 +9,9 @@ import rlpipe
 from rlpipe import InputError
 from rlpipe.analysis import statistics
 from rlpipe.analysis.human import reference_scores
-from rlpipe.analysis.report import _estimate, _game_table, _overview
-from rlpipe.analysis.runs import Run
-from rlpipe.analysis.study import Study
+from rlpipe.analysis.report.study import Study
+from rlpipe.analysis.report.write import _estimate, _game_table, _overview
+from rlpipe.analysis.sources.record import Run
 from support import cli, rows
 
 SCORES = [np.array([0.0, 0.2, 0.4]), np.array([0.5, 1.5, 1.0]), np.array([9.0, 0.6, 3.0])]

@@ -6,7 +6,7 @@ import pytest
 
 import rlpipe
 from rlpipe import InputError
-from support import RLPIPE, TINY_CARTPOLE, learner_for, rows, settings
+from support import RLPIPE, TINY_CARTPOLE, assembled, rows, settings
 
 IDEA = """\
 from __future__ import annotations
@@ -37,9 +37,9 @@ def with_stage(**stage):
 
 
 def test_keyword_arguments_are_options_with_their_types_and_defaults():
-    learner, _ = learner_for(with_stage(type="idea.py:Child", gain="1e-1", steps="2k"))
-    assert learner.task.config.preprocessors[0].options == {"gain": 0.1, "steps": 2000, "label": None, "extra": False}
-    assert (learner.chain.plugins[0].steps, learner.chain.plugins[0].function) == (2000, abs)
+    parts = assembled(with_stage(type="idea.py:Child", gain="1e-1", steps="2k"))
+    assert parts.config.preprocessors[0].options == {"gain": 0.1, "steps": 2000, "label": None, "extra": False}
+    assert (parts.chain.plugins[0].steps, parts.chain.plugins[0].function) == (2000, abs)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_a_syntax_error_shows_its_line():
 
 def test_custom_encoders_and_learners_load_the_same_way():
     encoder = {"type": "support.plugins:Linear", "width": 7}
-    assert learner_for(settings(TINY_CARTPOLE, network={"encoder": encoder}))[0].trunk.features == 7
+    assert assembled(settings(TINY_CARTPOLE, network={"encoder": encoder})).learner.trunk.features == 7
     for steps in (64, 128):  # the second resumes
         (folder,) = rlpipe.run(
             settings(TINY_CARTPOLE, learner={"type": "support.plugins:Stubborn", "action": 1}, steps=steps)

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlpipe import InputError
-from rlpipe.config.layers import parse_assignment
-from rlpipe.config.learners import PPOOptions
+from rlpipe.config.merge import parse_assignment
 from rlpipe.config.sweep import read_experiment
+from rlpipe.learners.options import PPOOptions
 from support import ROOT, cli
 
 CLEAN = """\
@@ -217,8 +217,8 @@ def test_set_and_variant_narrow_a_sweep():
     assert read(PONG, variant="mine")[0].variant == "mine"
     with pytest.raises(InputError, match='no variant "c"'):
         read(SWEEP, variant="c")
-    with pytest.raises(InputError, match=r'^--set learner\.l=1: unknown key "learner\.l"'):
-        read(PONG, "learner.l=1")
+    Path("exp.yaml").write_text(PONG)
+    assert cli("run", "exp.yaml", "--set=learner.l=1").stderr.startswith('--set learner.l=1: unknown key "learner.l"')
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "experiments").glob("*.yaml")), ids=lambda path: path.name)

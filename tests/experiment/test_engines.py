@@ -10,10 +10,10 @@ import pytest
 
 import rlpipe
 from rlpipe.config.sweep import read_experiment
-from rlpipe.data.ranks import ALONE
+from rlpipe.experiment.api import train_run
 from rlpipe.experiment.plan import plan, prepare
 from rlpipe.experiment.progress import Output
-from rlpipe.experiment.request import Request
+from rlpipe.system.ranks import ALONE
 from support import RLPIPE, TINY_CARTPOLE, cli, outcome, settings
 from support.forked import running
 
@@ -118,12 +118,11 @@ def test_on_ray_a_killed_workers_run_resumes_and_ends_the_same(on_loopback_only)
 
 def test_through_submitit_a_job_that_is_warned_saves_requeues_and_ends_the_same():
     pytest.importorskip("submitit")
-    from rlpipe.experiment.on_slurm import submit_to_slurm
+    from rlpipe.experiment.engines.slurm import Slurm
 
     write_study(signal.SIGUSR2, sweep={"seed": [1]}, checkpoint={})
-    jobs = plan(read_experiment(Path("study.yaml")), Request(Path("results"), engine="slurm"), ALONE)
-    prepare(jobs, Path())
-    (task,) = submit_to_slurm(jobs, Output(), None, cluster="local")
+    jobs = plan(read_experiment(Path("study.yaml")), Path("results"), False, 0, ALONE)
+    (task,) = Slurm(train_run, Output(), None, ALONE).submit(prepare(jobs, Path(), Output()), cluster="local")
     task.result()
     assert "Resuming from step 192" in task.stdout()
     assert_same_as_in_turn()

@@ -5,8 +5,8 @@ import torch
 
 import rlpipe
 from rlpipe import Buffer
-from rlpipe.training.rows import buffer_layout
-from support import TINY_CARTPOLE, TINY_FRAMES, TINY_Q, learner_for, rows, settings, toy, trainer_for
+from support import TINY_CARTPOLE, TINY_FRAMES, TINY_Q, assembled, rows, settings, toy, trainer_for
+from support.compiling import compiling
 
 CHAIN = ["frame_difference", "standardize_obs", "affine_obs", "center_reward", "scale_reward"]
 FRAMES = settings(TINY_FRAMES, preprocessors=CHAIN)
@@ -23,6 +23,10 @@ CASES = {
 }
 
 
+def scalars(lesson):
+    return {**lesson.learner, **lesson.stages, **lesson.inputs.metrics}
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_acting_and_the_whole_update_read_nothing_back(case):
     with trainer_for(CASES[case], device="meta", start=False) as trainer:
@@ -37,7 +41,7 @@ def test_acting_and_the_whole_update_read_nothing_back(case):
                 buffer.add(
                     learner.act(buffer.current([*learner.chain.keys, "first"]) | {"state": blank["state"]}, generator)
                 )
-        metrics = trainer.learn(buffer.rollout(learner.rollout), generator)
+        metrics = scalars(trainer.learn(buffer.rollout(learner.rollout), generator))
         trainer.update_observations(buffer.rollout(learner.rollout))
     assert metrics["grad_norm"].is_meta and all(
         value.is_meta for value in metrics.values() if isinstance(value, torch.Tensor)
@@ -58,8 +62,8 @@ def test_a_step_uploads_once_and_downloads_once(monkeypatch):
     ("values", "limit"), [({}, 8e6), ({"learner": {"type": "recurrent_q", "capacity": "1M"}}, 7.1e9)]
 )
 def test_each_frame_is_stored_once(values, limit):
-    learner, spaces = learner_for({"env": {"game": "pong"}} | values)
-    assert 0.9 * limit < Buffer(*buffer_layout(spaces, learner), lanes=8, device="meta").nbytes < limit
+    parts = assembled({"env": {"game": "pong"}} | values)
+    assert 0.9 * limit < Buffer(*parts.buffer_layout(), lanes=8, device="meta").nbytes < limit
 
 
 def first_metrics(values, **changes):
@@ -82,22 +86,11 @@ def test_bf16_stays_near_float32_and_keeps_all_state_in_float32_or_better(case):
 
 
 @pytest.mark.parametrize("case", ["ppo", "lstm", "r2d2"])
-def test_compiling_gives_one_graph_for_acting_and_one_for_the_loss_and_the_eager_results(case, monkeypatch):
-    """Through Dynamo and AOTAutograd. benchmarks/compiled.py adds Inductor, whose C++ builds take minutes."""
-    graphs, compile_ = [], torch.compile
-
-    def backend(graph, inputs):
-        graphs.append(graph)
-        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
-
-    torch.compiler.reset()
-    monkeypatch.setattr(
-        torch, "compile", lambda function, **options: compile_(function, backend=backend, fullgraph=True, **options)
-    )
-    with torch._dynamo.config.patch(error_on_recompile=True):
+def test_acting_the_loss_and_the_optimiser_compile_once_and_give_the_eager_results(case):
+    with compiling() as graphs:
         compiled = first_metrics(CASES[case], compile=True)
     assert compiled == pytest.approx(first_metrics(CASES[case]), rel=1e-4, abs=1e-6)
-    assert len(graphs) >= 2
+    assert sum("addcdiv" in graph for graph in graphs) == 1 and len(graphs) >= 3  # only Adam has that operation
 
 
 @pytest.mark.gpu
@@ -109,7 +102,7 @@ def test_cuda_learns_what_the_cpu_learns_from_the_same_rollout(case, monkeypatch
         with trainer_for(CASES[case], device=device, start=False) as trainer:
             generator = torch.Generator().manual_seed(0)  # on the CPU, so that both draw the same numbers
             rollout = trainer.collector.start().collect(generator)
-            found.append({key: float(value) for key, value in trainer.learn(rollout, generator).items()})
+            found.append({key: float(value) for key, value in scalars(trainer.learn(rollout, generator)).items()})
     assert found[1] == pytest.approx(found[0], rel=1e-2, abs=1e-3)
 
 

@@ -5,8 +5,9 @@ import pytest
 import torch
 
 import rlpipe
-from rlpipe.config.learners import PPOOptions, scheduled
-from rlpipe.learners.ppo_loss import ppo_loss
+from rlpipe.learners.losses import ppo_loss
+from rlpipe.learners.options import PPOOptions
+from rlpipe.learners.schedules import scheduled
 from support import TINY_CARTPOLE, rows, settings, toy, trainer_for
 
 
@@ -45,7 +46,7 @@ def test_gae_and_the_loss_agree_with_stable_baselines3():
     # Their value loss has no factor of one half.
     options = PPOOptions(clip_value=False, value_weight=1.0)
     loss, parts = ppo_loss(
-        log_prob, entropy, new_value.flatten(), rlpipe.batch.map(torch.flatten, old), options, clip=torch.tensor(0.2)
+        log_prob, entropy, new_value.flatten(), rlpipe.batch.map(torch.flatten, old), options, torch.tensor(0.2), 1
     )
     model.train()
     theirs = {key.removeprefix("train/"): float(value) for key, value in model.logger.name_to_value.items()}
@@ -60,15 +61,27 @@ def test_gae_and_the_loss_agree_with_stable_baselines3():
 def test_the_clipped_value_loss_takes_the_larger_error_and_skips_invalid_rows():
     zeros, valid = torch.zeros(3), torch.tensor([True, True, False])
     old = {"log_prob": zeros, "advantage": zeros, "value": zeros, "target": torch.tensor([1.0, -1, 99]), "valid": valid}
-    _, parts = ppo_loss(zeros, zeros, torch.ones(3), old, PPOOptions(), clip=torch.tensor(0.1))
+    _, parts = ppo_loss(zeros, zeros, torch.ones(3), old, PPOOptions(), torch.tensor(0.1), 1)
     assert parts["value_loss"] == pytest.approx((0.9**2 + 2**2) / 2 / 2)
 
 
-def test_no_trained_row_is_an_autoreset():
-    with trainer_for(settings(TINY_CARTPOLE, env=toy("Scripted", lengths=[3]))) as trainer:
-        rollout = trainer.collector.collect(torch.Generator())
-        valid, reward = trainer.learner.estimate(rollout)["valid"], rollout.read(["reward"])["reward"]
-    assert (reward[valid] == 1).all() and valid.float().mean() == 0.75
+@pytest.mark.parametrize("memory", ["none", "gru"])
+def test_what_a_reset_row_holds_never_reaches_the_weights(memory):
+    def trained(spoilt_time):
+        """Games of three steps, so that every fourth row is a reset."""
+        with trainer_for(settings(TINY_CARTPOLE, env=toy("Scripted"), network={"memory": memory})) as trainer:
+            rollout = trainer.collector.collect(torch.Generator().manual_seed(0))
+            stored = rollout.buffer.dump(0, 16)
+            assert stored["valid"][:, 0].tolist() == [True, True, True, False] * 4
+            if spoilt_time is not None:
+                stored["action"][spoilt_time] ^= 1
+                for key in ("reward", "value", "log_prob"):
+                    stored[key][spoilt_time] += 5
+                rollout.buffer.load(0, 16, stored)
+            trainer.learn(rollout, torch.Generator().manual_seed(0))
+        return torch.nn.utils.parameters_to_vector(trainer.learner.parameters())
+
+    assert torch.equal(trained(None), trained(7)) and not torch.equal(trained(None), trained(6))
 
 
 @pytest.mark.parametrize("returns", ["gae", "discounted"])

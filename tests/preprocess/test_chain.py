@@ -7,7 +7,7 @@ import torch
 
 import rlpipe
 from rlpipe import InputError
-from support import TINY_CARTPOLE, TINY_FRAMES, TINY_PONG, learner_for, settings, toy, trainer_for
+from support import TINY_CARTPOLE, TINY_FRAMES, TINY_PONG, assembled, settings, toy, trainer_for
 
 SPY = "support.plugins:Spy"
 
@@ -78,10 +78,10 @@ def test_parameters_are_trained_and_statistics_are_saved_with_the_weights():
 
 def test_a_key_picks_the_observation_and_without_one_each_image_gets_its_own_stage():
     chain = ["standardize_obs", {"type": "symlog_obs", "key": "arm/0"}, "scale_reward"]
-    learner, _ = learner_for(settings(TINY_CARTPOLE, env=toy("Spaces", observation="nested"), preprocessors=chain))
-    stages = [(stage.name, stage.key) for stage in learner.chain.stages if stage.changes_obs]
+    parts = assembled(settings(TINY_CARTPOLE, env=toy("Spaces", observation="nested"), preprocessors=chain))
+    stages = [(stage.name, stage.key) for stage in parts.chain.stages if stage.changes_obs]
     assert sorted(key for name, key in stages if name.startswith("standardize_obs")) == ["obs/back", "obs/front"]
-    assert stages[2] == ("symlog_obs", "obs/arm/0") and sum(stage.changes_rew for stage in learner.chain.stages) == 1
+    assert stages[2] == ("symlog_obs", "obs/arm/0") and sum(stage.changes_rew for stage in parts.chain.stages) == 1
 
 
 @pytest.mark.parametrize(

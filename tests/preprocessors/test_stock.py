@@ -5,14 +5,15 @@ import pytest
 import torch
 
 import rlpipe
-from rlpipe.config import plugins
+from rlpipe.config import components
+from rlpipe.config.schema import Component
 from support import ROOT, TINY_PONG, TINY_Q, settings, trainer_for
 
 STOCK = sorted(path.stem for path in (ROOT / "preprocessors").glob("[a-z]*.py"))
 
 
 def stage(name, shape=(1,), stack=1, **options):
-    plugin = plugins.construct("preprocessor", name, options)
+    plugin = components.construct("preprocessor", Component(type=name, **options))
     plugin.setup(rlpipe.Context(shape, 1, 0.5, torch.device("cpu"), stack))
     return plugin
 

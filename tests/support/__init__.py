@@ -10,9 +10,8 @@ from click.testing import CliRunner
 
 from rlpipe.cli.main import main
 from rlpipe.config.sweep import read_experiment
-from rlpipe.envs.make import make_envs, probe_spaces
-from rlpipe.training.build import build_learner
-from rlpipe.training.resolve import resolve
+from rlpipe.envs.make import make_envs
+from rlpipe.training.assemble import assemble
 from rlpipe.training.trainer import Trainer
 
 ROOT = Path(__file__).parents[2]
@@ -55,20 +54,18 @@ def settings(base, **changes):
     return result
 
 
-def learner_for(values, device="cpu"):
-    config = read_experiment(values)[0].config
-    spaces = probe_spaces(config.env)
-    return build_learner(resolve(config, spaces), spaces, torch.device(device)), spaces
+def assembled(values, device="cpu"):
+    return assemble(read_experiment(values)[0].config, torch.device(device))
 
 
 @contextmanager
 def trainer_for(values, device="cpu", start=True):
-    learner, spaces = learner_for(values, device)
-    env = learner.task.config.env
+    parts = assembled(values, device)
+    env = parts.config.env
     groups = 1 + env.double_buffer
     envs = [make_envs(env, env.num_envs // groups, 1) for _ in range(groups)]
     try:
-        trainer = Trainer(learner, spaces, envs)
+        trainer = Trainer(parts, envs, warn=print)
         if start:
             trainer.start()
         yield trainer

@@ -9,7 +9,7 @@ from pathlib import Path
 from rlpipe.cli.main import main
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["rlpipe.experiment.execute", "torch._dynamo"])
+_CONTEXT.set_forkserver_preload(["rlpipe.experiment.messages", "rlpipe.training.session", "torch._dynamo"])
 
 
 class Command(_CONTEXT.Process):

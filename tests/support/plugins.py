@@ -203,3 +203,31 @@ class Stubborn(Learner):
 
     def learn(self, rollout, step, generator):
         return {"action": rollout.read(["action"])["action"].float().mean()}
+
+
+class Reports(Stubborn):
+    def __init__(self, task, name: str, value: str):
+        super().__init__(task)
+        self.metrics = {name: torch.tensor(float(value))}
+
+    def learn(self, rollout, step, generator):
+        return self.metrics
+
+
+class Hoarder(Stubborn):
+    """Keeps its optimisers anywhere but in attributes of its own."""
+
+    def __init__(self, task, optimizer: str = "Adam"):
+        super().__init__(task)
+        self.kind, self.parts = optimizer, nn.ModuleList(nn.Linear(1, 1) for _ in range(3))
+
+    def setup(self, buffer):
+        one, two, self.parts[2].own = (getattr(torch.optim, self.kind)(part.parameters()) for part in self.parts)
+        self.listed, self.named = [one], {"a": (two,)}
+
+    def learn(self, rollout, step, generator):
+        self.zero_grad()
+        sum(part(torch.rand(1, generator=generator)).square() for part in self.parts).backward()
+        for optimizer in (*self.listed, *self.named["a"], self.parts[2].own):
+            optimizer.step()
+        return {}

@@ -4,14 +4,16 @@ import pty
 import socket
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 import torch
 
 import rlpipe
-from rlpipe import InputError, hardware
+from rlpipe import InputError
 from rlpipe.envs.episodes import EpisodeTracker
+from rlpipe.system import machine
 from support import RLPIPE, TINY_CARTPOLE, TINY_PONG, cli, outcome, rows, settings, trainer_for
 
 
@@ -27,7 +29,7 @@ def test_the_run_folder_is_as_documented():
     files = {"config.yaml", "run.json", "episodes.csv", "metrics.csv", "checkpoint.pt", "curve.png"}
     assert {path.name for path in folder.glob("[!.]*")} == files
     record, episodes = json.loads((folder / "run.json").read_text()), rows(folder / "episodes.csv")
-    assert (record["format"], record["state"], record["versions"]["torch"]) == (1, "finished", torch.__version__)
+    assert (record["format"], record["state"], record["versions"]["torch"]) == (1, "finished", version("torch"))
     assert record.keys() >= {"hardware", "git_commit", "plugins"}
     assert list(episodes[0]) == ["step", "score", "length", "truncated", "env", "seconds"]
     assert all(int(row["step"]) == 2 * int(row["length"]) and row["truncated"] == "1" for row in episodes[:2])
@@ -94,8 +96,8 @@ def test_a_warm_up_or_a_network_that_cannot_fit_is_refused_without_being_allocat
 def test_cgroup_limits_bound_the_cores_and_the_memory(tmp_path, monkeypatch):
     (tmp_path / "cpu.max").write_text("50000 100000\n")
     (tmp_path / "memory.max").write_text("123456\n")
-    monkeypatch.setattr(hardware, "_CGROUP", tmp_path)
-    assert (hardware.usable_cores(), hardware.usable_memory()) == (1, 123456)
+    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
+    assert (machine.usable_cores(), machine.usable_memory()) == (1, 123456)
 
 
 def test_tensorboard_gets_the_scores_and_the_metrics():

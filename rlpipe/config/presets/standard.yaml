@@ -1,4 +1,4 @@
-# The published PPO recipe for Atari (Schulman et al. 2017). These are also the defaults.
+# CleanRL's PPO recipe for Atari (ppo_atari.py). These are also the defaults.
 #
 # What depends on the environment is left to it. A game gets 4 x 84 x 84 frames under the classic protocol,
 # the preprocessors [scale_obs, clip_reward] and the encoder nature_cnn.

@@ -1,0 +1,64 @@
+"""`rlpipe plugins`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from rlpipe.cli.parameters import PATH, assignments
+
+
+@click.group()
+def plugins() -> None:
+    """List, scaffold, verify and picture preprocessors."""
+
+
+@plugins.command("list")
+def list_plugins() -> None:
+    """Show every installed preprocessor, encoder and learner, with its options."""
+    from rlpipe.lab.catalogue import catalogue
+
+    for line in catalogue():
+        click.echo(line)
+
+
+@plugins.command()
+@click.argument("name")
+def new(name: str) -> None:
+    """Write a working preprocessor NAME.py, and NAME.yaml, which compares it with the baseline."""
+    from rlpipe.lab.scaffold import scaffold
+
+    click.echo(scaffold(name))
+
+
+@plugins.command()
+@click.argument("plugin")
+@assignments("An option of the plugin, or a key of the env section such as env.game=breakout. Repeatable.")
+def check(plugin: str, assignments: tuple[str, ...]) -> None:
+    """Verify a preprocessor on real frames and rewards.
+
+    PLUGIN is a registered name, module:Class or file.py:Class.
+    """
+    from rlpipe.config.merge import parse_assignment
+    from rlpipe.lab.checks import check_named
+
+    report = check_named(plugin, [parse_assignment(assignment) for assignment in assignments])
+    click.echo(str(report))
+    sys.exit(0 if report.passed else 1)
+
+
+@plugins.command()
+@click.argument("file", type=PATH)
+@assignments("Override a setting, as for run. Repeatable.")
+@click.option("--variant", metavar="NAME", help="[default: every variant whose preprocessors differ]")
+@click.option("-o", "--output", type=PATH, default="preview.png", show_default=True, metavar="FILE")
+def preview(file: Path, assignments: tuple[str, ...], variant: str | None, output: Path) -> None:
+    """Picture real frames and rewards before and after each stage.
+
+    FILE is an experiment, or a run's folder, whose learned statistics are then used.
+    """
+    from rlpipe.config.merge import parse_assignment
+    from rlpipe.lab.preview import draw_preview
+
+    draw_preview(file, [parse_assignment(assignment) for assignment in assignments], variant, output)
+    click.echo(f"Wrote {output}")

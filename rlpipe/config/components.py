@@ -1,0 +1,85 @@
+"""A plugin's options: reading them off its constructor, completing them, and building the plugin with them."""
+
+import functools
+import inspect
+from collections.abc import Mapping
+from typing import Any, get_type_hints
+
+from pydantic import ConfigDict, create_model
+
+from rlpipe.config.schema import Component, Config
+from rlpipe.config.validation import Settings, validate
+from rlpipe.errors import InputError, Key, about, dotted
+from rlpipe.plugins import KINDS, find
+
+
+@functools.cache
+def options_model(kind: str, plugin: type) -> type[Settings]:
+    """A plugin's options: the keyword arguments of its constructor, with their annotations and defaults.
+
+    A constructor that takes `**options` also takes what the next class up takes.
+    """
+    fields: dict[str, Any] = {}
+    base: type[Settings] = Settings
+    for owner in plugin.__mro__:
+        if isinstance(model := vars(owner).get("Options"), type) and issubclass(model, Settings):
+            base = model
+            break
+        if owner is object or owner.__module__.startswith("torch.nn") or owner.__name__ == "Optimizer":
+            base = _AnyOptions if "__init__" in vars(plugin) else Settings
+            break
+        if "__init__" in vars(owner):
+            parameters = list(inspect.signature(vars(owner)["__init__"]).parameters.values())[1:]
+            fields = _fields(owner, parameters[KINDS[kind].arguments :]) | fields
+            if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+                break
+    fields = {name: field for name, field in fields.items() if name not in KINDS[kind].supplied}
+    return create_model(plugin.__name__, __base__=base, **fields)
+
+
+def complete(config: Config) -> None:
+    """Writes out the options of every plugin that `config` names. This imports them."""
+    for kind, key, component in config.components():
+        with about(*key, "type"):
+            plugin = find(kind, component.type)
+        component.__pydantic_extra__ = complete_options(kind, plugin, component.options, key)
+
+
+def complete_options(kind: str, plugin: type, options: Mapping[str, Any], key: Key) -> dict[str, Any]:
+    """`options`, validated and with the defaults filled in. Defaults that YAML cannot hold are left to Python."""
+    model = options_model(kind, plugin)
+    if kind == "preprocessor" and (taken := {"type", "key"} & model.model_fields.keys()):
+        raise InputError(f'{dotted(key)}: rlpipe keeps the option "{min(taken)}" for itself. Rename it.', key)
+    plain = {name: value for name, value in validate(model, options, key) if _is_plain(value)}
+    return plain | {name: value for name, value in options.items() if name not in plain}
+
+
+def construct(kind: str, component: Component, *arguments: Any, **supplied: Any) -> Any:
+    plugin = find(kind, component.type)
+    return plugin(*arguments, **dict(validate(options_model(kind, plugin), component.options)), **supplied)
+
+
+class _AnyOptions(Settings):
+    model_config = ConfigDict(extra="allow")
+
+
+def _fields(owner: type, parameters: list[inspect.Parameter]) -> dict[str, Any]:
+    try:
+        hints = get_type_hints(vars(owner)["__init__"], include_extras=True)
+    except (NameError, TypeError):  # annotations that only a type checker can resolve
+        hints = {}
+    fields = {}
+    for parameter in parameters:
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            hint = hints.get(parameter.name, Any)
+            default = ... if parameter.default is parameter.empty else parameter.default
+            fields[parameter.name] = (hint | None if default is None and hint is not Any else hint, default)
+    return fields
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_plain(item) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return type(value) in (str, int, float, bool, type(None), Component)

@@ -1,0 +1,149 @@
+"""Laying settings over one another: presets, `extends`, variants, sweeps and `--set` all end up in `merge`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from rlpipe.config import document
+from rlpipe.config.document import Node, Origin
+from rlpipe.config.environment import PROTOCOLS
+from rlpipe.config.text import read_text
+from rlpipe.errors import InputError, Key, dotted, suggest
+from rlpipe.plugins import kind_at, split_file_name
+
+PRESETS = {path.stem: path for path in Path(__file__).with_name("presets").glob("*.yaml")}
+MAX_EXTENDS = 20
+
+
+def load(path: Path, children: tuple[Path, ...] = ()) -> Node:
+    """A file, laid over whatever it extends."""
+    root = document.parse(read_text(path, document.MAX_BYTES), str(path), path.absolute().parent)
+    if root.value is None:
+        root = replace(root, value={})
+    if not isinstance(root.value, dict):
+        raise root.origin.error("an experiment file holds lines of key: value, such as env: {game: pong}.")
+    return extend(root, (*children, path))
+
+
+def extend(root: Node, children: tuple[Path, ...] = ()) -> Node:
+    parent = root.get("extends")
+    base = Node({}, root.origin)
+    if parent is not None and parent.value is not None:
+        path = _find_parent(parent)
+        if path.resolve() in [child.resolve() for child in children]:
+            cycle = " -> ".join(step.name for step in (*children, path))
+            raise parent.origin.error(f"extends goes round in a cycle: {cycle}. Remove one of these links.")
+        if len(children) > MAX_EXTENDS:
+            raise parent.origin.error(f"extends goes more than {MAX_EXTENDS} files deep.")
+        base = load(path, children)
+    return replace(merge(base, without(root, "extends")), origin=root.origin)
+
+
+def merge(base: Node | None, over: Node, key: Key = ()) -> Node:
+    """Maps merge and everything else replaces. What `over` makes meaningless is dropped from `base`."""
+    if key[:1] == ("variants",) and len(key) == 2:
+        key = ()  # a variant holds the same keys as a file
+    if _is_component(key):
+        # Somebody's own learner may have an option `optimizer` that is plain text, so there a bare name stays one.
+        if kind_at(key) == "optimizer" and isinstance(over.value, str):
+            merged = merge(base, _component(over), key)
+            return merged if len(merged.value) > 1 else merged.value["type"]
+        base, over = base and _component(base), _component(over)
+    if isinstance(over.value, list):
+        return replace(over, value=[merge(None, item, (*key, index)) for index, item in enumerate(over.value)])
+    if over.is_scalar:
+        return over
+    if base is not None and isinstance(base.value, list) and over.value and all(map(str.isdecimal, over.value)):
+        return _merge_items(base, over, key)
+    if base is None or not isinstance(base.value, dict):
+        base = Node({}, over.origin)
+    kept = _still_meant(base, over, key).value
+    changed = {name: merge(kept.get(name), item, (*key, name)) for name, item in over.value.items()}
+    return Node(kept | changed, over.origin if key else base.origin)
+
+
+def override(root: Node, key: str, value: Node) -> Node:
+    """`root` with the dotted `key` set to `value`."""
+    parts = key.split(".")
+    if not all(parts) or len(parts) > document.MAX_DEPTH:
+        raise value.origin.error(f'"{key}" is not a key. Write one such as learner.lr.')
+    if parts[0] == "sweep":
+        parts = key.split(".", 1)  # a sweep's own keys are dotted
+    for part in reversed(parts):
+        value = Node({part: value}, value.origin)
+    return merge(root, value)
+
+
+def parse_assignment(assignment: str) -> tuple[str, Node]:
+    """The key and value of a `--set KEY=VALUE`."""
+    key, equals, text = assignment.partition("=")
+    if not equals or not text.strip():
+        raise InputError(f"--set {assignment}: write KEY=VALUE, such as --set learner.lr=1e-3.")
+    return key.strip(), document.parse(text, f"--set {assignment}", Path.cwd(), numbered=False)
+
+
+def without(node: Node, *names: str) -> Node:
+    return replace(node, value={name: item for name, item in node.value.items() if name not in names})
+
+
+def _find_parent(parent: Node) -> Path:
+    if not isinstance(parent.value, str):
+        raise parent.origin.error(f"extends takes one preset ({', '.join(sorted(PRESETS))}) or one file.")
+    if parent.value.lower() in PRESETS:
+        return PRESETS[parent.value.lower()]
+    path = _path(parent.value, parent.origin)
+    if len(parent.value) > 255 or not path.is_file():
+        choices = [*PRESETS, *(file.name for file in parent.origin.folder.glob("*.y*ml"))]
+        advice = suggest(parent.value, choices)
+        raise parent.origin.error(f'extends: there is no preset or file "{parent.value}". {advice}')
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def _path(text: str, origin: Origin) -> Path:
+    text = text.replace("\\", "/")
+    return Path.home() / text[2:] if text.startswith("~/") else origin.folder / text
+
+
+def _is_component(key: Key) -> bool:
+    return kind_at(key) is not None or key == ("network", "memory")
+
+
+def _component(node: Node) -> Node:
+    """A component as a map, with any `file.py` made absolute while we still know which file named it."""
+    if isinstance(node.value, str):
+        node = Node({"type": node}, node.origin)
+    name = node.get("type")
+    if name is not None and isinstance(name.value, str) and (parts := split_file_name(name.value)):
+        absolute = replace(name, value=f"{_path(parts[0], name.origin)}:{parts[1]}")
+        return replace(node, value=node.value | {"type": absolute})
+    return node
+
+
+def _merge_items(base: Node, over: Node, key: Key) -> Node:
+    """Changes items of a list by position, as `preprocessors.0.clip` does."""
+    items = list(base.value)
+    for position, item in over.value.items():
+        if len(position) > 9 or (index := int(position)) >= len(items):
+            raise item.origin.error(f"{dotted(key)} has no item {position}: it has {len(items)}, counted from 0.")
+        items[index] = merge(items[index], item, (*key, index))
+    return replace(base, value=items)
+
+
+def _still_meant(base: Node, over: Node, key: Key) -> Node:
+    def changes(name: str, default: str | None = None) -> bool:
+        old, new = base.get(name), over.get(name)
+        before = default if old is None else old.plain()
+        return new is not None and before is not None and new.plain() != before
+
+    if _is_component(key) or key[:1] == ("preprocessors",):
+        # One component's options mean nothing to another.
+        if changes("type", "ppo" if key == ("learner",) else None):
+            return replace(base, value={})
+    elif key == ("env",):
+        stale = list(PROTOCOLS["classic"]) if changes("protocol") else []
+        stale += ["id", "kwargs"] if over.get("game") else []
+        return without(base, *stale, *(["game"] if over.get("id") else []))
+    elif key == () and (sweep := base.get("sweep")) and isinstance(sweep.value, dict):
+        # Setting a key outright ends the sweep over it.
+        fixed = [axis for axis in sweep.value if over.get(*axis.split("."))]
+        return replace(base, value=base.value | {"sweep": without(sweep, *fixed)})
+    return base

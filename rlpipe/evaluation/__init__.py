@@ -1,0 +1,1 @@
+"""A trained agent at play: its games, their summary and a video."""

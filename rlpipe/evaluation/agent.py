@@ -1,0 +1,100 @@
+"""A trained agent, loaded from its run folder."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlpipe.config.environment import PROTOCOLS, EnvConfig
+from rlpipe.config.schema import check_device
+from rlpipe.data.staging import torch_dtype
+from rlpipe.envs.episodes import Episode
+from rlpipe.errors import InputError, NonFiniteError, suggest
+from rlpipe.evaluation.play import play_games
+from rlpipe.preprocess.chain import PREFIX
+from rlpipe.store.folder import RunFolder
+from rlpipe.store.snapshot import read_settings
+from rlpipe.system.devices import pick_device
+from rlpipe.training.assemble import Assembly, assemble
+from rlpipe.training.checkpoint import load_checkpoint
+
+
+class Agent:
+    """A policy with its preprocessors, whose statistics stay as they were saved.
+
+    Attributes:
+        step: How many steps it was trained for.
+    """
+
+    def __init__(self, folder: RunFolder, parts: Assembly, step: int) -> None:
+        self.folder, self.parts, self.step = folder, parts, step
+        self.learner, self.spaces = parts.learner, parts.spaces
+        self._generator = torch.Generator().manual_seed(parts.config.seed)
+
+    def evaluate(
+        self, episodes: int = 10, *, greedy: bool = False, protocol: str | None = None, seed: int = 0
+    ) -> list[Episode]:
+        """Plays whole games that training never saw. Each has a `score`, a `length` and `truncated`."""
+        if episodes < 1 or seed < 0:
+            raise InputError("episodes must be at least 1, and seed at least 0.")
+        return play_games(self.parts.on(self.environment(protocol)), episodes, greedy=greedy, seed=seed)
+
+    @torch.no_grad()
+    def act(
+        self, obs: Any, state: torch.Tensor | None = None, *, first: Any = None, greedy: bool = False
+    ) -> tuple[np.ndarray, torch.Tensor]:
+        """Actions for a batch of N environments, ready for their `step`, and the state to pass next time.
+
+        Args:
+            obs: Raw observations as the preprocessors get them: an array [N, ...], or a dict of them by name.
+                Images are [N, stack * C, H, W].
+            first: [N], true where an episode has just begun, to reset the memory there.
+        """
+        device, expected = self.parts.device, self.spaces.observations
+        named = dict(obs) if isinstance(obs, Mapping) else dict.fromkeys(list(expected)[:1], obs)
+        if named.keys() != expected.keys():
+            raise ValueError(f"the agent needs the observations {sorted(expected)}, not {sorted(named)}")
+        batch = {}
+        for name, each in expected.items():
+            value = torch.as_tensor(named[name], device=device)
+            value = value.unsqueeze(1) if value.ndim == 1 and each.stacked_shape == (1,) else value
+            if value.shape[1:] != each.stacked_shape:
+                wanted = ", ".join(map(str, each.stacked_shape))
+                raise ValueError(f"{name} must have shape [N, {wanted}], not {list(value.shape)}")
+            if value.is_floating_point() and each.dtype.kind != "f":
+                raise TypeError(f"{name} must be raw {each.dtype}, not {value.dtype}: the agent does its own scaling")
+            batch[PREFIX + name] = value.to(torch_dtype(each.dtype))
+        batch["first"] = torch.as_tensor([False] * len(value) if first is None else first, device=device).bool()
+        batch["state"] = torch.zeros(len(value), self.learner.state_size, device=device) if state is None else state
+        decision = self.learner.eval().act(batch, self._generator, greedy)
+        actions = decision["action"].cpu().numpy()
+        if not self.spaces.actions.allows(actions):
+            raise NonFiniteError("the network's output holds a NaN or an infinity.")
+        state = decision.get("state", batch["state"])
+        return self.spaces.decode(actions) if self.spaces.decode else actions[:, 0], state
+
+    def environment(self, protocol: str | None) -> EnvConfig:
+        env = self.parts.config.env
+        if protocol is None:
+            return env
+        if protocol not in PROTOCOLS:
+            raise InputError(f'unknown protocol "{protocol}". {suggest(protocol, PROTOCOLS)}')
+        if env.game is None:
+            raise InputError(f"protocols are for Atari games, and this run's environment is {env.id}.")
+        return env.under(protocol)
+
+
+def load_agent(run: str | os.PathLike[str], device: str = "auto") -> Agent:
+    """The agent of a run's last checkpoint. This runs the plugins that the run names."""
+    folder = RunFolder.find_one(Path(run))
+    config = read_settings(folder).model_copy(update={"compile": False})
+    checkpoint = load_checkpoint(folder, warnings.warn)
+    if checkpoint is None:
+        raise InputError(f"{folder.path} has no checkpoint yet.")
+    parts = assemble(config, pick_device(check_device(device)))
+    parts.learner.load_state_dict(checkpoint["learner"])
+    return Agent(folder, parts, checkpoint["step"])

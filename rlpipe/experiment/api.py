@@ -1,0 +1,121 @@
+"""`rlpipe run`: read the experiment, plan its runs, and have an engine train each.
+
+What is heavy is imported only once the file has been read, so that a typo is answered at once.
+"""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from rlpipe.config.document import Node, Origin
+from rlpipe.config.sweep import Draft, located, read_experiment
+from rlpipe.config.validation import validate
+from rlpipe.errors import InputError
+from rlpipe.experiment.engines import check_engine, load_engine
+from rlpipe.learners.options import STOCK_OPTIONS
+from rlpipe.store.folder import RunFolder
+from rlpipe.system import machine
+
+if TYPE_CHECKING:
+    from rlpipe.system.ranks import Ranks
+    from rlpipe.training.recorder import Observer
+
+Source = Path | Mapping[str, Any]
+Overrides = Iterable[tuple[str, Node]]
+
+
+class Request(NamedTuple):
+    """The flags of `rlpipe run` that are not settings."""
+
+    out: Path
+    overwrite: bool
+    jobs: int | None
+    engine: str
+    dry_run: bool = False
+    quiet: bool = False
+
+
+def run(
+    experiment: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    variant: str | None = None,
+    out: str | os.PathLike[str] = "results",
+    overwrite: bool = False,
+    jobs: int | None = None,
+    engine: str = "local",
+    quiet: bool = False,
+) -> list[Path]:
+    """Does what `rlpipe run` does, and returns the runs' folders.
+
+    Args:
+        experiment: A file, a run's folder, or what a file would hold, as a dict.
+        overrides: As `--set`, such as {"learner.lr": 1e-3}.
+        quiet: Prints warnings only.
+
+    Raises:
+        InputError: For bad input, before anything is created.
+        RunError: If a run failed, once the others have ended.
+    """
+    origin = Origin("overrides", Path.cwd())
+    assignments = [(key, Node.of(value, origin)) for key, value in (overrides or {}).items()]
+    source = experiment if isinstance(experiment, Mapping) else Path(experiment)
+    return run_experiment(source, assignments, variant, Request(Path(out), overwrite, jobs, engine, quiet=quiet))
+
+
+def run_experiment(experiment: Source, overrides: Overrides, variant: str | None, request: Request) -> list[Path]:
+    drafts, place = _read(experiment, overrides, variant)
+    check_engine(request.engine, request.jobs)
+    machine.prepare_process()
+    from rlpipe.experiment.messages import conclude, list_runs
+    from rlpipe.experiment.plan import plan, prepare
+    from rlpipe.experiment.progress import Output
+    from rlpipe.system.ranks import join_ranks
+
+    ranks = join_ranks()
+    output = Output(quiet=request.quiet or not ranks.leads)
+    engine = load_engine(request.engine)(train_run, output, request.jobs, ranks)
+    out, sharing = place or request.out, engine.runs_here(len(drafts))
+    planned = ranks.from_leader(lambda: plan(drafts, out, request.overwrite, sharing, ranks))
+    if request.dry_run:
+        list_runs(planned, output)
+    else:
+        due = ranks.from_leader(lambda: prepare(planned, drafts[0].root.origin.folder, output))
+        conclude(planned, engine.run(due) if due else {}, output, waited=engine.waits)
+    return [job.folder.path for job in planned]
+
+
+def train_run(folder: RunFolder, observer: "Observer", cores: int, ranks: "Ranks") -> None:
+    """What every engine does with a prepared folder, in this process or another."""
+    from rlpipe.evaluation.play import play_during_training
+    from rlpipe.training.session import open_session
+
+    with open_session(folder, observer, cores, ranks) as session:
+        if session:
+            session.train(evaluate=play_during_training, conclude=draw_curve)
+
+
+def draw_curve(folder: RunFolder) -> None:
+    from rlpipe.analysis.plot import draw_curves
+    from rlpipe.analysis.sources.run_folder import read_run
+
+    draw_curves([read_run(folder)], [folder.curve])
+
+
+def _read(experiment: Source, overrides: Overrides, variant: str | None) -> tuple[list[Draft], RunFolder | None]:
+    """The runs, and the folder of a single run that is to go on where it is."""
+    place = None
+    if isinstance(experiment, Path) and experiment.is_dir():
+        place = RunFolder.find_one(experiment)
+        experiment = place.config
+    if isinstance(experiment, Path) and experiment.name == "config.yaml":
+        RunFolder(experiment.parent).read_record()  # refuses a newer format before its keys can puzzle us
+    drafts = read_experiment(experiment, overrides, variant)
+    for draft in drafts:
+        if options := STOCK_OPTIONS.get(draft.config.learner.type):
+            with located(draft.root):
+                validate(options, draft.config.learner.options, ("learner",))
+    if place and (len(drafts) > 1 or variant):
+        raise InputError(f"a run's folder can only go on as it is. To start new runs from it, name {place.config}.")
+    return drafts, place

@@ -1,0 +1,95 @@
+"""The Ray engine: a task for each run, on the cluster that RAY_ADDRESS names or on a local one."""
+
+import logging
+import os
+import signal
+from collections.abc import Sequence
+from typing import Any
+
+from rlpipe.errors import InputError, Interrupted, RunError
+from rlpipe.experiment.engines import Engine, Failures, Train
+from rlpipe.experiment.engines.worker import train_folder
+from rlpipe.experiment.plan import Job
+from rlpipe.experiment.progress import watch
+from rlpipe.store.folder import RunFolder
+from rlpipe.system import machine
+from rlpipe.system.signals import StopRequest
+
+RETRIES = 5  # of a run whose worker or node is lost; each resumes from the last checkpoint
+
+
+class Ray(Engine):
+    def run(self, due: Sequence[Job]) -> Failures:
+        if "RAY_ADDRESS" not in os.environ:
+            # Ray reads these when it is imported. The first keeps a local cluster on loopback.
+            os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+            os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        import ray
+
+        ours = not ray.is_initialized()
+        local: dict[str, Any] = {"address": "local", "num_cpus": machine.usable_cores(), "include_dashboard": False}
+        try:
+            if ours:
+                ray.init(logging_level=logging.ERROR, **({} if "RAY_ADDRESS" in os.environ else local))
+        except ConnectionError as error:
+            raise RunError(f"cannot reach the Ray cluster: {error}") from None
+        try:
+            return self._run_tasks(due, min(self.jobs or len(due), len(due)))
+        finally:
+            if ours:
+                ray.shutdown()
+
+    def _run_tasks(self, due: Sequence[Job], jobs: int) -> Failures:
+        import ray
+
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        largest = max(1, int(max(node.get("CPU", 0) for node in nodes)))
+        share = max(1, min(largest, int(sum(node.get("CPU", 0) for node in nodes)) // jobs))
+        has_gpus = any(node.get("GPU") for node in nodes)
+        # A fresh worker for each run, so that none inherits another's memory or thread pools.
+        task = ray.remote(max_calls=1, max_retries=RETRIES)(_train)
+        waiting = list(due)
+        running: dict[Any, RunFolder] = {}
+        failures: Failures = {}
+
+        def poll() -> bool:
+            while waiting and len(running) < jobs:
+                job = waiting.pop(0)
+                cores = share if job.config.threads == "auto" else job.config.threads
+                gpus = job.config.device.startswith("cuda") or (job.config.device == "auto" and has_gpus)
+                options = task.options(num_cpus=min(cores, largest), num_gpus=int(gpus))
+                running[options.remote(self.train, str(job.folder.path.absolute()), cores)] = job.folder
+            for reference in ray.wait(list(running), timeout=0.2)[0]:
+                folder = running.pop(reference)
+                try:
+                    cause = ray.get(reference)
+                except ray.exceptions.RayError as error:
+                    cause = str(error)
+                if cause and not stop.number:
+                    failures[folder] = cause
+            if stop.number:
+                waiting.clear()
+                for reference, folder in running.items():
+                    folder.request_stop() if folder.is_locked() else ray.cancel(reference)
+            return bool(running or waiting)
+
+        with StopRequest() as stop:
+            watch([job.folder for job in due], self.output, poll)
+        if stop.number:
+            raise Interrupted(stop.number)
+        return failures
+
+
+def _train(train: Train, path: str, cores: int) -> str | None:
+    """Returns the cause of a failure, since Ray would bury an exception in its own traceback."""
+    if not os.path.isdir(path):  # noqa: PTH112
+        return f"the worker cannot see {path}. The results folder must be on storage that all nodes share."
+    try:
+        train_folder(train, path, cores)
+    except (InputError, RunError) as error:
+        return str(error)
+    except Interrupted as interruption:
+        if interruption.signal == signal.SIGTERM:
+            os._exit(1)  # the node is going away: Ray retries a task whose worker has died
+        return "it was interrupted."
+    return None

@@ -1,0 +1,41 @@
+"""Training one prepared folder in a process of its own."""
+
+import os
+import pkgutil
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from rlpipe.errors import InputError, RunError, exit_status
+from rlpipe.experiment.engines import Train
+from rlpipe.experiment.progress import Output
+from rlpipe.store.folder import RunFolder
+from rlpipe.system import machine
+
+
+def train_folder(train: Train, path: str, cores: int) -> None:
+    machine.prepare_process()
+    from rlpipe.system.ranks import ALONE  # only now, since this loads torch
+
+    train(RunFolder(Path(path)), Output(), cores, ALONE)
+
+
+def _stop_with_parent() -> None:
+    """The parent holds the other end of our input, so that closes when the parent dies."""
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main() -> None:
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    try:
+        train_folder(pkgutil.resolve_name(sys.argv[1]), sys.argv[2], int(sys.argv[3]))
+    except (InputError, RunError) as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt as interruption:
+        sys.exit(exit_status(interruption))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""What `rlpipe run` says of a whole experiment."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from rlpipe.analysis.status import read_status, status_table
+from rlpipe.errors import RunError
+from rlpipe.experiment.engines import Failures
+from rlpipe.experiment.plan import Job
+from rlpipe.experiment.progress import Output
+from rlpipe.formatting import format_bytes, format_count, format_runs
+
+
+def list_runs(planned: Sequence[Job], output: Output) -> None:
+    output.note(f"{'action':<10}{'steps':>7}{'memory':>10}{'disk':>10}  folder")
+    for job in planned:
+        memory, disk = format_bytes(job.footprint.memory), format_bytes(job.footprint.disk)
+        output.note(f"{job.action:<10}{format_count(job.config.steps):>7}{memory:>10}{disk:>10}  {job.folder.path}")
+    disk = format_bytes(sum(job.footprint.disk for job in planned))
+    output.note(f"{format_runs(len(planned))}, about {disk} on disk. Nothing was created.")
+
+
+def conclude(planned: Sequence[Job], failures: Failures, output: Output, waited: bool) -> None:
+    several, first, home = len(planned) > 1, planned[0].folder.path, _home(planned)
+    if not waited and any(job.action != "skip" for job in planned):  # busy runs are then the expected state of things
+        output.note(f"Results will be in {home}")
+        return _advise(output, status=home)
+    busy = [job.folder for job in planned if job.action == "busy"]
+    failures = dict.fromkeys(busy, "another process is already training it.") | failures
+    if several:
+        output.console.print(status_table([read_status(job.folder) for job in planned]))
+    if failures:
+        causes: dict[str, list[str]] = {}
+        for folder, cause in failures.items():
+            causes.setdefault(cause, []).append(str(folder.path))
+        summary = f"{len(failures)} of {format_runs(len(planned))} failed.\n" * several
+        raise RunError(summary + "\n".join(f"{', '.join(paths)}: {cause}" for cause, paths in causes.items()))
+    output.note(f"Results are in {home if several else first}")
+    _advise(output, plot=home, **({"report": home} if several else {"eval": first}))
+
+
+def _advise(output: Output, **commands: Path) -> None:
+    output.note("\n".join(["Next:", *(f"  rlpipe {name} {shlex.quote(str(path))}" for name, path in commands.items())]))
+
+
+def _home(planned: Sequence[Job]) -> Path:
+    """The experiment's folder, or a run's own if it has been moved out of that."""
+    paths = [
+        job.folder.path.parents[2] if job.folder.path.parts[-4:-3] == (job.config.name,) else job.folder.path
+        for job in planned
+    ]
+    return Path(os.path.commonpath(paths))

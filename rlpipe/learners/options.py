@@ -1,0 +1,99 @@
+"""The options of the stock learners, in a module without torch so that a typo is reported at once."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from rlpipe.config.schema import Component
+from rlpipe.config.validation import Count, Natural, NonNegative, Positive, Settings, Share
+from rlpipe.errors import InputError
+from rlpipe.learners.schedules import Schedule
+
+
+def default_sequence(rows: int, longest: int) -> int:
+    """The longest sequence, up to `longest`, that divides `rows`."""
+    return max(length for length in range(1, longest + 1) if rows % length == 0)
+
+
+class OptimizerOptions(Settings):
+    lr: Positive = 2.5e-4
+    lr_schedule: Schedule = "linear"
+    anneal_steps: Count | None = None
+    adam_eps: Positive = 1e-5
+    max_grad_norm: Positive | None = 0.5
+    optimizer: Component = Component(type="adam")
+
+    def elapsed(self, step: int, steps: int) -> float:
+        """The share of the schedules that has passed at `step` of a run of `steps`."""
+        return step / (self.anneal_steps or steps)
+
+    @field_validator("optimizer", mode="before")
+    @classmethod
+    def _read_optimizer(cls, value: Any) -> Any:
+        for name, own in (("lr", "lr"), ("eps", "adam_eps")):
+            if isinstance(value, dict) and name in value:
+                raise InputError(f"this is the learner's to set. Write learner.{own} instead.", (name,))
+        if isinstance(value, dict):
+            return {"type": "adam"} | value
+        return {"type": value} if isinstance(value, str) else value
+
+
+class PPOOptions(OptimizerOptions):
+    rollout: Count = 128
+    epochs: Count = 4
+    minibatch: Count = 256
+    sampler: Literal["permuted", "random", "full"] = "permuted"
+    sequence: Count | None = None
+    gamma: Share = 0.99
+    gae_lambda: Share = 0.95
+    returns: Literal["gae", "discounted"] = "gae"
+    clip: Positive = 0.1
+    clip_schedule: Schedule = "constant"
+    clip_value: bool = True
+    entropy_weight: NonNegative = 0.01
+    value_weight: NonNegative = 0.5
+    normalize_advantages: bool = True
+    normalize_values: bool = False
+    target_kl: Positive | None = None
+
+    @model_validator(mode="after")
+    def _check_sequence(self) -> Self:
+        for key in ("rollout",) if self.sampler == "full" else ("rollout", "minibatch"):
+            if self.sequence and getattr(self, key) % self.sequence:
+                raise InputError(f"{self.sequence} must divide {key}, which is {getattr(self, key)}.", ("sequence",))
+        return self
+
+
+class RecurrentQOptions(OptimizerOptions):
+    lr: Positive = 1e-3
+    max_grad_norm: Positive | None = 10.0
+    rollout: Count = 16
+    gradient_steps: Count = 16
+    minibatch: Count = 128
+    sequence: Count | None = None
+    burn_in: Natural | None = None
+    capacity: Count = 100_000
+    min_fill: Natural = 1000
+    gamma: Share = 0.99
+    n_step: Annotated[int, Field(ge=1, le=1000)] = 3
+    target_period: Count = 100
+    double: bool = True
+    dueling: bool = True
+    value_rescaling: bool = False
+    epsilon_start: Share = 1.0
+    epsilon_end: Share = 0.02
+    epsilon_steps: Count = 10_000
+    sampler: Literal["uniform", "prioritized"] = "uniform"
+    priority_exponent: Share = 0.6
+    importance_exponent: Share = 0.4
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        if self.sequence and self.minibatch % self.sequence:
+            raise InputError(f"{self.sequence} must divide minibatch, which is {self.minibatch}.", ("sequence",))
+        if self.min_fill > self.capacity:
+            raise InputError(f"{self.min_fill} is more than the capacity of {self.capacity}.", ("min_fill",))
+        return self
+
+
+STOCK_OPTIONS: dict[str, type[Settings]] = {"ppo": PPOOptions, "recurrent_q": RecurrentQOptions}

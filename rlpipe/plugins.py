@@ -1,0 +1,115 @@
+"""The kinds of plugin, and finding one by its name."""
+
+import functools
+import hashlib
+import importlib
+import pkgutil
+import re
+import sys
+import types
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import NamedTuple
+
+from rlpipe.errors import InputError, Key, describe_exception, suggest
+
+
+class Kind(NamedTuple):
+    """Packages register a kind's plugins in the entry-point group `rlpipe.<kind>s`."""
+
+    base: str  # the class that each must derive from
+    places: tuple[str, ...]  # the settings that name one; * stands for each item of a list
+    arguments: int = 1  # how many rlpipe passes before the options
+    supplied: tuple[str, ...] = ()  # keyword arguments that are rlpipe's to set, and so are not options
+
+
+KINDS = {
+    "preprocessor": Kind("rlpipe.Preprocessor", ("preprocessors.*",), arguments=0),
+    "encoder": Kind("torch.nn.Module", ("network.encoder", "network.vector_encoder")),
+    "learner": Kind("rlpipe.Learner", ("learner",)),
+    "optimizer": Kind(
+        "torch.optim.Optimizer",
+        ("learner.optimizer",),
+        supplied=("lr", "eps", "foreach", "fused", "capturable", "differentiable"),
+    ),
+}
+
+
+def kind_at(key: Key) -> str | None:
+    """The kind of plugin that the setting at `key` names, if it names one."""
+    place = ".".join("*" if isinstance(part, int) else part for part in key)
+    return next((name for name, kind in KINDS.items() if place in kind.places), None)
+
+
+@functools.cache
+def registered(kind: str) -> dict[str, list[EntryPoint]]:
+    """The entry points of the group `rlpipe.<kind>s`. Several packages may claim one name."""
+    claims: dict[str, list[EntryPoint]] = {}
+    for entry in entry_points(group=f"rlpipe.{kind}s"):
+        claims.setdefault(entry.name, []).append(entry)
+    return dict(sorted(claims.items()))
+
+
+def split_file_name(name: str) -> tuple[str, str] | None:
+    """The file and the class of `file.py:Class`. None for any other kind of name."""
+    file, _, attribute = name.rpartition(":")
+    return (file, attribute) if file.endswith(".py") else None
+
+
+def short_name(name: str) -> str:
+    return name.rpartition(":")[2]
+
+
+def check_name(kind: str, name: str) -> None:
+    """Refuses a name that cannot be right, without importing anything."""
+    if name.endswith(".py"):
+        raise InputError(f'"{name}" names a file but no class. Write {name}:ClassName.')
+    if parts := split_file_name(name):
+        read_source(Path(parts[0]))
+    elif ":" not in name and name not in registered(kind):
+        raise InputError(f'unknown {kind} "{name}". {suggest(name, registered(kind))}')
+
+
+def find(kind: str, name: str) -> type:
+    """The class behind a registered name, `module:Class` or `file.py:Class`."""
+    check_name(kind, name)
+    if ":" not in name:
+        targets = sorted({entry.value for entry in registered(kind)[name]})
+        if len(targets) > 1:
+            raise InputError(f'several packages register the {kind} "{name}". Write {" or ".join(targets)}.')
+        name = targets[0]
+    source, _, attribute = name.rpartition(":")
+    try:
+        module = _import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"cannot import {source}:\n{describe_exception(error)}") from None
+    found = functools.reduce(lambda owner, part: getattr(owner, part, None), attribute.split("."), module)  # type: ignore[arg-type, return-value]
+    if not isinstance(found, type):
+        classes = [key for key, value in vars(module).items() if getattr(value, "__module__", 0) == module.__name__]
+        raise InputError(f'{source} has no class "{attribute}". {suggest(attribute, classes)}')
+    if not issubclass(found, pkgutil.resolve_name(KINDS[kind].base)):
+        raise InputError(f"the {kind} {found.__name__} must be a subclass of {KINDS[kind].base}.")
+    return found
+
+
+def read_source(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except (OSError, ValueError):
+        advice = "Its path is relative to the file that names it."
+        raise InputError(f"cannot read the plugin file {path}. {advice}") from None
+
+
+def _import_file(path: Path) -> types.ModuleType:
+    """Runs a file once for each content, so that an edit is seen and a run folder's copy is the same module."""
+    source = read_source(path)
+    name = f"rlpipe_plugin_{re.sub(r'[^0-9A-Za-z]', '_', path.stem)}_{hashlib.sha256(source).hexdigest()[:16]}"
+    if name not in sys.modules:
+        module = sys.modules[name] = types.ModuleType(name)  # dataclasses look their module up while it runs
+        module.__file__ = str(path)
+        try:
+            exec(compile(source, str(path), "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

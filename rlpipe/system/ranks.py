@@ -1,0 +1,91 @@
+"""The processes that share one run under `torchrun`. With one process, nothing here does anything."""
+
+import atexit
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from rlpipe.errors import InputError, RunError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, tensor: Tensor, dim: int = 0) -> Tensor:
+        """Every rank's `tensor`, joined along `dim`."""
+        if self.size == 1:
+            return tensor
+        raw = tensor.contiguous().flatten().view(torch.uint8)  # the backends do not know every dtype
+        parts = [torch.empty_like(raw) for _ in range(self.size)]
+        dist.all_gather(parts, raw)
+        return torch.cat([part.view(tensor.dtype).view(tensor.shape) for part in parts], dim)
+
+    def average(self, tensors: Iterable[Tensor]) -> None:
+        """Replaces each float32 tensor by its mean over the ranks, in one exchange."""
+        if self.size > 1:
+            tensors = list(tensors)
+            flat = torch.cat([tensor.flatten() for tensor in tensors]) / self.size
+            dist.all_reduce(flat)
+            for tensor, mean in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+                tensor.copy_(mean.view(tensor.shape))
+
+    def to_host(self, *groups: Mapping[str, Tensor | float]) -> list[dict[str, float]]:
+        """Groups of scalars as floats. All tensors come back in one copy, averaged over the ranks."""
+        tensors = [value for group in groups for value in group.values() if isinstance(value, Tensor)]
+        device = next((tensor.device for tensor in tensors if not tensor.is_cpu), "cpu")
+        stacked = torch.stack([tensor.detach().float().reshape(()).to(device) for tensor in tensors])
+        self.average([stacked])
+        values = (float(f"{value:.7g}") for value in stacked.tolist())
+        return [
+            {name: next(values) if isinstance(value, Tensor) else float(value) for name, value in group.items()}
+            for group in groups
+        ]
+
+    def share(self, value: T) -> list[T]:
+        """Every rank's `value`, which must pickle."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def from_leader(self, work: Callable[[], T]) -> T:
+        """Rank 0 alone does `work`. Every rank gets its result, or its error."""
+        if self.size == 1:
+            return work()
+        try:
+            outcome = work() if self.leads else None
+        except (InputError, RunError) as error:
+            self.share(error)
+            raise
+        shared = self.share(outcome)[0]
+        if isinstance(shared, InputError | RunError):
+            raise shared
+        return outcome if self.leads else shared  # type: ignore[return-value]
+
+
+ALONE = Ranks()
+
+
+def join_ranks() -> Ranks:
+    """Joins the other processes that `torchrun` started, if it started any, until this one ends."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or not dist.is_torchelastic_launched():
+        return ALONE
+    if not dist.is_initialized():
+        if torch.cuda.is_available():
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+        dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+        atexit.register(dist.destroy_process_group)
+    return Ranks(dist.get_rank(), dist.get_world_size())

@@ -1,0 +1,155 @@
+"""A run folder in training: its lock and state, and the logs, evaluations, checkpoints and signals of each update."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from signal import SIGINT
+
+import torch
+
+from rlpipe.envs.episodes import Episode
+from rlpipe.envs.make import make_envs
+from rlpipe.errors import InputError, Interrupted, RunError
+from rlpipe.store.folder import RunFolder
+from rlpipe.store.provenance import record_machine
+from rlpipe.store.snapshot import read_settings
+from rlpipe.system.devices import pick_device
+from rlpipe.system.ranks import Ranks
+from rlpipe.system.signals import StopRequest
+from rlpipe.training.archive import RingArchive
+from rlpipe.training.assemble import Assembly, assemble
+from rlpipe.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
+from rlpipe.training.footprint import estimate
+from rlpipe.training.recorder import Observer, Recorder
+from rlpipe.training.trainer import Trainer
+
+Evaluate = Callable[[Assembly, int], list[Episode]]  # plays the evaluation that is due at a step
+
+
+@contextmanager
+def open_session(folder: RunFolder, observer: Observer, cores: int, ranks: Ranks) -> Iterator["Session | None"]:
+    """Starts or resumes the run in `folder`, unless it has finished. `cores` is what `threads: auto` stands for."""
+    with ExitStack() as stack:
+        ranks.from_leader(lambda: stack.enter_context(folder.locked()))
+        if ranks.from_leader(lambda: folder.read_record().get("state")) == "finished":
+            yield None
+            return
+        if ranks.leads:
+            stack.enter_context(_recording_state(folder))
+        config = read_settings(folder)
+        threads = cores if config.threads == "auto" else config.threads
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(threads)
+
+        parts = assemble(config, pick_device(config.device), ranks)
+        estimate(parts).require_room(parts.device)
+        groups = 1 + config.env.double_buffer
+        lanes = config.env.num_envs // ranks.size // groups
+        envs = [stack.enter_context(closing(make_envs(config.env, lanes, threads))) for _ in range(groups)]
+        trainer = Trainer(parts, envs, observer.warn if ranks.leads else lambda message: None)
+        yield stack.enter_context(closing(Session(folder, trainer, observer)))
+
+
+class Session:
+    """Under torchrun every rank goes through the same motions, and only the leader has a recorder."""
+
+    def __init__(self, folder: RunFolder, trainer: Trainer, observer: Observer) -> None:
+        self.folder, self.trainer, self.observer = folder, trainer, observer
+        self.config, self.ranks = trainer.config, trainer.ranks
+        self.archive = RingArchive(folder.replay, trainer.collector.buffer) if trainer.learner.history else None
+        self.recorder: Recorder | None = None
+
+        checkpoint = self.ranks.from_leader(lambda: load_checkpoint(folder, observer.warn, repair=True))
+        seconds = self._resume(checkpoint) if checkpoint else self._start()
+        if self.ranks.leads:
+            self._record_machine()
+            self.recorder = Recorder(folder, observer, trainer.step, seconds, self.config.tensorboard)
+        self.saved_at = time.monotonic()
+
+    def train(self, evaluate: Evaluate, conclude: Callable[[RunFolder], None]) -> None:
+        """Updates until the run's last step, or a signal. `conclude` comes before the run is marked as finished."""
+        trainer, signal = self.trainer, 0
+        with StopRequest() as stop:  # until here a signal lost nothing, so it took effect at once
+            while trainer.step < self.config.steps and not signal:
+                before = trainer.step
+                metrics, episodes = trainer.update(), trainer.take_episodes()
+                if self.recorder:
+                    self.recorder.record(trainer.step, metrics, episodes)
+                    if _crossed(self.config.evaluation.every_steps, before, trainer.step):
+                        self.recorder.record_evaluation(trainer.step, evaluate(trainer.parts, trainer.step))
+                if self.folder.stop.exists():
+                    stop.request(SIGINT)
+                signal = max(self.ranks.share(stop.number))
+                if signal or trainer.step >= self.config.steps or self._checkpoint_is_due(before):
+                    self._save()
+            if self.recorder and trainer.step >= self.config.steps:
+                conclude(self.folder)
+                self.folder.update_record(state="finished")
+        if signal := signal or stop.number:
+            raise Interrupted(signal)
+
+    def close(self) -> None:
+        if self.recorder:
+            self.recorder.close()
+
+    def _start(self) -> float:
+        """Like `_resume`, returns the seconds trained so far."""
+        start = time.perf_counter()
+        self.trainer.start()
+        return time.perf_counter() - start
+
+    def _resume(self, checkpoint: Checkpoint) -> float:
+        warn, collectors = self.observer.warn, checkpoint["collectors"]
+        if len(collectors) != self.ranks.size:
+            raise InputError(f"this run was trained by {len(collectors)} process(es). Resume it with as many.")
+        self.observer.note(f"Resuming from step {checkpoint['step']:,}.")
+        floor = self.archive.load(checkpoint["replay"], warn) if self.archive else collectors[0]["time"]
+        if not all(self.ranks.share(self.trainer.restore(checkpoint, floor))):
+            warn(
+                "the environments did not replay to the saved observation, so they are not determined by their seeds "
+                "and actions. The run goes on with fresh episodes, and will differ from an unbroken one."
+            )
+        return float(checkpoint["seconds"])
+
+    def _record_machine(self) -> None:
+        device = self.trainer.parts.device
+        name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+        used = {"device": name, "threads": torch.get_num_threads(), "processes": self.ranks.size}
+        if changed := record_machine(self.folder, self.trainer.step, used):
+            self.observer.note(f"Changed since the checkpoint: {', '.join(changed)}. Rounding may differ from here on.")
+
+    def _checkpoint_is_due(self, before: int) -> bool:
+        every = self.config.checkpoint
+        if every.every_steps:
+            return _crossed(every.every_steps, before, self.trainer.step)
+        return self.ranks.from_leader(lambda: time.monotonic() - self.saved_at > 60 * every.every_minutes)
+
+    def _save(self) -> None:
+        state = self.trainer.state_dict()
+        if self.recorder:
+            self.recorder.sync()
+            replay = self.archive.save() if self.archive else []
+            save_checkpoint(self.folder, state | {"seconds": self.recorder.seconds, "replay": replay})
+            if self.archive:
+                self.archive.prune()
+        self.saved_at = time.monotonic()
+
+
+@contextmanager
+def _recording_state(folder: RunFolder) -> Iterator[None]:
+    folder.stop.unlink(missing_ok=True)
+    folder.update_record(state="running", error=None)
+    try:
+        yield
+    except BaseException as error:
+        with suppress(RunError):  # on a full disk, the first error is the one to report
+            if not isinstance(error, KeyboardInterrupt):
+                known = isinstance(error, InputError | RunError)
+                folder.update_record(state="failed", error=str(error) if known else f"{type(error).__name__}: {error}")
+            elif folder.read_record()["state"] != "finished":
+                folder.update_record(state="interrupted")
+        raise
+
+
+def _crossed(period: int | None, before: int, after: int) -> bool:
+    return period is not None and after // period > before // period

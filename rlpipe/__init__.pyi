@@ -16,7 +16,14 @@ from .evaluation.agent import load_agent as load_agent
 from .experiment.api import run as run
 from .lab.checks import check_preprocessor as check_preprocessor
 from .learners.contract import Learner as Learner
+from .learners.ppo import PPO as PPO
+from .learners.recurrent_q import RecurrentQ as RecurrentQ
+from .preprocess.kinds import Augmentation as Augmentation
+from .preprocess.kinds import Bonus as Bonus
 from .preprocess.kinds import Context as Context
+from .preprocess.kinds import FrameFilter as FrameFilter
 from .preprocess.kinds import Preprocessor as Preprocessor
+from .preprocess.kinds import Representation as Representation
+from .preprocess.kinds import Transitions as Transitions
 
 __version__: str

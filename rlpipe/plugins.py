@@ -27,6 +27,7 @@ KINDS = {
     "preprocessor": Kind("rlpipe.Preprocessor", ("preprocessors.*",), arguments=0),
     "encoder": Kind("torch.nn.Module", ("network.encoder", "network.vector_encoder")),
     "learner": Kind("rlpipe.Learner", ("learner",)),
+    "wrapper": Kind("gymnasium.Wrapper", ("env.wrappers.*",)),
     "optimizer": Kind(
         "torch.optim.Optimizer",
         ("learner.optimizer",),

@@ -11,7 +11,6 @@ from matplotlib.axes import Axes
 from rlpipe.analysis.curves import Curve, over_seeds, smooth
 from rlpipe.analysis.figures import add_legend, as_dot, count_ticks, figure, game_title, line_styles
 from rlpipe.analysis.sources.record import Run
-from rlpipe.config.games import FRAME_SKIP
 from rlpipe.errors import InputError, suggest
 
 _BANDS = {"std": "± one standard deviation", "sem": "± one standard error", "range": "and range"}
@@ -102,11 +101,11 @@ def _curve(run: Run, table: str, column: str, x: str) -> Curve:
         raise InputError(f"{run.game} is not an Atari game, so its frames are not known. Plot it against steps.")
     known = np.isfinite(columns[column])
     step, values = columns["step"][known], columns[column][known]
-    position = columns["seconds"][known] / 60 if x == "time" else step * (FRAME_SKIP if x == "frames" else 1)
+    position = columns["seconds"][known] / 60 if x == "time" else step * (run.frame_skip if x == "frames" else 1)
     if table == "evaluations":  # one point for each evaluation
         _, first, group = np.unique(step, return_index=True, return_inverse=True)
         position, values = position[first], np.bincount(group, values) / np.bincount(group)
-    end = position.max(initial=0) if x == "time" else run.end * (FRAME_SKIP if x == "frames" else 1)
+    end = position.max(initial=0) if x == "time" else run.end * (run.frame_skip if x == "frames" else 1)
     return Curve(position, values, end)
 
 

@@ -7,6 +7,8 @@ import click
 
 from rlpipe.cli.parameters import PATH, assignments
 
+KINDS = ("preprocessor", "augmentation", "bonus", "representation", "filter")
+
 
 @click.group()
 def plugins() -> None:
@@ -24,11 +26,12 @@ def list_plugins() -> None:
 
 @plugins.command()
 @click.argument("name")
-def new(name: str) -> None:
+@click.option("--kind", type=click.Choice(KINDS), default=KINDS[0], show_default=True)
+def new(name: str, kind: str) -> None:
     """Write a working preprocessor NAME.py, and NAME.yaml, which compares it with the baseline."""
     from rlpipe.lab.scaffold import scaffold
 
-    click.echo(scaffold(name))
+    click.echo(scaffold(name, kind))
 
 
 @plugins.command()

@@ -7,8 +7,8 @@ from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, create_model
 
-from rlpipe.config.schema import Component, Config
-from rlpipe.config.validation import Settings, validate
+from rlpipe.config.schema import Config, LearnerConfig
+from rlpipe.config.validation import Component, Settings, validate
 from rlpipe.errors import InputError, Key, about, dotted
 from rlpipe.plugins import KINDS, find
 
@@ -42,7 +42,8 @@ def complete(config: Config) -> None:
     for kind, key, component in config.components():
         with about(*key, "type"):
             plugin = find(kind, component.type)
-        component.__pydantic_extra__ = complete_options(kind, plugin, component.options, key)
+        inherited = _inherit(plugin, component) if isinstance(component, LearnerConfig) else {}
+        component.__pydantic_extra__ = complete_options(kind, plugin, inherited | component.options, key)
 
 
 def complete_options(kind: str, plugin: type, options: Mapping[str, Any], key: Key) -> dict[str, Any]:
@@ -61,6 +62,29 @@ def construct(kind: str, component: Component, *arguments: Any, **supplied: Any)
 
 class _AnyOptions(Settings):
     model_config = ConfigDict(extra="allow")
+
+
+def _inherit(plugin: type, learner: LearnerConfig) -> dict[str, Any]:
+    """For a subclass of a stock learner, the options that earlier layers gave its parents.
+
+    They are lost where a layer in between named a learner of another family.
+    """
+    later, options = [plugin], dict[str, Any]()
+    while learner.replaced:
+        earlier = learner.replaced.pop()
+        if issubclass(plugin, (find("learner", "ppo"), find("learner", "recurrent_q"))):
+            try:
+                parent = find("learner", earlier.type)
+            except InputError:  # it is no longer named, so it need not exist
+                parent = object
+            if hasattr(parent, "Options") and all(issubclass(each, parent) for each in later):
+                options = earlier.options | options
+            later.append(parent)
+    if refused := options.keys() - options_model("learner", plugin).model_fields.keys():
+        problem = f"{plugin.__name__} does not take {', '.join(sorted(refused))}, which its parent was given"
+        advice = "End its __init__'s arguments with **options, and call super().__init__(task, **options)."
+        raise InputError(f"{problem}. {advice}", ("learner", "type"))
+    return options
 
 
 def _fields(owner: type, parameters: list[inspect.Parameter]) -> dict[str, Any]:
@@ -82,4 +106,4 @@ def _is_plain(value: Any) -> bool:
         return all(isinstance(key, str) and _is_plain(item) for key, item in value.items())
     if isinstance(value, list | tuple):
         return all(map(_is_plain, value))
-    return type(value) in (str, int, float, bool, type(None), Component)
+    return type(value) in (str, int, float, bool, type(None)) or isinstance(value, Settings)

@@ -35,11 +35,15 @@ class Origin:
 
 @dataclass(frozen=True)
 class Node:
-    """A dict or list of nodes, or a scalar with the `text` that it was written as."""
+    """A dict or list of nodes, or a scalar with the `text` that it was written as.
+
+    A component remembers the ones of other types that it has `replaced`, oldest first.
+    """
 
     value: Any
     origin: Origin
     text: str = ""
+    replaced: tuple["Node", ...] = ()
 
     @classmethod
     def of(cls, value: Any, origin: Origin) -> "Node":
@@ -47,7 +51,7 @@ class Node:
             return cls({str(key): cls.of(item, origin) for key, item in value.items()}, origin)
         if isinstance(value, list | tuple):
             return cls([cls.of(item, origin) for item in value], origin)
-        return cls(value, origin, str(value))
+        return cls("...", origin, "...") if value is ... else cls(value, origin, str(value))
 
     @property
     def is_scalar(self) -> bool:

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rlpipe.config.games import parse_game
-from rlpipe.config.validation import Settings, Share
+from rlpipe.config.games import FRAME_SKIP, parse_game
+from rlpipe.config.validation import INHERITED, Component, Settings, Share
 from rlpipe.errors import InputError
 
 PROTOCOLS: dict[str, dict[str, Any]] = {
@@ -18,6 +18,9 @@ _ATARI_ONLY = {
     "color": False,
     "full_action_space": False,
     "max_frames": 108_000,
+    "frame_skip": FRAME_SKIP,
+    "mode": None,
+    "difficulty": None,
 }
 
 Side = Annotated[int, Field(ge=1, le=1024)]
@@ -36,6 +39,8 @@ class EnvConfig(Settings):
     previous_reward: bool = False
     double_buffer: bool = False
     subprocesses: bool = False
+    hide: list[Annotated[str, Field(coerce_numbers_to_str=True)]] | None = None
+    wrappers: list[Component] | None = None
 
     protocol: Literal["classic", "sticky"] | None = None
     sticky_actions: Share | None = None
@@ -46,6 +51,9 @@ class EnvConfig(Settings):
     max_frames: Annotated[int, Field(ge=1, le=10**9)] | None = None
     observe: Annotated[list[Literal["pixels", "ram", "lives"]], Field(min_length=1)] | None = None
     color: bool | None = None
+    frame_skip: Annotated[int, Field(ge=1, le=1000)] | None = None
+    mode: Annotated[int, Field(ge=0, le=10**6)] | None = None
+    difficulty: Annotated[int, Field(ge=0, le=10**6)] | None = None
 
     @property
     def label(self) -> str:
@@ -63,9 +71,15 @@ class EnvConfig(Settings):
         if self.protocol is None:
             return None
         usual = _ATARI_ONLY | PROTOCOLS[self.protocol]
-        keys = ("sticky_actions", "noop_max", "fire_reset", "full_action_space", "max_frames")
+        keys: tuple[str, ...] = ("sticky_actions", "noop_max", "fire_reset", "full_action_space", "max_frames")
+        keys += ("frame_skip", "mode", "difficulty")
         changed = [f"{key}={getattr(self, key)}".lower() for key in keys if getattr(self, key) != usual[key]]
         return f"{self.protocol} with {', '.join(changed)}" if changed else self.protocol
+
+    @property
+    def needs_single_emulators(self) -> bool:
+        """Whether a game asks for what ale-py's vector environment lacks."""
+        return "ram" in (self.observe or ()) or bool(self.wrappers) or (self.mode, self.difficulty) != (None, None)
 
     def under(self, protocol: str) -> "EnvConfig":
         """The same game under another protocol."""
@@ -77,6 +91,8 @@ class EnvConfig(Settings):
             raise InputError("name one environment: game for Atari, such as {game: pong}, or id for Gymnasium.")
         if self.double_buffer and self.num_envs % 2:
             raise InputError(f"it splits num_envs in two, but {self.num_envs} is odd.", ("double_buffer",))
+        self.hide = self.hide or None
+        self.wrappers = [wrapper for wrapper in self.wrappers or () if wrapper.type != INHERITED] or None
         if self.game is None:
             for key in (*_ATARI_ONLY, *PROTOCOLS["classic"]):
                 if getattr(self, key) is not None:

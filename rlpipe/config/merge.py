@@ -7,6 +7,7 @@ from rlpipe.config import document
 from rlpipe.config.document import Node, Origin
 from rlpipe.config.environment import PROTOCOLS
 from rlpipe.config.text import read_text
+from rlpipe.config.validation import INHERITED
 from rlpipe.errors import InputError, Key, dotted, suggest
 from rlpipe.plugins import kind_at, split_file_name
 
@@ -49,16 +50,17 @@ def merge(base: Node | None, over: Node, key: Key = ()) -> Node:
             return merged if len(merged.value) > 1 else merged.value["type"]
         base, over = base and _component(base), _component(over)
     if isinstance(over.value, list):
-        return replace(over, value=[merge(None, item, (*key, index)) for index, item in enumerate(over.value)])
+        items = [merge(None, item, (*key, index)) for index, item in enumerate(over.value)]
+        return replace(over, value=_spliced(base, items) if kind_at((*key, 0)) else items)
     if over.is_scalar:
         return over
     if base is not None and isinstance(base.value, list) and over.value and all(map(str.isdecimal, over.value)):
         return _merge_items(base, over, key)
     if base is None or not isinstance(base.value, dict):
         base = Node({}, over.origin)
-    kept = _still_meant(base, over, key).value
-    changed = {name: merge(kept.get(name), item, (*key, name)) for name, item in over.value.items()}
-    return Node(kept | changed, over.origin if key else base.origin)
+    kept = _still_meant(base, over, key)
+    changed = {name: merge(kept.value.get(name), item, (*key, name)) for name, item in over.value.items()}
+    return Node(kept.value | changed, over.origin if key else base.origin, replaced=kept.replaced + over.replaced)
 
 
 def override(root: Node, key: str, value: Node) -> Node:
@@ -110,12 +112,23 @@ def _is_component(key: Key) -> bool:
 def _component(node: Node) -> Node:
     """A component as a map, with any `file.py` made absolute while we still know which file named it."""
     if isinstance(node.value, str):
-        node = Node({"type": node}, node.origin)
-    name = node.get("type")
-    if name is not None and isinstance(name.value, str) and (parts := split_file_name(name.value)):
-        absolute = replace(name, value=f"{_path(parts[0], name.origin)}:{parts[1]}")
+        name = INHERITED if node.value == "\N{HORIZONTAL ELLIPSIS}" else node.value  # as word processors write it
+        node = Node({"type": replace(node, value=name)}, node.origin)
+    named = node.get("type")
+    if named is not None and isinstance(named.value, str) and (parts := split_file_name(named.value)):
+        absolute = replace(named, value=f"{_path(parts[0], named.origin)}:{parts[1]}")
         return replace(node, value=node.value | {"type": absolute})
     return node
+
+
+def _spliced(base: Node | None, items: list[Node]) -> list[Node]:
+    """`items`, with the inherited list in place of `...`. Where there is none, `...` stays for a later decision."""
+    marks = [index for index, item in enumerate(items) if item.plain() == {"type": INHERITED}]
+    if len(marks) > 1:
+        raise items[marks[1]].origin.error("... stands for the whole inherited list, so write it once.")
+    if not marks or base is None or not isinstance(base.value, list):
+        return items
+    return [*items[: marks[0]], *base.value, *items[marks[0] + 1 :]]
 
 
 def _merge_items(base: Node, over: Node, key: Key) -> Node:
@@ -124,6 +137,8 @@ def _merge_items(base: Node, over: Node, key: Key) -> Node:
     for position, item in over.value.items():
         if len(position) > 9 or (index := int(position)) >= len(items):
             raise item.origin.error(f"{dotted(key)} has no item {position}: it has {len(items)}, counted from 0.")
+        if items[index].plain() == {"type": INHERITED}:
+            raise item.origin.error(f"{dotted((*key, index))} is ..., which has no options. Write the list out.")
         items[index] = merge(items[index], item, (*key, index))
     return replace(base, value=items)
 
@@ -137,7 +152,7 @@ def _still_meant(base: Node, over: Node, key: Key) -> Node:
     if _is_component(key) or key[:1] == ("preprocessors",):
         # One component's options mean nothing to another.
         if changes("type", "ppo" if key == ("learner",) else None):
-            return replace(base, value={})
+            return replace(base, value={}, replaced=(*base.replaced, base))
     elif key == ("env",):
         stale = list(PROTOCOLS["classic"]) if changes("protocol") else []
         stale += ["id", "kwargs"] if over.get("game") else []

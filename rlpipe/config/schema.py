@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from rlpipe.config.environment import EnvConfig
-from rlpipe.config.validation import Count, Natural, Positive, Settings, validate
+from rlpipe.config.validation import INHERITED, Component, Count, Natural, Positive, Settings, validate
 from rlpipe.errors import InputError, Key
 from rlpipe.plugins import KINDS
 
@@ -37,18 +37,6 @@ def check_device(name: str) -> str:
 Name = Annotated[str, AfterValidator(_check_name)]
 
 
-class Component(Settings):
-    """A plugin's name, and its options."""
-
-    model_config = ConfigDict(extra="allow")
-
-    type: str
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return dict(self.model_extra or {})
-
-
 class PreprocessorConfig(Component):
     """An entry of `preprocessors`. `key` picks the observation that it applies to."""
 
@@ -56,7 +44,14 @@ class PreprocessorConfig(Component):
 
 
 class LearnerConfig(Component):
+    """`replaced` holds the learners that earlier layers named, oldest first, until its options are completed."""
+
     type: str = "ppo"
+    _replaced: list[Component] = PrivateAttr(default_factory=list)
+
+    @property
+    def replaced(self) -> list[Component]:
+        return self._replaced
 
 
 class MemoryConfig(Settings):
@@ -94,7 +89,7 @@ class SlurmConfig(Settings):
 
 
 class Config(Settings):
-    """None means "whatever suits the environment" until the assembly has looked at the environment."""
+    """None means "whatever suits the environment" until the assembly has looked at it. So does `...` in a list."""
 
     other_keys: ClassVar = ("extends", "sweep", "variants")  # of a file; they are gone by the time of validation
 
@@ -123,7 +118,8 @@ class Config(Settings):
                 key = tuple(place.removesuffix(".*").split("."))
                 value = functools.reduce(lambda section, part: getattr(section, part, None), key, self)  # type: ignore[arg-type, return-value]
                 if isinstance(value, list) and place.endswith("*"):
-                    yield from ((name, (*key, index), item) for index, item in enumerate(value))
+                    named = ((index, item) for index, item in enumerate(value) if item.type != INHERITED)
+                    yield from ((name, (*key, index), item) for index, item in named)
                 elif isinstance(value, Component):
                     yield name, key, value
 

@@ -14,6 +14,7 @@ from rlpipe import plugins
 from rlpipe.config.document import Node, Origin
 from rlpipe.config.merge import extend, load, merge, override, without
 from rlpipe.config.schema import MAX_NAME_BYTES, Config
+from rlpipe.config.validation import Component
 from rlpipe.errors import InputError, about, suggest
 
 MAX_RUNS = 10_000
@@ -130,6 +131,14 @@ def _shorten(name: str) -> str:
     return f"{data[: MAX_NAME_BYTES - 9].decode(errors='ignore')}~{hashlib.sha256(data).hexdigest()[:8]}"
 
 
+def _earlier_learners(root: Node) -> Iterator[Component]:
+    name = "ppo"
+    for node in (root.get("learner") or root).replaced:
+        options = node.plain()
+        name = str(options.pop("type", name))
+        yield Component(type=name, **options)
+
+
 def _draft(root: Node) -> Draft:
     values = root.plain()
     for name in ("name", "variant"):  # names stay as they were written: 007 is not 7
@@ -137,6 +146,7 @@ def _draft(root: Node) -> Draft:
             values[name] = node.text
     with located(root):
         config = Config.of(values)
+        config.learner.replaced.extend(_earlier_learners(root))
         for kind, key, component in config.components():
             with about(*key, "type"):
                 plugins.check_name(kind, component.type)

@@ -10,6 +10,8 @@ from rlpipe.config.document import COMMA_ADVICE
 from rlpipe.config.numbers import parse_number
 from rlpipe.errors import InputError, Key, dotted, suggest
 
+INHERITED = "..."  # in a list of components, stands for the list that it replaces
+
 Count = Annotated[int, Field(ge=1, le=10**15)]
 Natural = Annotated[int, Field(ge=0, le=10**15)]
 Positive = Annotated[float, Field(gt=0)]
@@ -29,6 +31,18 @@ class Settings(BaseModel):
     def _read_numbers(cls, value: Any, info: ValidationInfo) -> Any:
         kinds = set(_leaf_types(cls.model_fields[str(info.field_name)].annotation))
         return _as_numbers(value) if kinds & {int, float} and not kinds & {str, bool, dict, Any} else value
+
+
+class Component(Settings):
+    """A plugin's name, and its options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
 
 
 S = TypeVar("S", bound=Settings)

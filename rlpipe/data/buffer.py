@@ -104,6 +104,11 @@ class Buffer:
         self._require_complete(self._ids(lanes))
         self._close(lanes)
 
+    def amend(self, key: str, start: int, values: Tensor) -> None:
+        """Overwrites a field in the closed rows from the time `start` on, with `values` [T, lanes, *shape]."""
+        slots = torch.arange(start, start + len(values), device=self.device) % self.capacity
+        self._storage[key].index_copy_(0, slots, values)
+
     def read(self, time: Tensor, lane: Tensor, keys: Iterable[str] | None = None) -> Batch:
         """The rows at `time` in `lane`, two integer tensors that broadcast to [...], as a batch [..., *shape].
 
@@ -250,6 +255,9 @@ class Rollout:
         return self.at(index // self.buffer.lanes, index % self.buffer.lanes, keys)
 
     def at(self, time: Tensor, lane: Tensor, keys: Iterable[str]) -> Batch:
+        """`reward` brings the bonuses with it, which are the fields `reward/...`."""
+        keys = list(keys)
+        keys += [key for key in self.buffer.fields if key.startswith("reward/")] if "reward" in keys else []
         return self.buffer.read(self.start + time, lane, keys)
 
     def locate(self, chunks: Tensor, length: int) -> tuple[Tensor, Tensor]:

@@ -67,8 +67,11 @@ class SequenceReplay:
         *,
         beta: float = 1.0,
         preprocess_rew: Callable[[Tensor], Tensor] | None = None,
+        rewards: Callable[[Batch], Tensor] | None = None,
     ) -> Batch:
-        """Draws `batch_size` windows. `preprocess_rew` is applied to the rewards before they are summed.
+        """Draws `batch_size` windows.
+
+        Before rewards are summed, `rewards` computes them from the rows, or else `preprocess_rew` from the stored ones.
 
         Returns:
             Each field of the buffer: [burn_in + length + n, B, ...], or [B, ...] if it has `every`.
@@ -82,13 +85,16 @@ class SequenceReplay:
                 f"replay is not ready: it needs {self.min_fill} rows in all and {self.window} in one lane, "
                 f"but the lanes have {self.buffer.cursor.tolist()}. Check `ready` first."
             )
+        if rewards and preprocess_rew:
+            raise ValueError("give rewards or preprocess_rew, not both")
         self._refresh()
         index = self._priorities.draw(batch_size, generator)
         time, lane = self._start[index], index % self.buffer.lanes
         batch = self.buffer.read(time + torch.arange(self.window, device=time.device).unsqueeze(1), lane)
+        rows = {key: value[self.burn_in : -1] for key, value in batch.items()}
         batch |= self.buffer.read(time, lane, [key for key in self.buffer.fields if key not in batch])
 
-        reward, nonterminal, valid = (batch[key][self.burn_in : -1] for key in ("reward", "nonterminal", "valid"))
+        reward, nonterminal, valid = rewards(rows) if rewards else rows["reward"], rows["nonterminal"], rows["valid"]
         reward = preprocess_rew(reward.clone()) if preprocess_rew else reward
         targets = n_step_returns(reward, nonterminal, valid, gamma=self.gamma, n=self.n)
         batch |= {key: value[: self.length] for key, value in (targets._asdict() | {"mask": valid.bool()}).items()}

@@ -42,6 +42,18 @@ def gae(reward: Tensor, value: Tensor, nonterminal: Tensor, valid: Tensor, *, ga
     return _scan_backwards(delta.where(valid, 0), gamma * lam * (nonterminal & valid).to(delta.dtype))
 
 
+def unending_gae(reward: Tensor, value: Tensor, valid: Tensor, *, gamma: float, lam: float) -> tuple[Tensor, Tensor]:
+    """Advantages and value targets, each [T, N], of a return that no episode's end cuts. Arguments as for `gae`.
+
+    Reset rows are skipped, so a game's last step bootstraps from the next game's first observation. A reset row gets
+    that observation's target. A value trained on it can stand in where a rollout ends before the next game is seen.
+    """
+    value = torch.cat([value[:-1].where(valid, value[1:]), value[-1:]])
+    delta = (reward + gamma * value[1:] - value[:-1]).where(valid, 0)
+    advantage = _scan_backwards(delta, torch.full_like(delta, gamma * lam).where(valid, 1))
+    return advantage.where(valid, 0), advantage + value[:-1]
+
+
 def discounted_returns(reward: Tensor, value: Tensor, nonterminal: Tensor, valid: Tensor, *, gamma: float) -> Tensor:
     """Plain discounted returns [T, N], 0 on invalid rows. Arguments as for `gae`.
 

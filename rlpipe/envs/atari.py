@@ -4,7 +4,6 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
 from rlpipe.config.environment import EnvConfig
-from rlpipe.config.games import FRAME_SKIP
 from rlpipe.envs.interface import Actions, Arrays, Observation, Step, VectorEnv
 
 
@@ -21,7 +20,8 @@ class AtariEnvs(VectorEnv):
             img_height=height,
             img_width=width,
             grayscale=not config.color,
-            frameskip=FRAME_SKIP,
+            frameskip=config.frame_skip or 1,
+            maxpool=config.frame_skip != 1,
             stack_num=1,
             reward_clipping=False,
             # ale-py's own life options restart the whole game at a lost life.

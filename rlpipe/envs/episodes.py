@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlpipe.config.environment import EnvConfig
-from rlpipe.envs.interface import Arrays, VectorEnv
+from rlpipe.envs.interface import Arrays, Tally, VectorEnv
 from rlpipe.envs.journal import Journal
 from rlpipe.errors import NonFiniteError
 
@@ -55,29 +55,34 @@ class EpisodeTracker:
         outcome = reward, valid & ~terminal, valid, step.terminated, step.truncated & ~step.terminated
 
         self._ended = step.terminated | step.truncated
-        self._score += step.reward
-        self._length += valid
-        episodes = [
-            Episode(float(self._score[i]), int(self._length[i]), not step.terminated[i], self.lanes[i])
-            for i in np.flatnonzero(self._ended)
-        ]
-        self._score[self._ended], self._length[self._ended] = 0, 0
+        self._journal.note(step.reward)
         self._see(self._journal.shorten(step.obs, first), first, reward)
-        return dict(zip(OUTCOME, outcome, strict=True)), episodes
+        return dict(zip(OUTCOME, outcome, strict=True)), self._keep_score(step.tally, valid)
 
     def state_dict(self) -> Arrays:
         own = {"ended": self._ended, "score": self._score, "length": self._length}
         return own | self._journal.state_dict() | self.now
 
     def restore(self, state: Arrays) -> bool:
-        """Replays to the saved moment. If the environments then show something else, starts afresh and says False."""
-        obs = self._journal.replay(state)
-        if not all(np.array_equal(value, state[f"obs/{name}"]) for name, value in obs.items()):
+        """Replays to the saved moment. If the environments show or pay something else, starts afresh and says False."""
+        obs, same_rewards = self._journal.replay(state)
+        if not same_rewards or not all(np.array_equal(value, state[f"obs/{name}"]) for name, value in obs.items()):
             self.start()
             return False
         self.now = {key: value for key, value in state.items() if key.startswith("obs/") or key == "first"}
         self._ended, self._score, self._length = (state[key].copy() for key in ("ended", "score", "length"))
         return True
+
+    def _keep_score(self, tally: Tally, valid: np.ndarray) -> list[Episode]:
+        self._score += tally.points
+        self._length += valid
+        episodes = [
+            Episode(float(self._score[i]), int(self._length[i]), not tally.game_over[i], self.lanes[i])
+            for i in np.flatnonzero(tally.ended)
+            if self._length[i]  # a wrapper may restart a game before the agent has acted in it
+        ]
+        self._score[tally.ended], self._length[tally.ended] = 0, 0
+        return episodes
 
     def _see(self, obs: Arrays, first: np.ndarray, reward: np.ndarray) -> None:
         for name, value in obs.items():

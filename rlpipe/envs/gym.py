@@ -10,25 +10,26 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from rlpipe.envs.interface import Arrays, Step, VectorEnv
+from rlpipe.config.environment import EnvConfig
+from rlpipe.envs.interface import Arrays, Step, Tally, VectorEnv
 from rlpipe.envs.spaces import ActionCodec, ObservationCodec
 from rlpipe.errors import RunError, blame
 
 
 class GymEnvs(VectorEnv):
-    def __init__(
-        self, make: Callable[[], gymnasium.Env], num_envs: int, *, size: tuple[int, int] | None, subprocesses: bool
-    ) -> None:
-        self.num_envs = num_envs
+    def __init__(self, make: Callable[[], gymnasium.Env], num_envs: int, config: EnvConfig) -> None:
+        self.num_envs, self._wrapped = num_envs, bool(config.wrappers)
         self._envs: AsyncVectorEnv | SyncVectorEnv
         with self._watched():
-            if subprocesses:  # spawned, since a forked child hangs on the emulator's and torch's threads
+            if config.subprocesses:  # spawned, since a forked child hangs on the emulator's and torch's threads
                 self._envs = AsyncVectorEnv([partial(_make_in_worker, make)] * num_envs, context="spawn")
             else:
                 self._envs = SyncVectorEnv([make] * num_envs)
-        self._encode = ObservationCodec(self._envs.single_observation_space, size)
+        size = None if config.game else config.height_width  # a game's frames come in their size
+        self._encode = ObservationCodec(self._envs.single_observation_space, size, config.hide or ())
         self.decode = ActionCodec(self._envs.single_action_space)
         self.observations, self.actions = self._encode.observations, self.decode.actions
+        self.dropped = self._encode.dropped
 
     def render(self) -> np.ndarray | None:
         """The first lane's picture, if the environment was made with a render mode."""
@@ -62,8 +63,11 @@ class GymEnvs(VectorEnv):
         with self._watched():
             result = self._envs.step_wait() if isinstance(self._envs, AsyncVectorEnv) else self._envs.step(self._sent)
         obs, reward, terminated, truncated, info = result
-        life_lost = np.asarray(info.get("life_lost", False), bool)
-        return Step(self._encode(obs), reward.astype(np.float64), terminated, truncated, life_lost)
+        life_lost, tally = np.asarray(info.get("life_lost", False), bool), None
+        if self._wrapped:
+            ended, game_over, life_lost = info["game"].T[1:].astype(bool)
+            tally = Tally(info["game"][:, 0], ended, game_over)
+        return Step(self._encode(obs), reward.astype(np.float64), terminated, truncated, life_lost, tally)
 
     @contextmanager
     def _watched(self) -> Iterator[None]:

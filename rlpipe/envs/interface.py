@@ -1,8 +1,9 @@
 """What the rest of rlpipe knows about environments."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ class Observation:
     """One named observation of one environment at one step, as it is stored. Images are [C, H, W].
 
     A categorical observation has, for each of its elements, the range of values that the element can take.
+    A `hidden` one is stored for plugins, and kept from the network.
     """
 
     kind: Literal["image", "vector", "categorical"]
@@ -21,6 +23,7 @@ class Observation:
     dtype: np.dtype
     ranges: tuple[range, ...] = ()
     stack: int = 1
+    hidden: bool = False
 
     @property
     def stacked_shape(self) -> tuple[int, ...]:
@@ -46,15 +49,28 @@ class Actions:
         return bool((((actions >= 0) & (actions < self.classes)) if self.classes else np.isfinite(actions)).all())
 
 
+class Tally(NamedTuple):
+    """What one step did to the real games, each [N]. One that has `ended` without a `game_over` was cut short."""
+
+    points: np.ndarray
+    ended: np.ndarray
+    game_over: np.ndarray
+
+
 @dataclass
 class Step:
-    """What one step did in each of N lanes. The reward is the environment's own, in float64."""
+    """What one step did in each of N lanes. The reward is in float64. Wrappers may make it differ from the tally."""
 
     obs: Arrays
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
     life_lost: np.ndarray = field(default_factory=lambda: np.zeros((), bool))
+    beneath_wrappers: Tally | None = None
+
+    @property
+    def tally(self) -> Tally:
+        return self.beneath_wrappers or Tally(self.reward, self.terminated | self.truncated, self.terminated)
 
 
 class VectorEnv(ABC):
@@ -67,6 +83,7 @@ class VectorEnv(ABC):
     num_envs: int
     observations: dict[str, Observation]
     actions: Actions
+    dropped: Sequence[str] = ()  # hidden observations that cannot be stored
     _pending = False
 
     def reset(self, seeds: np.ndarray, mask: np.ndarray | None = None) -> Arrays:

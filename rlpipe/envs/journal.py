@@ -10,7 +10,7 @@ RESEED_AFTER = 8000
 
 
 class Journal:
-    """Each lane's last seed and its actions since.
+    """Each lane's last seed and its actions since, with a checksum of the rewards that they earned.
 
     Args:
         entropy, lanes: A lane's k-th seed depends on `entropy`, its number in `lanes` and k alone. So runs with
@@ -21,6 +21,7 @@ class Journal:
         self._envs, self._entropy, self._lanes = envs, entropy, lanes
         self._seedings = np.zeros(len(lanes), np.int64)
         self._lengths = np.zeros(len(lanes), np.int64)
+        self._checksums = np.zeros(len(lanes))
         self._actions: list[np.ndarray] = []  # the last max(lengths) steps, each [N, size]
 
     def start(self) -> Arrays:
@@ -31,6 +32,10 @@ class Journal:
         self._actions.append(actions.copy())
         self._lengths += 1
 
+    def note(self, reward: np.ndarray) -> None:
+        """The factor makes the order count."""
+        self._checksums = self._checksums * 0.9999 + reward
+
     def shorten(self, obs: Arrays, first: np.ndarray) -> Arrays:
         """Reseeds the lanes that have a long log and have just begun an episode. Returns the observations now."""
         due = first & (self._lengths >= RESEED_AFTER)
@@ -38,26 +43,29 @@ class Journal:
 
     def state_dict(self) -> Arrays:
         actions = np.array(self._actions, self._envs.actions.dtype)
-        return {"seedings": self._seedings.copy(), "log_lengths": self._lengths.copy(), "actions": actions}
+        counts = {"seedings": self._seedings, "log_lengths": self._lengths, "reward_checksums": self._checksums}
+        return {key: value.copy() for key, value in counts.items()} | {"actions": actions}
 
-    def replay(self, state: Arrays) -> Arrays:
-        """Brings the environments to where `state` was saved, and returns the observations that they then show.
+    def replay(self, state: Arrays) -> tuple[Arrays, bool]:
+        """Brings the environments to where `state` was saved. Returns what they show, and if they paid the same.
 
         Lanes step together, so each is seeded at the moment that makes all logs end at once.
         """
         self._seedings, self._lengths = state["seedings"].copy(), state["log_lengths"].copy()
         self._actions = list(state["actions"])
         seeds = self._seeds()
-        obs = self._envs.reset(seeds)
+        obs, self._checksums = self._envs.reset(seeds), np.zeros(len(seeds))
         for done, actions in enumerate(self._actions, start=1):
-            obs = self._envs.step(actions).obs
+            step = self._envs.step(actions)
+            obs = step.obs
+            self.note(step.reward)
             if (begins := self._lengths == len(self._actions) - done).any():
-                obs = self._envs.reset(seeds, begins)
-        return obs
+                obs, self._checksums[begins] = self._envs.reset(seeds, begins), 0
+        return obs, np.array_equal(self._checksums, state.get("reward_checksums", self._checksums))
 
     def _reseed(self, mask: np.ndarray) -> Arrays:
         self._seedings += mask
-        self._lengths[mask] = 0
+        self._lengths[mask], self._checksums[mask] = 0, 0
         del self._actions[: len(self._actions) - int(self._lengths.max())]
         return self._envs.reset(self._seeds(), mask)
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from rlpipe.config.environment import EnvConfig
 from rlpipe.envs.atari import AtariEnvs
-from rlpipe.envs.atari_ram import AtariWithRAM
+from rlpipe.envs.atari_single import SingleAtari, check_switches
 from rlpipe.envs.gym import GymEnvs
 from rlpipe.envs.interface import Actions, Observation, VectorEnv
 from rlpipe.envs.spaces import ActionCodec
-from rlpipe.errors import InputError, describe_exception
+from rlpipe.envs.wrapped import Wrapped
+from rlpipe.errors import InputError, describe_exception, suggest
 
 
 @dataclass(frozen=True)
@@ -27,53 +28,69 @@ class Spaces:
 
 def make_envs(config: EnvConfig, num_envs: int, threads: int, time_limit: int | None = None) -> VectorEnv:
     """`time_limit`, in steps, is for a Gymnasium environment that has none of its own."""
-    if config.game is None:
-        make = partial(_make_gym, str(config.id), config.kwargs or {}, time_limit)
-        return GymEnvs(make, num_envs, size=config.height_width, subprocesses=config.subprocesses)
-    if "ram" in (config.observe or ()):
-        return GymEnvs(partial(AtariWithRAM, config), num_envs, size=None, subprocesses=config.subprocesses)
-    return AtariEnvs(config, num_envs, threads)
+    if config.game and not config.needs_single_emulators:
+        return AtariEnvs(config, num_envs, threads)
+    return GymEnvs(partial(_make_one, config, time_limit), num_envs, config)
 
 
 def probe_spaces(config: EnvConfig) -> Spaces:
     """Makes one environment to see its spaces, so that any fault in the `env` section shows before a run starts."""
-    return _probe_game(config.model_dump_json()) if config.game else _probe(config)
+    return _probe_game(config.model_dump_json()) if config.game and not config.wrappers else _probe(config)
 
 
 @cache
 def _probe_game(settings: str) -> Spaces:
-    """A ROM is slow to load and never changes, whereas a Gymnasium id may be registered anew."""
+    """A ROM is slow to load and never changes, whereas a Gymnasium id may be registered anew, and a wrapper edited."""
     return _probe(EnvConfig.model_validate_json(settings))
 
 
 def _probe(config: EnvConfig) -> Spaces:
     key = ("env", "game" if config.game else "id")
+    if (config.mode, config.difficulty) != (None, None):
+        check_switches(config)
     try:
         envs = make_envs(config.model_copy(update={"subprocesses": False}), num_envs=1, threads=1)
     except InputError as error:
-        raise InputError(f"{config.label}: {error}", key) from None
+        raise InputError(f"{config.label}: {error}", error.key or key) from None
     except Exception as error:
         cause = describe_exception(error.__cause__ or error)
         raise InputError(f"cannot make the environment {config.label}:\n{cause}", key) from None
     envs.close()
-    observations = _stacked(envs.observations, config.stack or 1)
+    observations = _stacked(envs.observations, config)
     for name, observation in _previous(config, envs.actions).items():
         if name in observations:
             raise InputError(f'the environment has an observation "{name}" of its own.', ("env", name))
         observations[name] = observation
+    observations = _hidden(observations, [name for name in config.hide or () if name not in envs.dropped])
     return Spaces(observations, envs.actions, envs.decode if isinstance(envs, GymEnvs) else None)
 
 
-def _make_gym(name: str, kwargs: dict[str, Any], time_limit: int | None) -> gymnasium.Env:
-    env = gymnasium.make(name, **{"disable_env_checker": True} | kwargs)
-    unlimited = env.spec is None or env.spec.max_episode_steps is None
-    return gymnasium.wrappers.TimeLimit(env, time_limit) if time_limit and unlimited else env
+def _make_one(config: EnvConfig, time_limit: int | None) -> gymnasium.Env:
+    env: gymnasium.Env
+    if config.game:
+        env = SingleAtari(config)
+    else:
+        env = gymnasium.make(str(config.id), **{"disable_env_checker": True} | (config.kwargs or {}))
+        if time_limit and (env.spec is None or env.spec.max_episode_steps is None):
+            env = gymnasium.wrappers.TimeLimit(env, time_limit)
+    return Wrapped(env, config.wrappers) if config.wrappers else env
 
 
-def _stacked(observations: dict[str, Observation], stack: int) -> dict[str, Observation]:
-    """`env.stack` applies to the images, or where there are none, to the vectors."""
-    kind = "image" if any(observation.kind == "image" for observation in observations.values()) else "vector"
-    return {name: replace(each, stack=stack) if each.kind == kind else each for name, each in observations.items()}
+def _stacked(observations: dict[str, Observation], config: EnvConfig) -> dict[str, Observation]:
+    """`env.stack` applies to the images, and where the network sees none, to the vectors."""
+    seen = {each.kind for name, each in observations.items() if name not in (config.hide or ())}
+    kinds, stack = ["image"] if "image" in seen else ["image", "vector"], config.stack or 1
+    return {name: replace(each, stack=stack) if each.kind in kinds else each for name, each in observations.items()}
+
+
+def _hidden(observations: dict[str, Observation], names: list[str]) -> dict[str, Observation]:
+    for name in names:
+        if name not in observations:
+            advice = "Add it to env.observe." if name in ("ram", "lives") else suggest(name, observations)
+            raise InputError(f'env.hide: there is no observation "{name}". {advice}', ("env", "hide"))
+    if observations.keys() <= set(names):
+        raise InputError("env.hide leaves the network nothing to see.", ("env", "hide"))
+    return {name: replace(each, hidden=name in names) for name, each in observations.items()}
 
 
 def _previous(config: EnvConfig, actions: Actions) -> dict[str, Observation]:

@@ -1,7 +1,7 @@
 """Translating between Gymnasium's spaces and ours."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,15 +18,27 @@ class ObservationCodec:
     """Flattens nested observations into named arrays, with images as [C, H, W] and resized to `size` if it is set.
 
     An observation that is not nested is called `pixels` if it is an image, and `state` otherwise.
+
+    Attributes:
+        dropped: The `hidden` observations that cannot be stored, such as text.
     """
 
-    def __init__(self, space: Space, size: tuple[int, int] | None) -> None:
+    def __init__(self, space: Space, size: tuple[int, int] | None, hidden: Sequence[str] = ()) -> None:
         self._size = size
         self._leaves: dict[str, tuple[tuple[Any, ...], Space]] = {}
         self.observations: dict[str, Observation] = {}
+        self.dropped: list[str] = []
         for path, leaf in _leaves(space, ()):
-            observation = self._describe(leaf)
-            name = "/".join(map(str, path)) or ("pixels" if observation.kind == "image" else "state")
+            name = "/".join(map(str, path))
+            try:
+                observation = self._describe(leaf)
+            except InputError as error:
+                if name in hidden:
+                    self.dropped.append(name)
+                    continue
+                leave_out = f'leave "{name}" out with env.hide: [{name}], or ' if name else ""
+                raise InputError(f"{error} Or {leave_out}convert it in env.wrappers.") from None
+            name = name or ("pixels" if observation.kind == "image" else "state")
             self._leaves[name], self.observations[name] = (path, leaf), observation
         if not self.observations:
             raise InputError("the observation space is empty.")

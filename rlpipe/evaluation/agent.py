@@ -15,7 +15,7 @@ from rlpipe.data.staging import torch_dtype
 from rlpipe.envs.episodes import Episode
 from rlpipe.errors import InputError, NonFiniteError, suggest
 from rlpipe.evaluation.play import play_games
-from rlpipe.preprocess.chain import PREFIX
+from rlpipe.preprocess.placement import PREFIX
 from rlpipe.store.folder import RunFolder
 from rlpipe.store.snapshot import read_settings
 from rlpipe.system.devices import pick_device
@@ -50,13 +50,14 @@ class Agent:
         """Actions for a batch of N environments, ready for their `step`, and the state to pass next time.
 
         Args:
-            obs: Raw observations as the preprocessors get them: an array [N, ...], or a dict of them by name.
+            obs: Raw observations as the environment gives them: an array [N, ...], or a dict of them by name.
                 Images are [N, stack * C, H, W].
             first: [N], true where an episode has just begun, to reset the memory there.
         """
-        device, expected = self.parts.device, self.spaces.observations
+        device, hidden = self.parts.device, self.parts.config.env.hide or ()
+        expected = {name: each for name, each in self.spaces.observations.items() if not each.hidden}
         named = dict(obs) if isinstance(obs, Mapping) else dict.fromkeys(list(expected)[:1], obs)
-        if named.keys() != expected.keys():
+        if named.keys() - hidden != expected.keys():
             raise ValueError(f"the agent needs the observations {sorted(expected)}, not {sorted(named)}")
         batch = {}
         for name, each in expected.items():
@@ -68,6 +69,7 @@ class Agent:
             if value.is_floating_point() and each.dtype.kind != "f":
                 raise TypeError(f"{name} must be raw {each.dtype}, not {value.dtype}: the agent does its own scaling")
             batch[PREFIX + name] = value.to(torch_dtype(each.dtype))
+        batch = self.parts.chain.filter_stacks(batch)
         batch["first"] = torch.as_tensor([False] * len(value) if first is None else first, device=device).bool()
         batch["state"] = torch.zeros(len(value), self.learner.state_size, device=device) if state is None else state
         decision = self.learner.eval().act(batch, self._generator, greedy)

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from rlpipe.config.environment import EnvConfig
-from rlpipe.config.games import FRAME_SKIP
 from rlpipe.envs.episodes import Episode, EpisodeTracker
 from rlpipe.envs.gym import GymEnvs
 from rlpipe.envs.make import make_envs
@@ -35,8 +34,7 @@ def check_video(agent: Agent, path: Path, show_input: bool) -> None:
 
 def record_video(agent: Agent, path: Path, env: EnvConfig, *, greedy: bool, seed: int, show_input: bool) -> Episode:
     """Plays one game. A second environment, with the same seed and actions, keeps step and gives the pictures."""
-    observe = ["pixels", "ram"] if "ram" in (env.observe or ()) else ["pixels"]
-    full = {"size": [210, 160], "color": True, "observe": observe}
+    full = {} if env.needs_single_emulators else {"size": [210, 160], "color": True, "observe": ["pixels"]}
     shown = env.model_copy(update=full if env.game else {"kwargs": (env.kwargs or {}) | {"render_mode": "rgb_array"}})
     with (
         evaluating(agent.parts.on(env), 1, seed) as (collector, generator),
@@ -47,21 +45,21 @@ def record_video(agent: Agent, path: Path, env: EnvConfig, *, greedy: bool, seed
 
         def pictures() -> Iterator[np.ndarray]:
             while True:
-                picture = _picture(twin, atari=env.game is not None)
+                picture = _picture(twin)
                 yield np.hstack([picture, _network_input(agent, collector)]) if show_input else picture
                 if collector.episodes:
                     return
                 twin.send(collector.collect(generator, greedy=greedy).read(["action"])["action"][0].cpu().numpy())
                 twin.recv()
 
-        _encode(pictures(), path, 60 / FRAME_SKIP if env.game else 30)
+        _encode(pictures(), path, 60 / env.frame_skip if env.frame_skip else 30)
         return collector.episodes[0][1]
 
 
-def _picture(twin: EpisodeTracker, atari: bool) -> np.ndarray:
-    if atari:
+def _picture(twin: EpisodeTracker) -> np.ndarray:
+    if not isinstance(twin.envs, GymEnvs):
         return _enlarge(twin.now["obs/pixels"][0].transpose(1, 2, 0))
-    picture = twin.envs.render() if isinstance(twin.envs, GymEnvs) else None
+    picture = twin.envs.render()
     if not isinstance(picture, np.ndarray):
         raise InputError("this environment draws no pictures: it has no render mode rgb_array.")
     return _enlarge(picture)

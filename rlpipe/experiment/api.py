@@ -68,7 +68,7 @@ def run_experiment(experiment: Source, overrides: Overrides, variant: str | None
     drafts, place = _read(experiment, overrides, variant)
     check_engine(request.engine, request.jobs)
     machine.prepare_process()
-    from rlpipe.experiment.messages import conclude, list_runs
+    from rlpipe.experiment.messages import compare_variants, conclude, list_runs, warn_of_slips
     from rlpipe.experiment.plan import plan, prepare
     from rlpipe.experiment.progress import Output
     from rlpipe.system.ranks import join_ranks
@@ -78,7 +78,10 @@ def run_experiment(experiment: Source, overrides: Overrides, variant: str | None
     engine = load_engine(request.engine)(train_run, output, request.jobs, ranks)
     out, sharing = place or request.out, engine.runs_here(len(drafts))
     planned = ranks.from_leader(lambda: plan(drafts, out, request.overwrite, sharing, ranks))
+    if ranks.leads:
+        warn_of_slips(planned, output)
     if request.dry_run:
+        compare_variants(planned, output)
         list_runs(planned, output)
     else:
         due = ranks.from_leader(lambda: prepare(planned, drafts[0].root.origin.folder, output))

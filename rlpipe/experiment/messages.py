@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rlpipe.analysis.status import read_status, status_table
+from rlpipe.config.compare import differences
 from rlpipe.errors import RunError
 from rlpipe.experiment.engines import Failures
 from rlpipe.experiment.plan import Job
@@ -13,12 +14,37 @@ from rlpipe.experiment.progress import Output
 from rlpipe.formatting import format_bytes, format_count, format_runs
 
 
+def warn_of_slips(planned: Sequence[Job], output: Output) -> None:
+    """Once each, with the variants that it concerns unless that is all of them."""
+    variants: dict[str, dict[str, None]] = {}
+    for job in planned:
+        for warning in job.checked.warnings:
+            variants.setdefault(warning, {})[job.config.variant] = None
+    for warning, names in variants.items():
+        everywhere = len(names) == len({job.config.variant for job in planned})
+        output.warn(warning if everywhere else f"in {', '.join(names)}: {warning}")
+
+
+def compare_variants(planned: Sequence[Job], output: Output) -> None:
+    """The network of each variant's first run, and how that run differs from the first variant's."""
+    firsts: dict[str, Job] = {}
+    for job in planned:
+        firsts.setdefault(job.config.variant, job)
+    settings = {name: job.config.model_dump(mode="json", exclude={"variant"}) for name, job in firsts.items()}
+    base = planned[0].config.variant
+    for name, job in firsts.items():
+        lines = [f"{key}: {before} -> {after}" for key, before, after in differences(settings[base], settings[name])]
+        lines = lines or [f"the same settings as {base}"] * (name != base)
+        output.note("\n  ".join([f"{name}: {job.checked.network}", *lines]))
+    output.note("")
+
+
 def list_runs(planned: Sequence[Job], output: Output) -> None:
     output.note(f"{'action':<10}{'steps':>7}{'memory':>10}{'disk':>10}  folder")
     for job in planned:
-        memory, disk = format_bytes(job.footprint.memory), format_bytes(job.footprint.disk)
+        memory, disk = format_bytes(job.checked.footprint.memory), format_bytes(job.checked.footprint.disk)
         output.note(f"{job.action:<10}{format_count(job.config.steps):>7}{memory:>10}{disk:>10}  {job.folder.path}")
-    disk = format_bytes(sum(job.footprint.disk for job in planned))
+    disk = format_bytes(sum(job.checked.footprint.disk for job in planned))
     output.note(f"{format_runs(len(planned))}, about {disk} on disk. Nothing was created.")
 
 

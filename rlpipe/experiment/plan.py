@@ -5,14 +5,13 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from rlpipe.config.schema import Config
 from rlpipe.config.sweep import Draft, located
 from rlpipe.errors import InputError
 from rlpipe.experiment.progress import Output
 from rlpipe.formatting import format_runs
-from rlpipe.learners.options import OptimizerOptions
-from rlpipe.learners.step import try_optimizer
 from rlpipe.store.folder import RunFolder, folder_name
 from rlpipe.store.provenance import git_commit
 from rlpipe.store.snapshot import Snapshot
@@ -20,6 +19,16 @@ from rlpipe.system.devices import CPU, META, pick_device
 from rlpipe.system.ranks import Ranks
 from rlpipe.training.assemble import assemble
 from rlpipe.training.footprint import Footprint, estimate
+from rlpipe.training.review import review
+
+
+class Checked(NamedTuple):
+    """What building a run once has shown. `network` describes its shapes and size."""
+
+    config: Config
+    footprint: Footprint
+    network: str
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,7 @@ class Job:
 
     folder: RunFolder
     snapshot: Snapshot
-    footprint: Footprint
+    checked: Checked
     action: str
 
     @property
@@ -42,8 +51,14 @@ class Job:
             if self.action == "overwrite" or not folder.has_progress():
                 folder.clear()
             # The record comes first, so that a crash in between cannot leave an extended run marked as finished.
-            record = {"state": "pending", "error": None, "name": config.name, "variant": config.variant}
+            record: dict[str, object] = {
+                "state": "pending",
+                "error": None,
+                "name": config.name,
+                "variant": config.variant,
+            }
             record |= {"game": config.env.label, "protocol": config.env.protocol_label}
+            record |= {"frame_skip": config.env.frame_skip}
             commit = folder.read_record().get("git_commit", commit)
             hashes = self.snapshot.hashes
             folder.update_record(**record, seed=config.seed, steps=config.steps, git_commit=commit, plugins=hashes)
@@ -52,23 +67,24 @@ class Job:
 
 def plan(drafts: Sequence[Draft], out: Path | RunFolder, overwrite: bool, jobs: int, ranks: Ranks) -> list[Job]:
     """`out` holds all results, or is a single run that goes on where it is. `jobs` runs will share this machine."""
-    checked: dict[str, tuple[Config, Footprint]] = {}
+    checked: dict[str, Checked] = {}
     planned: dict[str, Job] = {}
     for draft in drafts:
         own = {key: getattr(draft.config, key) for key in ("name", "variant", "seed")}
-        recipe = json.dumps(draft.config.model_dump(mode="json", exclude=set(own)))
+        inherited = [learner.model_dump(mode="json") for learner in draft.config.learner.replaced]
+        recipe = json.dumps([draft.config.model_dump(mode="json", exclude=set(own)), inherited])
         with located(draft.root):
             if recipe not in checked:
                 checked[recipe] = _check(draft.config, jobs, ranks)
-        config, footprint = checked[recipe]
-        config = config.model_copy(update=own)
+        config = checked[recipe].config.model_copy(update=own)
         place = Path(config.name, config.variant, folder_name(config.env.label), f"seed-{config.seed}")
         folder = out if isinstance(out, RunFolder) else RunFolder(out / place)
         if str(folder.path).casefold() in planned:  # some file systems ignore case
             origin = draft.root.nearest(("sweep",)).origin
             raise origin.error(f"two runs would share {folder.path}. Remove the repeated value, or name them apart.")
         snapshot = Snapshot(config)
-        planned[str(folder.path).casefold()] = Job(folder, snapshot, footprint, _action(folder, snapshot, overwrite))
+        job = Job(folder, snapshot, checked[recipe], _action(folder, snapshot, overwrite))
+        planned[str(folder.path).casefold()] = job
     return list(planned.values())
 
 
@@ -82,7 +98,7 @@ def prepare(planned: Sequence[Job], source: Path, output: Output) -> list[Job]:
     return due
 
 
-def _check(draft: Config, jobs: int, ranks: Ranks) -> tuple[Config, Footprint]:
+def _check(draft: Config, jobs: int, ranks: Ranks) -> Checked:
     # A first build without storage refuses a network that would not fit. Not every plugin can be built that way.
     for device in (META, CPU):
         try:
@@ -94,12 +110,9 @@ def _check(draft: Config, jobs: int, ranks: Ranks) -> tuple[Config, Footprint]:
         else:
             if jobs:
                 footprint.require_room(pick_device(draft.device), jobs)
-    config = parts.config
-    if isinstance(options := getattr(parts.learner, "options", None), OptimizerOptions):
-        try_optimizer(options)
-    if config.tensorboard and not importlib.util.find_spec("tensorboard"):
+    if draft.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise InputError('tensorboard: it is not installed. Run: pip install "rlpipe[tensorboard]"', ("tensorboard",))
-    return config, footprint
+    return Checked(parts.config, footprint, parts.describe(), review(parts))
 
 
 def _action(folder: RunFolder, snapshot: Snapshot, overwrite: bool) -> str:

@@ -9,7 +9,7 @@ from rlpipe.config import components
 
 
 def catalogue() -> Iterator[str]:
-    for kind in plugins.KINDS:
+    for kind in filter(plugins.registered, plugins.KINDS):
         yield f"{kind.capitalize()}s"
         for name in plugins.registered(kind):
             try:

@@ -16,27 +16,36 @@ from rlpipe.config import components
 from rlpipe.config.document import Node, Origin
 from rlpipe.config.schema import Config
 from rlpipe.config.sweep import located, read_experiment
-from rlpipe.data import batch as batches
 from rlpipe.envs.make import Spaces
 from rlpipe.errors import InputError, PluginError, about, blame
-from rlpipe.lab.footage import Footage, shoot
-from rlpipe.lab.properties import PROPERTIES, Bench, Finding
+from rlpipe.lab import promises, properties
+from rlpipe.lab.bench import Bench, Finding, Sample
+from rlpipe.lab.footage import shoot
 from rlpipe.preprocess.chain import Chain, Entry
 from rlpipe.preprocess.kinds import Context, Preprocessor
-from rlpipe.preprocess.stage import overrides
+from rlpipe.preprocess.slips import slips_of
+from rlpipe.preprocess.stage import Stage
 from rlpipe.system.devices import CPU
 from rlpipe.system.seeds import Stream, seeded
 from rlpipe.training.assemble import assemble
 
 DEFAULT_ENV = {"game": "space_invaders"}  # random play there loses lives and earns rewards of several sizes
-_STEPS, _LANES, _FRAMES = 256, 4, 64
-_HOOKS = ("update_obs", "preprocess_obs", "update_rew", "preprocess_rew")
+_STEPS, _LANES = 256, 4
+# Where one of the first fails, two calls differ anyway, and the second would name a false cause.
+_MAKE_CALLS_REPEAT = properties.leaves_state_alone, properties.draws_no_random_numbers, promises.draws_from_torch
+_COMPARE_CALLS = (
+    promises.draws_from_torch,
+    properties.ignores_rest_of_batch,
+    promises.augments_each_sample,
+    promises.ignores_invalid_rows,
+    properties.survives_checkpoint,
+)
 
 
 @dataclass(frozen=True)
 class Report:
     title: str
-    results: dict[str, tuple[str, str]]  # for each property: pass, warn or FAIL, and the details
+    results: dict[str, tuple[str, str]]  # for each property: pass, skip, warn or FAIL, and the details
 
     @property
     def passed(self) -> bool:
@@ -45,8 +54,8 @@ class Report:
     def __str__(self) -> str:
         lines = [self.title]
         for name, (verdict, details) in self.results.items():
-            if verdict == "pass":
-                lines.append(f"  pass  {name}{': ' * bool(details)}{details}")
+            if verdict in ("pass", "skip"):
+                lines.append(f"  {verdict}  {name}{': ' * bool(details)}{details}")
             else:
                 lines += [f"  {verdict}  {name}", textwrap.indent(details, " " * 10)]
         return "\n".join(lines)
@@ -88,29 +97,68 @@ def check_named(name: str, assignments: Iterable[tuple[str, Node]]) -> Report:
 
 @torch.no_grad()
 def _check(name: str, make_plugin: Callable[[], Preprocessor], key: str | None, config: Config) -> Report:
-    spaces, footage = _footage(config.env.model_dump_json())
+    spaces, samples = _footage(config.env.model_dump_json())
 
     def make(device: torch.device) -> Chain:
         with seeded(Stream.PREPROCESSORS, 0, device=CPU):
             with blame(f'the constructor of the preprocessor "{name}"'):
                 entry = Entry(name, make_plugin(), key)
-            return Chain([entry], spaces.observations, Context((), _LANES, 0.99, device))
+            chain = Chain(spaces.observations, Context((), _LANES, 0.99, device, actions=spaces.actions))
+            chain.append(entry)
+        return chain
 
     title = f"{name}, on {_STEPS * _LANES:,} steps of {config.env.label}"
     try:
         stage = make(CPU).stages[0]
     except (InputError, PluginError) as error:
         return Report(title, {"can be set up": ("FAIL", str(error))})
-    if not any(overrides(stage.plugin, hook) for hook in _HOOKS):
-        problem = f"It defines none of {', '.join(_HOOKS)}.\nFix: Check the spelling."
-        return Report(title, {"does something": ("FAIL", problem)})
-    rows = torch.linspace(0, _STEPS * _LANES - 1, 2 * _FRAMES).long()
-    early, late = (batches.index(footage.obs, part) for part in rows.chunk(2))
-    halves = slice(_STEPS // 2), slice(_STEPS // 2, None)
-    bench = Bench(
-        make, (early, late), (batches.index(footage.outcome, halves[0]), batches.index(footage.outcome, halves[1]))
-    )
-    return Report(title, {name: _verdict(check, bench) for name, check in PROPERTIES.items()})
+    results: dict[str, tuple[str, str]] = {}
+    for slip in slips_of(stage):
+        earlier = f"{results[slip.promise][1]}\n" if slip.promise in results else ""
+        results[slip.promise] = "FAIL", f"{earlier}{slip.problem}\nFix: {slip.fix}"
+    bench = Bench(make, *samples)
+    if not results and (first_try := _verdict(_runs, bench))[0] == "FAIL":
+        results["runs"] = first_try
+    return Report(title, results or _verdicts(stage, bench))
+
+
+def _runs(bench: Bench) -> None:
+    try:
+        bench.outputs(bench.trained())
+    except PluginError as error:
+        if isinstance(error.__cause__, KeyError) and error.__cause__.args in (("ram",), ("lives",)):
+            name = error.__cause__.args[0]
+            raise Finding(
+                str(error), f"Add --set 'env.observe=[pixels, {name}]', and observe it in runs too."
+            ) from None
+        raise
+
+
+def _verdicts(stage: Stage, bench: Bench) -> dict[str, tuple[str, str]]:
+    draws = stage.augments or stage.pays or stage.has_loss
+    checks: list[tuple[bool, str, Callable[[Bench], str | None]]] = [
+        (True, "leaves its input alone", properties.leaves_input_alone),
+        (True, "changes state only in update_*" + " and bonus" * stage.pays, properties.leaves_state_alone),
+        (not draws or stage.changes_obs, "draws no random numbers", properties.draws_no_random_numbers),
+        (draws, "draws from torch's generator only", promises.draws_from_torch),
+        (not draws or stage.changes_obs, "treats each sample on its own", properties.ignores_rest_of_batch),
+        (stage.augments, "draws anew for each sample", promises.augments_each_sample),
+        (True, "gives finite outputs", properties.stays_finite),
+        (stage.pays, "keeps reset rows out of its state", promises.ignores_invalid_rows),
+        (stage.pays, "pays something", promises.pays_something),
+        (stage.has_loss, "learns by its loss", promises.learns_by_its_loss),
+        (True, "survives a checkpoint", properties.survives_checkpoint),
+        (True, "stays on its device", properties.stays_on_device),
+        (True, "cost per 1,000 frames", properties.cost),
+    ]
+    results, repeatable = {}, True
+    for _, name, check in (entry for entry in checks if entry[0]):
+        if not repeatable and check in _COMPARE_CALLS:
+            results[name] = "skip", "until the failure above is fixed"
+        else:
+            results[name] = _verdict(check, bench)
+            repeatable &= not (check in _MAKE_CALLS_REPEAT and results[name][0] == "FAIL")
+    return results
 
 
 def _verdict(check: Callable[[Bench], str | None], bench: Bench) -> tuple[str, str]:
@@ -123,7 +171,8 @@ def _verdict(check: Callable[[Bench], str | None], bench: Bench) -> tuple[str, s
 
 
 @functools.lru_cache(maxsize=4)
-def _footage(env: str) -> tuple[Spaces, Footage]:
+def _footage(env: str) -> tuple[Spaces, tuple[Sample, Sample]]:
     """Random play, kept for a test suite that checks many plugins."""
     parts = assemble(Config.of({"name": "check", "env": json.loads(env), "learner": {"type": "rlpipe:Learner"}}), CPU)
-    return parts.spaces, shoot(parts, _STEPS, _LANES, at_random=True)
+    footage = shoot(parts, _STEPS, _LANES, at_random=True)
+    return parts.spaces, (Sample.of(footage, 0, _STEPS // 2), Sample.of(footage, _STEPS // 2, _STEPS))

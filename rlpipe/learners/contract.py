@@ -34,7 +34,8 @@ class Task:
 
     def trunk(self) -> Trunk:
         """A new network as the `network` section describes it, on the device."""
-        return Trunk(self.chain.shapes, self.chain.images, self.network, self.bf16).to(self.device)
+        shapes = {key: self.chain.shapes[key] for key in self.chain.keys}
+        return Trunk(shapes, self.chain.images, self.network, self.bf16).to(self.device)
 
     def compiled(self, function: Callable[P, R]) -> Callable[P, R]:
         """`function`, through `torch.compile` if the settings ask for that."""
@@ -43,7 +44,8 @@ class Task:
     def gradient_step(
         self, loss: Loss[P, R], parameters: Iterable[nn.Parameter], options: OptimizerOptions
     ) -> GradientStep[P, R]:
-        optimizer = make_optimizer(parameters, options, self.compile)
+        detached = self.chain.detached_parameters()
+        optimizer = make_optimizer((each for each in parameters if each not in detached), options, self.compile)
         return GradientStep(loss, optimizer, self.ranks, self.compile, options.max_grad_norm)
 
 
@@ -60,9 +62,13 @@ class Learner(nn.Module):
         state_size: The width of the recurrent state.
         sequence: The field `state` is stored at times that are a multiple of this.
         distributed: Whether `learn` averages its gradients over `task.ranks`.
+        augments: Whether `learn` calls `chain.preprocess_obs(batch, augment=True)`.
+        takes_bonuses: Whether `learn` gets its rewards from `chain.rewards(rows)`.
     """
 
     distributed = False
+    augments = False
+    takes_bonuses = False
 
     def __init__(self, task: Task) -> None:
         super().__init__()
@@ -93,9 +99,9 @@ class Learner(nn.Module):
         """The most observations that `learn` preprocesses at once, for the estimate of memory."""
         return self.task.num_envs
 
-    def preprocess_sequences(self, batch: Batch) -> Batch:
+    def preprocess_sequences(self, batch: Batch, augment: bool = False) -> Batch:
         """Raw observations [T, B, ...] as a trunk takes them: preprocessed, and [T * B, ...]."""
-        return self.chain.preprocess_obs({key: batch[key].flatten(0, 1) for key in self.chain.keys})
+        return self.chain.preprocess_obs({key: batch[key].flatten(0, 1) for key in self.chain.keys}, augment=augment)
 
 
 def helpers(learner: Learner) -> dict[str, Any]:

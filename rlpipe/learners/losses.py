@@ -6,6 +6,7 @@ from torch import Tensor
 from rlpipe.data.batch import Batch
 from rlpipe.data.masked import masked_mean, masked_var
 from rlpipe.learners.options import PPOOptions
+from rlpipe.networks.policies import Categoricals, Gaussian
 
 
 def ppo_loss(
@@ -41,3 +42,11 @@ def ppo_loss(
     loss = means["policy_loss"] + options.value_weight * means["value_loss"] - options.entropy_weight * means["entropy"]
     means["ratio_error"] = (ratio - 1).abs().max()
     return loss, {name: mean.detach() for name, mean in means.items()}
+
+
+def drac_loss(clean: Categoricals | Gaussian, augmented: Categoricals | Gaussian, value_gap: Tensor) -> Tensor:
+    """For each row, what ties the augmented view to the clean one (Raileanu et al. 2021).
+
+    -log augmented(a) + value_gap ** 2 / 2, with a drawn from the clean policy
+    """
+    return value_gap.square() / 2 - augmented.log_prob(clean.sample())

@@ -4,8 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rlpipe.config.schema import Component
-from rlpipe.config.validation import Count, Natural, NonNegative, Positive, Settings, Share
+from rlpipe.config.validation import Component, Count, Natural, NonNegative, Positive, Settings, Share
 from rlpipe.errors import InputError
 from rlpipe.learners.schedules import Schedule
 
@@ -38,6 +37,12 @@ class OptimizerOptions(Settings):
         return {"type": value} if isinstance(value, str) else value
 
 
+class BonusStreamOptions(Settings):
+    gamma: Share = 0.99
+    episodic: bool = False
+    weight: NonNegative = 0.5
+
+
 class PPOOptions(OptimizerOptions):
     rollout: Count = 128
     epochs: Count = 4
@@ -55,6 +60,9 @@ class PPOOptions(OptimizerOptions):
     normalize_advantages: bool = True
     normalize_values: bool = False
     target_kl: Positive | None = None
+    augmentation: Literal["drac", "direct"] = "drac"
+    drac_weight: NonNegative = 0.1
+    bonus_stream: BonusStreamOptions | None = None
 
     @model_validator(mode="after")
     def _check_sequence(self) -> Self:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Generator, Tensor
@@ -14,8 +14,10 @@ from rlpipe.data.masked import masked_mean, masked_var
 from rlpipe.data.returns import discounted_returns, gae
 from rlpipe.data.samplers import SAMPLERS
 from rlpipe.errors import InputError
-from rlpipe.learners.contract import Learner, Task, one_step
-from rlpipe.learners.losses import ppo_loss
+from rlpipe.learners.bonus_stream import BonusStream
+from rlpipe.learners.contract import Task, one_step
+from rlpipe.learners.hooks import StockLearner
+from rlpipe.learners.losses import drac_loss, ppo_loss
 from rlpipe.learners.options import PPOOptions, default_sequence
 from rlpipe.learners.schedules import scheduled
 from rlpipe.learners.step import mean_metrics
@@ -23,7 +25,16 @@ from rlpipe.networks.policies import Categoricals, Gaussian, policy_head
 from rlpipe.networks.values import ValueHead
 
 
-class PPO(Learner):
+class Output(NamedTuple):
+    """The network's, for [T, B] rows. `values` has `value`, and `bonus_value` where bonuses have their own stream."""
+
+    policy: Categoricals | Gaussian
+    values: Batch
+    features: Tensor
+    state: Tensor
+
+
+class PPO(StockLearner):
     """Proximal policy optimisation with GAE (Schulman et al. 2017), with or without memory."""
 
     Options = PPOOptions
@@ -35,9 +46,15 @@ class PPO(Learner):
         self.trunk = task.trunk()
         self.policy = policy_head(self.trunk.features, task.actions)
         self.value = ValueHead(self.trunk.features)
+        self.fields = {"log_prob": Field(), "value": Field()}
+        self.stream: BonusStream | None = None
+        if self.options.bonus_stream and (fields := self.chain.split_off_bonuses()):
+            self.stream = BonusStream(self.trunk.features, fields, self.options.bonus_stream)
+            self.fields["bonus_value"] = Field()
+        self.direct = self.chain.augments and self.options.augmentation == "direct"
+        self.drac = self.chain.augments and self.options.augmentation == "drac"
 
         self.rollout, self.state_size = self.options.rollout, self.trunk.state_size
-        self.fields = {"log_prob": Field(), "value": Field()}
         size = self.rollout * task.num_envs
         rows = size if self.options.sampler == "full" else min(self.options.minibatch, size)
         if rows % (task.ranks.size * (self.options.sequence or 1)):
@@ -58,19 +75,22 @@ class PPO(Learner):
     def batch_rows(self) -> int:
         return self.minibatch
 
-    def forward(self, batch: Batch) -> tuple[Categoricals | Gaussian, Tensor, Tensor]:
-        """From `obs/...` and `first` [T, B, ...] and `state` [B, S]: policy, values [T, B], next state."""
-        obs = self.preprocess_sequences(batch)
-        policy_features, value_features, state = self.trunk(obs, batch["state"], batch["first"])
-        return self.policy(policy_features), self.value(value_features), state
+    def forward(self, batch: Batch, augment: bool = False) -> Output:
+        """From `obs/...` and `first` [T, B, ...], and `state` [B, S]."""
+        obs = self.preprocess_sequences(batch, augment)
+        features, value_features, state = self.trunk(obs, batch["state"], batch["first"])
+        policy, values = self.policy(features), {"value": self.value(value_features)}
+        if self.stream is not None:
+            values["bonus_value"] = self.stream(value_features)
+        return Output(policy, values, features, state)
 
     def act(self, batch: Batch, generator: Generator, greedy: bool = False) -> Batch:
         return self._decide(batch, None if greedy else self.policy.noise(len(batch["first"]), generator))
 
     def decide(self, batch: Batch, noise: Tensor | None) -> Batch:
-        policy, value, state = self(one_step(batch))
+        policy, values, _, state = self(one_step(batch))
         action = policy.pick(noise)
-        return {"action": action[0], "log_prob": policy.log_prob(action)[0], "value": value[0], "state": state}
+        return batches.index({"action": action, "log_prob": policy.log_prob(action)} | values, 0) | {"state": state}
 
     def learn(self, rollout: Rollout, step: int, generator: Generator) -> Mapping[str, Tensor | float]:
         options, sampler = self.options, SAMPLERS[self.options.sampler]
@@ -80,7 +100,7 @@ class PPO(Learner):
         clip_on_device = torch.full((), clip, device=self.task.device)  # a float would recompile as it changed
         old = self.estimate(rollout)
         if options.normalize_values:
-            self.value.rescale(self.task.ranks.gather(old["target"]), self.task.ranks.gather(old["valid"]))
+            self._rescale_values(old)
 
         self.train()
         steps: list[Batch] = []
@@ -88,9 +108,13 @@ class PPO(Learner):
             epoch_start = len(steps)
             for chunks in sampler(rollout.size // self.sequence, self.minibatch // self.sequence, generator):
                 time, lane = rollout.locate(chunks.to(self.task.device), self.sequence)
-                batch = batches.index(old, (time, lane)) | rollout.at(time, lane, self.chain.keys)
-                metrics, norm = self.gradient_step(batch | rollout.at(time[0], lane, ["state"]), clip_on_device)
-                steps.append(metrics | {"grad_norm": norm})
+                batch = batches.index(old, (time, lane)) | rollout.at(time, lane, self.chain.fields)
+                batch |= rollout.at(time[0], lane, ["state"])
+                clean = {"ratio_error": self._clean_ratio_error(batch)} if self.direct and not steps else {}
+                metrics, norm = self.gradient_step(batch, clip_on_device)
+                steps.append(metrics | clean | {"grad_norm": norm})
+                with torch.no_grad():
+                    self.after_step()
             if options.target_kl and self._mean_kl(steps[epoch_start:]) > options.target_kl:
                 break
 
@@ -100,20 +124,50 @@ class PPO(Learner):
     @torch.no_grad()
     def estimate(self, rollout: Rollout) -> Batch:
         """What the rollout recorded, with each row's `advantage` and value `target`. All [T, N, ...]."""
-        old = rollout.read(["first", "action", "log_prob", "value", "valid", "reward", "nonterminal"])
-        _, bootstrap, _ = self.eval()(one_step(rollout.buffer.current([*self.chain.keys, "first", "state"])))
-        reward = self.chain.preprocess_rew(old.pop("reward"))
-        terms = reward, torch.cat([old["value"], bootstrap]), old.pop("nonterminal"), old["valid"]
+        old = rollout.read(["first", "action", "valid", "reward", "nonterminal", *self.fields])
+        bootstrap = self.eval()(one_step(rollout.buffer.current([*self.chain.keys, "first", "state"]))).values
+        terms = self.chain.rewards(old), torch.cat([old["value"], bootstrap["value"]]), old["nonterminal"], old["valid"]
         if self.options.returns == "gae":
             advantage = gae(*terms, gamma=self.options.gamma, lam=self.options.gae_lambda)
         else:
             advantage = discounted_returns(*terms, gamma=self.options.gamma) - old["value"]
-        return old | {"advantage": advantage, "target": advantage + old["value"]}
+        old["target"] = advantage + old["value"]
+        if self.stream is not None:
+            lam = self.options.gae_lambda if self.options.returns == "gae" else 1.0
+            bonus_advantage, old["bonus_target"] = self.stream.estimate(old, bootstrap["bonus_value"], lam)
+            advantage = advantage + bonus_advantage
+        del old["reward"], old["nonterminal"]
+        return old | {"advantage": advantage}
 
     def loss(self, batch: Batch, clip: Tensor) -> tuple[Tensor, Batch]:
-        policy, value, _ = self(batch)
+        options, unit, valid = self.options, self.value.scale, batch["valid"]
+        policy, values, features, _ = self(batch, augment=self.direct)
         log_prob = policy.log_prob(batch["action"])
-        return ppo_loss(log_prob, policy.entropy(), value, batch, self.options, clip, self.value.scale)
+        loss, metrics = ppo_loss(log_prob, policy.entropy(), values["value"], batch, options, clip, unit)
+        extras = self.extra_losses(batch, features)
+        if self.drac:
+            augmented = self(batch, augment=True)
+            gap = (augmented.values["value"] - values["value"].detach()) / unit
+            extras["drac_loss"] = masked_mean(drac_loss(policy, augmented.policy, gap), valid)
+        if self.stream is not None:
+            error = (values["bonus_value"] - batch["bonus_target"]) / self.stream.scale
+            extras["bonus_value_loss"] = masked_mean(error.square() / 2, self.stream.has_target(valid))
+        weights = {"auxiliary_loss": 1.0, "drac_loss": options.drac_weight, "bonus_value_loss": options.value_weight}
+        for name, extra in extras.items():
+            loss, metrics[name] = loss + weights[name] * extra, extra.detach()
+        return loss, metrics
+
+    def _rescale_values(self, old: Batch) -> None:
+        gather = self.task.ranks.gather
+        self.value.rescale(gather(old["target"]), gather(old["valid"]))
+        if self.stream is not None:
+            self.stream.rescale(gather(old["bonus_target"]), gather(old["valid"]))
+
+    @torch.no_grad()
+    def _clean_ratio_error(self, batch: Batch) -> Tensor:
+        """Augmented observations move the ratio by design, which would hide a stage that moves it by mistake."""
+        log_ratio = self(batch).policy.log_prob(batch["action"]) - batch["log_prob"]
+        return log_ratio.where(batch["valid"], 0).expm1().abs().max()
 
     def _mean_kl(self, steps: list[Batch]) -> float:
         """The one place where an update waits for the device, once an epoch, and only if `target_kl` is set."""
@@ -126,4 +180,5 @@ def _value_metrics(old: Batch) -> Batch:
     value, target, valid = old["value"], old["target"], old["valid"]
     variance = masked_var(target, valid)
     explained = 1 - masked_var(target - value, valid) / variance
-    return {"explained_variance": explained.where(variance > 0, 0), "value_mean": masked_mean(value, valid)}
+    means = {f"{name}_mean": masked_mean(old[name], valid) for name in ("value", "bonus_value") if name in old}
+    return {"explained_variance": explained.where(variance > 0, 0)} | means

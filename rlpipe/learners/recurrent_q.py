@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Generator, Tensor, nn
@@ -13,7 +13,8 @@ from rlpipe.data.buffer import Buffer, Field, Rollout
 from rlpipe.data.masked import masked_mean
 from rlpipe.data.replay import SequenceReplay
 from rlpipe.errors import InputError
-from rlpipe.learners.contract import Learner, Task, one_step
+from rlpipe.learners.contract import Task, one_step
+from rlpipe.learners.hooks import StockLearner
 from rlpipe.learners.options import RecurrentQOptions, default_sequence
 from rlpipe.learners.schedules import scheduled
 from rlpipe.learners.step import mean_metrics
@@ -27,13 +28,26 @@ class QNetwork(nn.Module):
         super().__init__()
         self.trunk, self.head = trunk, QHead(trunk.features, actions, dueling)
 
-    def forward(self, obs: Batch, state: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
-        """Arguments as for `Trunk`. Returns action values [T, B, actions] and the next state."""
+    def forward(self, obs: Batch, state: Tensor, first: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Arguments as for `Trunk`. Returns action values [T, B, actions], their features and the next state."""
         action_features, value_features, state = self.trunk(obs, state, first)
-        return self.head(action_features, value_features), state
+        return self.head(action_features, value_features), action_features, state
 
 
-class RecurrentQ(Learner):
+class _Pass(NamedTuple):
+    """The trained positions' action values [length, B, A], their features, and the state [B, S] before the first.
+
+    Then the online and the target network's values at each position's bootstrap.
+    """
+
+    values: Tensor
+    features: Tensor
+    state: Tensor
+    later: Tensor
+    later_target: Tensor
+
+
+class RecurrentQ(StockLearner):
     """R2D2-style Q-learning on replayed sequences (Kapturowski et al. 2019); without memory, n-step double DQN."""
 
     Options = RecurrentQOptions
@@ -61,6 +75,10 @@ class RecurrentQ(Learner):
             raise InputError(f"learner.capacity {message}", ("learner", "capacity"))
         self._decide = task.compiled(self.decide)
 
+    @property
+    def trunk(self) -> Trunk:
+        return self.online.trunk
+
     def setup(self, buffer: Buffer) -> None:
         options = self.options
         self.gradient_step = self.task.gradient_step(self.loss, self.parameters(), options)
@@ -81,7 +99,7 @@ class RecurrentQ(Learner):
 
     def decide(self, batch: Batch, explores: Tensor, pick: Tensor) -> Batch:
         batch = one_step(batch)
-        (values,), state = self.online(self.preprocess_sequences(batch), batch["state"], batch["first"])
+        (values,), _, state = self.online(self.preprocess_sequences(batch), batch["state"], batch["first"])
         best, choices = best_action(values), values.shape[-1]
         action = (pick * choices).long().clamp(max=choices - 1).where(explores & (best >= 0), best)
         return {"action": action.unsqueeze(1), "value": self._as_return(values.amax(-1)), "state": state}
@@ -102,9 +120,11 @@ class RecurrentQ(Learner):
         steps = []
         for _ in range(options.gradient_steps):
             windows, beta = options.minibatch // self.sequence, options.importance_exponent
-            batch = self.replay.sample(windows, generator, beta=beta, preprocess_rew=self.chain.preprocess_rew)
+            batch = self.replay.sample(windows, generator, beta=beta, rewards=self.chain.rewards)
             (priority, parts), norm = self.gradient_step(batch)
             steps.append(parts | {"grad_norm": norm})
+            with torch.no_grad():
+                self.after_step()
             if options.sampler == "prioritized":
                 self.replay.update_priorities(batch, priority)
             self.updates += 1
@@ -117,19 +137,24 @@ class RecurrentQ(Learner):
 
         target[t] = h(returns[t] + discount[t] * h^-1(Q_target(s, argmax Q(s)))), at s = obs[t + horizon[t]]
         """
-        values, later, later_target = self._unroll(batch) if self.state_size else self._look_up(batch)
+        values, features, state, later, later_target = self._unroll(batch) if self.state_size else self._look_up(batch)
+        keys, rows = (*self.chain.fields, "action", "first", "valid"), slice(self.burn_in, self.burn_in + self.sequence)
+        trained = {key: batch[key][rows] for key in keys} | {"state": state}
         choice = (later if self.options.double else later_target).argmax(-1, keepdim=True)
         bootstrap = self._as_return(later_target.gather(-1, choice).squeeze(-1))
         target = batch["returns"].detach() + batch["discount"] * bootstrap
         target = compress(target) if self.options.value_rescaling else target
-        taken = values.gather(-1, batch["action"][self.burn_in : self.burn_in + self.sequence]).squeeze(-1)
+        taken = values.gather(-1, trained["action"]).squeeze(-1)
 
         mask = batch["mask"]
         error = (taken - target).where(mask, 0)
         loss = masked_mean(batch["weight"] * error.square() / 2, mask)
         size = error.detach().abs()
         priority = 0.9 * size.amax(0) + 0.1 * size.sum(0) / mask.sum(0).clamp(min=1)
-        return loss, (priority, {"q_loss": loss.detach(), "td_error": masked_mean(size, mask)})
+        metrics = {"q_loss": loss.detach(), "td_error": masked_mean(size, mask)}
+        for name, extra in self.extra_losses(trained, features).items():
+            loss, metrics[name] = loss + extra, extra.detach()
+        return loss, (priority, metrics)
 
     def get_extra_state(self) -> dict[str, float]:
         return {"epsilon": self.epsilon, "updates": self.updates}
@@ -137,32 +162,37 @@ class RecurrentQ(Learner):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.epsilon, self.updates = state["epsilon"], state["updates"]
 
-    def _unroll(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Each position's action values, and the online and the target network's at its bootstrap: [length, B, A]."""
+    def _unroll(self, batch: Batch) -> _Pass:
         start, stop, first = self.burn_in, self.burn_in + self.sequence, batch["first"]
-        obs = self.preprocess_sequences(batch)
+        obs = self.preprocess_sequences(batch, augment=True)
 
-        def online(rows: slice, state: Tensor) -> tuple[Tensor, Tensor]:
+        def online(rows: slice, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             part = {key: value.unflatten(0, first.shape)[rows].flatten(0, 1) for key, value in obs.items()}
             return self.online(part, state, first[rows])
 
         with torch.no_grad():
-            state = online(slice(start), batch["state"])[1] if start else batch["state"]
-        values, state = online(slice(start, stop), state)
+            warm = online(slice(start), batch["state"])[2] if start else batch["state"]
+        values, features, state = online(slice(start, stop), warm)
         with torch.no_grad():
             ahead = torch.cat([values, online(slice(stop, None), state)[0]])
-            ahead_target = self.target(obs, batch["state"], first)[0][start:]
-        return values, self._at_bootstrap(ahead, batch), self._at_bootstrap(ahead_target, batch)
+            ahead_target = self.target(self._drawn_again(batch, obs), batch["state"], first)[0][start:]
+        return _Pass(values, features, warm, self._at_bootstrap(ahead, batch), self._at_bootstrap(ahead_target, batch))
 
-    def _look_up(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """The same without memory, where the rows between a position and its bootstrap need no network."""
+    def _look_up(self, batch: Batch) -> _Pass:
+        """Without memory, the rows between a position and its bootstrap need no network."""
         state, first = batch["state"], batch["first"][: self.sequence]
         now = {key: batch[key][: self.sequence] for key in self.chain.keys}
-        values, _ = self.online(self.preprocess_sequences(now), state, first)
+        values, features, _ = self.online(self.preprocess_sequences(now, augment=True), state, first)
         with torch.no_grad():
-            later = self.preprocess_sequences({key: self._at_bootstrap(batch[key], batch) for key in self.chain.keys})
-            later_target, _ = self.target(later, state, first)
-            return values, self.online(later, state, first)[0] if self.options.double else later_target, later_target
+            raw = {key: self._at_bootstrap(batch[key], batch) for key in self.chain.keys}
+            obs = self.preprocess_sequences(raw, augment=True)
+            later_target = self.target(obs, state, first)[0]
+            later = self.online(self._drawn_again(raw, obs), state, first)[0] if self.options.double else later_target
+        return _Pass(values, features, state, later, later_target)
+
+    def _drawn_again(self, raw: Batch, obs: Batch) -> Batch:
+        """The online and the target network get separate draws of any augmentation."""
+        return self.preprocess_sequences(raw, augment=True) if self.chain.augments else obs
 
     def _at_bootstrap(self, rows: Tensor, batch: Batch) -> Tensor:
         """rows[t + horizon[t]], from `rows` [length + n, B, ...] that begin after the burn-in."""

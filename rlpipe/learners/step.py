@@ -42,6 +42,9 @@ class GradientStep(Generic[P, R]):
         self._ranks.average(parameter.grad for parameter in reached)
         return rest, self._descend(self._optimizer, reached, self._max_norm)
 
+    def forget_gradients(self) -> None:
+        self._optimizer.zero_grad()
+
     def set_rate(self, rate: float) -> None:
         for group in self._optimizer.param_groups:
             group["lr"] = torch.tensor(rate) if self._compile else rate  # a float would recompile as it changed

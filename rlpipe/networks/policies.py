@@ -23,6 +23,10 @@ class Categoricals(NamedTuple):
         """A sample, given `CategoricalHead.noise`, or else the mode."""
         return best_action(self.log_probs if noise is None else self.log_probs + noise)
 
+    def sample(self) -> Tensor:
+        """A sample from torch's global generator, which a compiled graph can draw from."""
+        return self.pick(_gumbel(torch.rand_like(self.log_probs)))
+
     def log_prob(self, action: Tensor) -> Tensor:
         return self.log_probs.gather(-1, action.clamp(min=0).unsqueeze(-1)).sum((-2, -1))
 
@@ -36,6 +40,9 @@ class Gaussian(NamedTuple):
 
     def pick(self, noise: Tensor | None) -> Tensor:
         return self.mean if noise is None else self.mean + noise * self.log_std.exp()
+
+    def sample(self) -> Tensor:
+        return self.pick(torch.randn_like(self.mean)).detach()
 
     def log_prob(self, action: Tensor) -> Tensor:
         deviations = (action - self.mean) / self.log_std.exp()
@@ -61,7 +68,7 @@ class CategoricalHead(nn.Module):
     def noise(self, count: int, generator: Generator) -> Tensor:
         """Gumbel noise: the largest of log-probability plus noise is a sample."""
         uniform = torch.rand(count, *self.padding.shape, generator=generator, device=generator.device)
-        return -(-uniform.clamp(min=1e-20).log()).log().to(self.padding.device)
+        return _gumbel(uniform).to(self.padding.device)
 
 
 class GaussianHead(nn.Module):
@@ -88,3 +95,7 @@ def policy_head(features: int, actions: Actions) -> CategoricalHead | GaussianHe
 def best_action(scores: Tensor) -> Tensor:
     """The argmax over the last axis, or -1 where a score is not finite."""
     return scores.argmax(-1).where(scores.isfinite().all(-1), -1)
+
+
+def _gumbel(uniform: Tensor) -> Tensor:
+    return -(-uniform.clamp(min=1e-20).log()).log()

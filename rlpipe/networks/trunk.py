@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from rlpipe import plugins
 from rlpipe.config import components
-from rlpipe.config.schema import Component, NetworkConfig
+from rlpipe.config.schema import NetworkConfig
+from rlpipe.config.validation import Component
 from rlpipe.errors import about, blame
 from rlpipe.networks.memory import Memory
 

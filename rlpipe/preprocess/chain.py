@@ -2,21 +2,24 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from rlpipe.data.batch import Batch
+from rlpipe.data.buffer import Field
+from rlpipe.data.staging import torch_dtype
 from rlpipe.envs.interface import Observation
-from rlpipe.errors import InputError, about, blame, suggest
+from rlpipe.errors import InputError, blame
 from rlpipe.preprocess.cast import Cast
-from rlpipe.preprocess.kinds import Context, Preprocessor
-from rlpipe.preprocess.stage import Stage, overrides
+from rlpipe.preprocess.kinds import Context, Preprocessor, Transitions
+from rlpipe.preprocess.placement import PREFIX, check_place, keys_for
+from rlpipe.preprocess.stage import Stage
 
-PREFIX = "obs/"  # of the observations' keys in a batch
+TRANSITION = ("action", "reward", "first", "nonterminal", "valid")  # a row's fields besides its observations
 
 
 class Entry(NamedTuple):
@@ -28,110 +31,174 @@ class Entry(NamedTuple):
 
 
 class Chain(nn.Module):
-    """Casts raw observations once, then takes them and the rewards through the stages.
+    """Filters new frames for the buffer. Casts what is read from it, and takes that and the rewards through the stages.
 
     Attributes:
-        shapes: Of each observation as it comes out, by its key in a batch.
+        observations: As the environment gives them, by their keys in a batch.
+        fields: The same as the buffer stores them, which is after any filters.
+        shapes: The same as they come out.
+        keys: Those that the network sees.
+        streamed: The bonuses that `rewards` leaves out, since the learner gives them a return of their own.
     """
 
-    def __init__(self, entries: Sequence[Entry], observations: Mapping[str, Observation], context: Context) -> None:
+    def __init__(self, observations: Mapping[str, Observation], context: Context) -> None:
         """`context` holds what all stages are told alike."""
         super().__init__()
         self.observations = {PREFIX + name: observation for name, observation in observations.items()}
-        self.keys = list(self.observations)
+        self.keys = [key for key, observation in self.observations.items() if not observation.hidden]
+        self.fields = {key: Field(it.shape, torch_dtype(it.dtype), it.stack) for key, it in self.observations.items()}
         self.casts = nn.ModuleList(map(Cast, observations.values())).to(context.device)
-        self.shapes: dict[str, tuple[int, ...]] = {key: cast.shape for key, cast in self._casts()}
+        self._position = {key: position for position, key in enumerate(self.observations)}
+        self.shapes = {key: self.cast(key).shape for key in self.observations}
         self.stages: list[Stage] = []
-        names: Counter[str] = Counter()
-        for position, entry in enumerate(entries):
-            with about("preprocessors", position):
-                keys = self._keys_for(entry)
-                # Each observation gets statistics of its own. The rewards go through the first copy only.
-                for key in keys:
-                    plugin = entry.plugin if len(keys) == 1 else copy.deepcopy(entry.plugin)
-                    names[entry.name] += 1
-                    name = entry.name if names[entry.name] == 1 else f"{entry.name}_{names[entry.name]}"
-                    own = replace(context, obs_shape=self.shapes[key], stack=self.observations[key].stack)
-                    self._append(Stage(name, plugin, key, rewards=key == keys[0]), own)
-        self.plugins = nn.ModuleList(stage.plugin for stage in self.stages).eval()
+        self.streamed: list[Stage] = []
+        self.plugins = nn.ModuleList()
+        self._context, self._names = context, Counter[str]()
+
+    def append(self, entry: Entry) -> None:
+        """Each observation gets a copy, with statistics of its own. The rewards go through the first copy only."""
+        keys = keys_for(*entry, {key: self.cast(key).kind for key in self.observations}, self.keys)
+        for key in keys:
+            self._names[entry.name] += 1
+            name = entry.name if self._names[entry.name] == 1 else f"{entry.name}_{self._names[entry.name]}"
+            stage = Stage(
+                name, entry.plugin if len(keys) == 1 else copy.deepcopy(entry.plugin), key, rewards=key == keys[0]
+            )
+            check_place(stage, self.stages, hidden=key not in self.keys)
+            self._set_up(stage)
+            self.stages.append(stage)
+            self.plugins.append(stage.plugin)
 
     @property
     def images(self) -> list[str]:
-        """The keys of the observations that come out as images: [C, H, W], or an image reduced to [H, W]."""
-        fewest = {key: 2 if each.kind == "image" else 3 for key, each in self.observations.items()}
-        return [key for key, shape in self.shapes.items() if fewest[key] <= len(shape) <= 3]
+        """The keys of what the network sees as images: [C, H, W], or an image reduced to [H, W]."""
+        return [key for key in self.keys if (2 if self.cast(key).kind == "image" else 3) <= len(self.shapes[key]) <= 3]
 
     @property
     def learns_from_obs(self) -> bool:
         return any(stage.updates_obs for stage in self.stages)
 
+    @property
+    def augments(self) -> bool:
+        return any(stage.augments for stage in self.stages)
+
+    @property
+    def bonuses(self) -> list[Stage]:
+        return [stage for stage in self.stages if stage.pays]
+
+    def split_off_bonuses(self) -> list[str]:
+        """Takes the bonuses out of `rewards`, but for those with `stream = False`. Returns their fields."""
+        self.streamed = [stage for stage in self.bonuses if stage.plugin.stream]
+        return [stage.bonus_field for stage in self.streamed]
+
+    def detached_parameters(self) -> set[nn.Parameter]:
+        """Those that are not the learner's to train."""
+        return {parameter for stage in self.stages if stage.detached for parameter in stage.plugin.parameters()}
+
+    def cast(self, key: str) -> Cast:
+        return self.casts[self._position[key]]  # type: ignore[return-value]
+
     def train(self, mode: bool = True) -> "Chain":
         return super().train(False)
 
-    def preprocess_obs(self, batch: Mapping[str, Tensor], stages: int | None = None) -> Batch:
-        """Raw observations [B, ...] as the network receives them, or as they leave the first so many `stages`."""
-        obs = {key: cast(batch[key]) for key, cast in self._casts()}
+    def filter_frames(self, frames: Batch) -> Batch:
+        """The environment's newest observations [N, ...] as the buffer stores them."""
+        for stage in self.stages:
+            if stage.filters and stage.key in frames:
+                frames = frames | {stage.key: stage.filter(frames[stage.key])}
+        return frames
+
+    def filter_stacks(self, batch: Batch) -> Batch:
+        """The same for whole stacks [B, stack * C, ...] that did not come through a buffer."""
+        for stage in self.stages:
+            if stage.filters and stage.key in batch:
+                frames = batch[stage.key].unflatten(1, (self.fields[stage.key].stack, -1)).unbind(1)
+                batch = batch | {stage.key: torch.cat([stage.filter(frame.clone()) for frame in frames], dim=1)}
+        return batch
+
+    def preprocess_obs(self, batch: Mapping[str, Tensor], stages: int | None = None, *, augment: bool = False) -> Batch:
+        """Stored observations [B, ...] as the network receives them, or as they leave the first so many `stages`."""
+        return {key: self.observe(key, batch[key], stages, augment=augment) for key in self.keys}
+
+    def observe(self, key: str, stored: Tensor, stages: int | None = None, *, augment: bool = False) -> Tensor:
+        """The same for one observation, which may be a hidden one."""
+        obs = self.cast(key)(stored)
         for stage in self.stages[:stages]:
-            if stage.changes_obs:
-                obs[stage.key] = stage.transform("preprocess_obs", obs[stage.key])
+            if stage.key == key and stage.changes_obs:
+                obs = stage.transform("preprocess_obs", obs)
+            if stage.key == key and stage.augments and augment:
+                obs = stage.augment(obs)
         return obs
 
     def preprocess_rew(self, reward: Tensor, stages: int | None = None) -> Tensor:
-        reward = reward.clone()
-        for stage in self.stages[:stages]:
-            if stage.changes_rew:
-                reward = stage.transform("preprocess_rew", reward)
-        return reward
+        """Raw rewards through the stages, without any bonus."""
+        return self._rewards(reward, {}, stages)
+
+    def rewards(self, rows: Mapping[str, Tensor], stages: int | None = None) -> Tensor:
+        """What to learn from, given rows that were read with `reward`: each bonus is added at its place."""
+        paid = {stage.name: rows[stage.bonus_field] for stage in self.bonuses if stage not in self.streamed}
+        return self._rewards(rows["reward"], paid, stages)
+
+    @torch.no_grad()
+    def transitions(self, stage: Stage, rows: Batch, next_rows: Batch) -> Transitions:
+        """From `rows` with the observations and `TRANSITION`, and the observations that followed. All [..., *shape]."""
+        shape, position = rows["valid"].shape, self.stages.index(stage)
+        obs, next_obs = (
+            self.observe(stage.key, each[stage.key].flatten(0, len(shape) - 1), position).unflatten(0, shape)
+            for each in (rows, next_rows)
+        )
+        raw, next_raw = ({key.removeprefix(PREFIX): each[key] for key in self.fields} for each in (rows, next_rows))
+        return Transitions(obs, next_obs, raw, next_raw, *(rows[key] for key in TRANSITION))
 
     @torch.no_grad()
     def update_obs(self, batches: Callable[[], Iterable[Batch]]) -> None:
-        """Shows raw observations to each stage in turn, through the stages before it, which have seen them all."""
+        """Shows stored observations to each stage in turn, through the stages before it, which have seen them all."""
         for position, stage in enumerate(self.stages):
             for batch in batches() if stage.updates_obs else ():
-                stage.update("update_obs", self.preprocess_obs(batch, position)[stage.key])
+                stage.update("update_obs", self.observe(stage.key, batch[stage.key], position))
 
     @torch.no_grad()
-    def update_rew(self, reward: Tensor, nonterminal: Tensor, valid: Tensor) -> None:
-        """Likewise for raw rewards and their masks, each [T, N]."""
+    def update_rew(self, rows: Batch) -> None:
+        """Likewise for rewards. `rows` were read with `reward`, `nonterminal` and `valid`, as [T, N]."""
         for position, stage in enumerate(self.stages):
             if stage.updates_rew:
-                stage.update("update_rew", self.preprocess_rew(reward, position), nonterminal.clone(), valid.clone())
+                masks = rows["nonterminal"].clone(), rows["valid"].clone()
+                stage.update("update_rew", self.rewards(rows, position), *masks)
 
     @torch.no_grad()
     def metrics(self) -> dict[str, Tensor | float]:
         logged = {}
         for stage in self.stages:
-            with blame(f'metrics of the preprocessor "{stage.name}"'):
+            with blame(stage.culprit("metrics")):
                 for name, value in stage.plugin.metrics().items():
                     logged[f"{stage.name}/{name}"] = value.reshape(()) if isinstance(value, Tensor) else float(value)
         return logged
 
-    def _casts(self) -> Iterator[tuple[str, Any]]:
-        return zip(self.keys, self.casts, strict=True)
-
-    def _keys_for(self, entry: Entry) -> list[str]:
-        names = [key.removeprefix(PREFIX) for key in self.keys]
-        if entry.key is not None:
-            name = entry.key.removeprefix(PREFIX)
-            if name not in names:
-                raise InputError(f'{entry.name}: there is no observation "{name}". {suggest(name, names)}')
-            return [PREFIX + name]
-        images = [key for key, observation in self.observations.items() if observation.kind == "image"]
-        if len(names) == 1 or not any(overrides(entry.plugin, method) for method in ("update_obs", "preprocess_obs")):
-            return (images or self.keys)[:1]
-        if not images:
-            advice = f"Add key: and one of {', '.join(names)}."
-            raise InputError(f"{entry.name}: say which observation it applies to. {advice}")
-        return images
+    def _rewards(self, reward: Tensor, bonuses: Batch, stages: int | None) -> Tensor:
+        reward = reward.clone()
+        for stage in self.stages[:stages]:
+            if stage.changes_rew:
+                reward = stage.transform("preprocess_rew", reward)
+            if stage.name in bonuses:
+                reward = reward + bonuses[stage.name]
+        return reward
 
     @torch.no_grad()
-    def _append(self, stage: Stage, context: Context) -> None:
-        stage.call("setup", context)
-        if context.device.type == "mps":  # which has no float64
+    def _set_up(self, stage: Stage) -> None:
+        key, device, field = stage.key, self._context.device, self.fields[stage.key]
+        stage.shape, stack = (field.shape, 1) if stage.filters else (self.shapes[key], field.stack)
+        stage.call("setup", replace(self._context, obs_shape=stage.shape, stack=stack, key=key.removeprefix(PREFIX)))
+        if device.type == "mps":  # which has no float64
             stage.plugin.float()
-        stage.plugin.to(context.device).eval()
-        blank = torch.zeros(2, *context.obs_shape, device=context.device)
-        self.shapes[stage.key] = tuple(stage.transform("preprocess_obs", blank).shape[1:])
-        if 0 in self.shapes[stage.key]:
-            raise InputError(f"{stage.name} leaves nothing of an observation of shape {list(context.obs_shape)}.")
-        self.stages.append(stage)
+        stage.plugin.to(device).eval()
+        if stage.filters:
+            result = stage.filter(torch.zeros(2, *field.shape, dtype=field.dtype, device=device))
+            self.fields[key] = Field(tuple(result.shape[1:]), result.dtype, field.stack)
+            kind: Literal["image", "vector"] = "image" if result.ndim == 4 else "vector"
+            stored = replace(self.observations[key], kind=kind, shape=self.fields[key].shape, ranges=())
+            self.casts[self._position[key]] = Cast(stored).to(device)
+            self.shapes[key] = stored.stacked_shape
+        blank = torch.zeros(2, *self.shapes[key], device=device)
+        self.shapes[key] = tuple(stage.transform("preprocess_obs", blank).shape[1:])
+        if 0 in self.shapes[key]:
+            raise InputError(f"{stage.name} leaves nothing of an observation of shape {list(stage.shape)}.")

@@ -1,9 +1,11 @@
-"""What a preprocessor is."""
+"""What a preprocessor is, and its four special kinds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
+
+from rlpipe.envs.interface import Actions
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,8 @@ class Context:
         num_envs: N, the width of the tensors that `update_rew` receives.
         gamma: The learner's discount.
         stack: How many frames an observation joins along its first axis, oldest first.
+        key: The name of the observation that this stage applies to, as `Transitions.raw` has it.
+        actions: Their `size`, and unless they are continuous, the `classes` of each element.
     """
 
     obs_shape: tuple[int, ...]
@@ -22,6 +26,34 @@ class Context:
     gamma: float
     device: torch.device
     stack: int = 1
+    key: str | None = field(default=None, kw_only=True, compare=False)
+    actions: Actions | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """Steps of play: [T, N, ...] for `bonus`, and [B, ...] for `loss`.
+
+    Attributes:
+        obs, next_obs: As this stage receives them, never augmented.
+        raw, next_raw: Every stored observation by name, hidden ones too, in its stored dtype.
+        action: [..., actions.size], as stored.
+        reward: The environment's, before any stage.
+        first: True where `obs` is a game's first.
+        nonterminal: False where the return ends, which may also be at a lost life.
+        valid: False where `next_obs` is of the next game. rlpipe zeroes such a row's bonus and loss. Keep it out
+            of your state.
+    """
+
+    obs: Tensor
+    next_obs: Tensor
+    raw: dict[str, Tensor]
+    next_raw: dict[str, Tensor]
+    action: Tensor
+    reward: Tensor
+    first: Tensor
+    nonterminal: Tensor
+    valid: Tensor
 
 
 class Preprocessor(nn.Module):
@@ -56,3 +88,57 @@ class Preprocessor(nn.Module):
     def metrics(self) -> dict[str, Tensor | float]:
         """Scalars to log after each update, in the columns `<stage>/<name>` of metrics.csv."""
         return {}
+
+
+class Augmentation(Preprocessor):
+    """A random change that only learning sees. Acting, evaluation and every statistic get clean observations."""
+
+    def augment(self, obs: Tensor) -> Tensor:
+        """Float32 [B, ...] to the same shape. Draw anew for each sample, with torch's ordinary random functions."""
+        return obs
+
+
+class SelfTaught(Preprocessor):
+    """A stage whose parameters are trained by a loss of its own, and never by the learner.
+
+    Attributes:
+        epochs: Passes over each rollout.
+        minibatch: Rows in each gradient step.
+    """
+
+    epochs = 1
+    minibatch = 256
+
+    def loss(self, transitions: Transitions) -> Tensor:
+        """From shuffled rows [B, ...], a loss for each [B]. It runs in training mode, after the learner."""
+        raise NotImplementedError
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        """Called once, after `setup`, if there is a `loss`."""
+        return torch.optim.Adam([parameter for parameter in self.parameters() if parameter.requires_grad], lr=1e-4)
+
+
+class Bonus(SelfTaught):
+    """A reward computed from what happened. It is added at this stage's place, and never enters a logged score.
+
+    Attributes:
+        stream: Whether it gets a return of its own under PPO's `bonus_stream`. Make it false for shaping.
+    """
+
+    stream = True
+
+    def bonus(self, transitions: Transitions) -> Tensor:
+        """[T, N, ...] to [T, N]. It sees each step of training once, in time order, and may change state."""
+        return torch.zeros_like(transitions.reward)
+
+
+class Representation(SelfTaught):
+    """Features that learn by their own `loss`. The output of `preprocess_obs` is detached from the learner's."""
+
+
+class FrameFilter(Preprocessor):
+    """A costly, fixed change, computed once for each new frame. `setup` gets the shape of one frame."""
+
+    def filter(self, frames: Tensor) -> Tensor:
+        """New frames [N, C, H, W] in their stored dtype, to [N, ...] in the dtype that the buffer is to store."""
+        return frames

@@ -1,49 +1,121 @@
 """One preprocessor in a chain."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from rlpipe.errors import PluginError, blame
-from rlpipe.preprocess.kinds import Preprocessor
+from rlpipe.preprocess.kinds import Augmentation, Bonus, FrameFilter, Preprocessor, SelfTaught, Transitions
+
+_OWNERS: dict[str, type[Preprocessor]] = {  # each method that rlpipe calls, and the class on which it does
+    "augment": Augmentation,
+    "bonus": Bonus,
+    "filter": FrameFilter,
+    **dict.fromkeys(("loss", "optimizer"), SelfTaught),
+    **dict.fromkeys(("preprocess_obs", "preprocess_rew", "update_obs", "update_rew", "setup", "metrics"), Preprocessor),
+}
 
 
 class Stage:
-    """A plugin bound to one observation. Whatever the plugin raises or returns amiss is reported by its name."""
+    """A plugin bound to one observation. Whatever the plugin raises or returns amiss is reported by its name.
+
+    Attributes:
+        shape: Of the observations that it receives, once it is set up.
+    """
 
     def __init__(self, name: str, plugin: Preprocessor, key: str, *, rewards: bool) -> None:
         self.name, self.plugin, self.key = name, plugin, key
+        self.shape: tuple[int, ...] = ()
         self.updates_obs, self.changes_obs = overrides(plugin, "update_obs"), overrides(plugin, "preprocess_obs")
         self.updates_rew = rewards and overrides(plugin, "update_rew")
         self.changes_rew = rewards and overrides(plugin, "preprocess_rew")
+        self.augments, self.pays = isinstance(plugin, Augmentation), isinstance(plugin, Bonus)
+        self.filters, self.has_loss = isinstance(plugin, FrameFilter), overrides(plugin, "loss")
+        self.detached = isinstance(plugin, SelfTaught | FrameFilter)  # the learner's gradient stops here
+        self.bonus_field = f"reward/{name}"
 
     def call(self, method: str, *arguments: Any) -> Any:
         if torch.compiler.is_compiling():
             return getattr(self.plugin, method)(*arguments)
-        with blame(f'{method} of the preprocessor "{self.name}"'):
+        with blame(self.culprit(method)):
             return getattr(self.plugin, method)(*arguments)
 
+    def culprit(self, method: str) -> str:
+        return f'{method} of the preprocessor "{self.name}"'
+
     def transform(self, method: str, value: Tensor) -> Tensor:
-        result = self.call(method, value)
-        axes = None if method == "preprocess_rew" else 1
-        if not isinstance(result, Tensor):
-            problem = f"{type(result).__name__}, not a tensor"
-        elif result.dtype != torch.float32:
-            problem = f"{result.dtype}, not float32. End it with .float()"
-        elif result.shape[:axes] != value.shape[:axes] or (axes and result.ndim < 2):
-            problem = f"the shape {list(result.shape)} for an input of {list(value.shape)}"
-        else:
-            return result
-        raise PluginError(f'{method} of the preprocessor "{self.name}" returned {problem}.')
+        """Calls one of the methods that map a float32 tensor to another. Only `preprocess_obs` may change the shape."""
+        with torch.no_grad() if self.detached else nullcontext():
+            result = self.call(method, value)
+        reshapes = method == "preprocess_obs"
+        result = self._checked(method, result, value.shape[:1] if reshapes else value.shape, more_axes=reshapes)
+        return result.detach() if self.detached else result
+
+    def augment(self, obs: Tensor) -> Tensor:
+        """In training mode, so that dropout, or a test of `self.training`, does what its author means."""
+        self.plugin.train()
+        obs = self.transform("augment", obs)
+        self.plugin.eval()
+        return obs
+
+    @torch.no_grad()
+    def filter(self, frames: Tensor) -> Tensor:
+        return self._checked("filter", self.call("filter", frames), frames.shape[:1], more_axes=True, any_dtype=True)
+
+    @torch.no_grad()
+    def bonus(self, transitions: Transitions) -> Tensor:
+        """[T, N], and 0 on invalid rows."""
+        valid = transitions.valid.clone()
+        return (
+            self._checked("bonus", self.call("bonus", transitions), valid.shape, any_dtype=True).float().where(valid, 0)
+        )
+
+    def loss(self, transitions: Transitions) -> Tensor:
+        """[B], with its gradient."""
+        with self.training():
+            losses = self._checked("loss", self.call("loss", transitions), transitions.valid.shape, any_dtype=True)
+        if not losses.requires_grad:
+            raise PluginError(f"{self.culprit('loss')} depends on no parameter that can be trained.")
+        return losses
 
     @torch.no_grad()
     def update(self, method: str, *arguments: Tensor) -> None:
-        """Only here is a plugin in training mode, so that layers such as BatchNorm keep the contract too."""
+        with self.training():
+            self.call(method, *arguments)
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """At all other times a plugin is in evaluation mode, so that layers such as BatchNorm keep the contract too."""
         self.plugin.train()
-        self.call(method, *arguments)
-        self.plugin.eval()
+        try:
+            yield
+        finally:
+            self.plugin.eval()
+
+    def _checked(
+        self, method: str, result: Any, shape: torch.Size, *, more_axes: bool = False, any_dtype: bool = False
+    ) -> Tensor:
+        if not isinstance(result, Tensor):
+            problem = f"{type(result).__name__}, not a tensor"
+        elif result.dtype != torch.float32 and not any_dtype:
+            problem = f"{result.dtype}, not float32. End it with .float()"
+        elif (result.shape[:1] != shape or result.ndim < 2) if more_axes else result.shape != shape:
+            wanted = ", ".join([*map(str, shape), *["..."] * more_axes])
+            problem = f"the shape {list(result.shape)}, not [{wanted}]"
+            problem += ". Return a value for each row, not their mean" * (result.ndim == 0)
+        else:
+            return result
+        raise PluginError(f"{self.culprit(method)} returned {problem}.")
+
+
+def hooks(plugin: Preprocessor) -> list[str]:
+    """The methods that rlpipe calls on a plugin of this kind."""
+    return [method for method, owner in _OWNERS.items() if isinstance(plugin, owner)]
 
 
 def overrides(plugin: Preprocessor, method: str) -> bool:
-    return getattr(type(plugin), method) is not getattr(Preprocessor, method)
+    owner = _OWNERS[method]
+    return isinstance(plugin, owner) and getattr(type(plugin), method) is not getattr(owner, method)

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from ruamel.yaml import YAML
 
 from rlpipe import plugins
 from rlpipe.config import components
+from rlpipe.config.compare import differences
 from rlpipe.config.schema import Config
 from rlpipe.config.sweep import read_experiment
 from rlpipe.errors import InputError
@@ -58,8 +58,8 @@ class Snapshot:
         with suppress(InputError):  # an option that a later version added was, in effect, at its default
             components.complete(settings)
         stored = Snapshot(settings).config
-        there, here = _comparable(stored), _comparable(self.config)
-        lines = list(_compare(there, here, ""))
+        found = differences(_comparable(stored), _comparable(self.config))
+        lines = [f"{key}: {there} there, {here} here" for key, there, here in found]
         if self.config.steps < stored.steps:
             lines.append(f"steps: {stored.steps} there, {self.config.steps} here; it can only be raised")
         hashes = folder.read_record().get("plugins", {})
@@ -79,21 +79,3 @@ def read_settings(folder: RunFolder) -> Config:
 
 def _comparable(config: Config) -> dict[str, Any]:
     return config.model_dump(mode="json", exclude={**dict.fromkeys(_FREE, True), "env": {"subprocesses"}})
-
-
-def _compare(there: Any, here: Any, key: str) -> Iterator[str]:
-    if isinstance(there, list) and isinstance(here, list) and len(there) == len(here) and key == "preprocessors":
-        there, here = dict(enumerate(there)), dict(enumerate(here))
-    if isinstance(there, dict) and isinstance(here, dict) and there.get("type") == here.get("type"):
-        for name in there | here:
-            yield from _compare(there.get(name), here.get(name), f"{key}.{name}".lstrip("."))
-    elif there != here:
-        yield f"{key}: {_brief(there)} there, {_brief(here)} here"
-
-
-def _brief(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_brief, value))}]"
-    if isinstance(value, dict) and "type" in value:
-        return str(value["type"])
-    return str(value).lower().replace("none", "null") if isinstance(value, bool | None) else str(value)

@@ -20,6 +20,8 @@ class Stream(IntEnum):
     UPDATE = 6
     WARMUP = 7
     EVALUATION = 8
+    STAGE_BONUS = 9
+    STAGE_LOSS = 10
 
 
 @contextmanager

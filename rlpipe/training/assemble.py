@@ -7,15 +7,17 @@ import torch
 from rlpipe import plugins
 from rlpipe.config import components
 from rlpipe.config.environment import EnvConfig
-from rlpipe.config.schema import Component, Config, PreprocessorConfig
+from rlpipe.config.schema import Config, PreprocessorConfig
+from rlpipe.config.validation import INHERITED, Component
 from rlpipe.data.buffer import Field
 from rlpipe.data.staging import torch_dtype
 from rlpipe.envs.episodes import OUTCOME
 from rlpipe.envs.make import Spaces, probe_spaces
 from rlpipe.errors import InputError, about, blame
 from rlpipe.learners.contract import Learner, Task
-from rlpipe.preprocess.chain import PREFIX, Chain, Entry
+from rlpipe.preprocess.chain import Chain, Entry
 from rlpipe.preprocess.kinds import Context
+from rlpipe.preprocess.placement import PREFIX
 from rlpipe.system.ranks import ALONE, Ranks
 from rlpipe.system.seeds import Stream, seeded
 
@@ -36,6 +38,18 @@ class Assembly:
         """How an error names the learner."""
         return _culprit(self.config)
 
+    def describe(self) -> str:
+        """Each observation's shapes from the environment to the network, and the numbers of parameters."""
+        chain, paths = self.chain, []
+        for key, observation in chain.observations.items():
+            shapes = dict.fromkeys([observation.stacked_shape, chain.cast(key).shape, chain.shapes[key]])
+            path = " -> ".join(" x ".join(map(str, shape)) for shape in shapes)
+            paths.append(f"{key.removeprefix(PREFIX)} {path}{' (hidden)' * observation.hidden}")
+        detached = chain.detached_parameters()
+        trained = sum(each.numel() for each in self.learner.parameters() if each.requires_grad and each not in detached)
+        own = sum(each.numel() for each in detached)
+        return f"{', '.join(paths)}; {trained:,} parameters" + f", and {own:,} of the stages' own" * bool(own)
+
     def on(self, env: EnvConfig) -> "Assembly":
         """The same agent, to play in another environment with the same spaces."""
         return replace(self, config=self.config.model_copy(update={"env": env}))
@@ -43,11 +57,8 @@ class Assembly:
     def buffer_layout(self, rollout: int | None = None) -> tuple[dict[str, Field], int]:
         """The fields and capacity for training, or for a bare `rollout` of play."""
         actions, learner = self.spaces.actions, self.learner
-        fields = {
-            PREFIX + name: Field(each.shape, torch_dtype(each.dtype), stack=each.stack)
-            for name, each in self.spaces.observations.items()
-        }
-        fields |= {key: Field((), torch.bool) for key in ("first", *OUTCOME)} | {"reward": Field()}
+        fields = self.chain.fields | {key: Field((), torch.bool) for key in ("first", *OUTCOME)} | {"reward": Field()}
+        fields |= {stage.bonus_field: Field() for stage in self.chain.bonuses}
         fields["action"] = Field((actions.size,), torch_dtype(actions.dtype))
         fields["state"] = Field((learner.state_size,), every=learner.sequence)
         # Besides the rollout, the ring holds the frames behind its first stack and the observation after its last row.
@@ -57,20 +68,18 @@ class Assembly:
 
 def assemble(settings: Config, device: torch.device, ranks: Ranks = ALONE) -> Assembly:
     """The first weights depend on the seed alone, so variants of the chain start from the same network."""
-    config, spaces = settings.model_copy(deep=True), probe_spaces(settings.env)
-    if config.preprocessors is None:
-        config.preprocessors = _default_preprocessors(config, spaces)
+    config = settings.model_copy(deep=True)
     components.complete(config)
+    spaces = probe_spaces(config.env)
     with seeded(Stream.PREPROCESSORS, config.seed, device=device):
-        entries = [_entry(stage, position) for position, stage in enumerate(config.preprocessors)]
-        gamma = config.learner.options.get("gamma", 0.99)
-        chain = Chain(entries, spaces.observations, Context((), config.env.num_envs, gamma, device))
+        chain = _chain(config, spaces, device)
 
     _complete_network(config, chain)
     lanes, bf16 = config.env.num_envs, config.precision == "bf16"
     task = Task(chain, spaces.actions, config.network, config.steps, lanes, device, ranks, bf16, config.compile)
     with seeded(Stream.NETWORK, config.seed, device=device), about("learner"), blame(_culprit(config)):
         learner: Learner = components.construct("learner", config.learner, task)
+    _require_support(learner, _culprit(config))
     if ranks.size > 1 and not learner.distributed:
         raise InputError(f"{_culprit(config)} runs in one process. Start it without torchrun.", ("learner", "type"))
     if lanes % (groups := ranks.size * (1 + config.env.double_buffer)):
@@ -79,13 +88,41 @@ def assemble(settings: Config, device: torch.device, ranks: Ranks = ALONE) -> As
     return Assembly(config, spaces, chain, learner.to(device).eval(), device, ranks)
 
 
-def _default_preprocessors(config: Config, spaces: Spaces) -> list[PreprocessorConfig]:
-    atari, observations = config.env.game is not None, spaces.observations
-    scaled = [name for name, each in observations.items() if each.dtype == "uint8" and (atari or each.kind == "image")]
-    stages = [PreprocessorConfig(type="scale_obs", key=name if len(observations) > 1 else None) for name in scaled]
-    if atari and config.env.previous_reward:  # a game's raw rewards run into the thousands
+def _chain(config: Config, spaces: Spaces, device: torch.device) -> Chain:
+    """Also writes out the environment's default stages in `config`, which depend on what the filters return."""
+    written = [PreprocessorConfig(type=INHERITED)] if config.preprocessors is None else config.preprocessors
+    entries = {place: _entry(stage, place) for place, stage in enumerate(written) if stage.type != INHERITED}
+    gamma = config.learner.options.get("gamma", 0.99)
+    chain = Chain(spaces.observations, Context((), config.env.num_envs, gamma, device, actions=spaces.actions))
+    config.preprocessors = []
+    for place, named in enumerate(written):
+        for stage in [named] if place in entries else _default_preprocessors(config.env, chain):
+            config.preprocessors.append(stage)
+            with about("preprocessors", place):
+                chain.append(entries.get(place) or _entry(stage, place))
+    return chain
+
+
+def _default_preprocessors(env: EnvConfig, chain: Chain) -> list[PreprocessorConfig]:
+    stages = [
+        PreprocessorConfig(type="scale_obs", key=key.removeprefix(PREFIX) if len(chain.keys) > 1 else None)
+        for key in chain.keys
+        if chain.fields[key].dtype == torch.uint8 and (env.game or chain.cast(key).kind == "image")
+    ]
+    if env.game and "obs/previous_reward" in chain.keys:  # a game's raw rewards run into the thousands
         stages.append(PreprocessorConfig(type="symlog_obs", key="previous_reward"))
-    return [*stages, PreprocessorConfig(type="clip_reward")] if atari else stages
+    return [*stages, PreprocessorConfig(type="clip_reward")] if env.game else stages
+
+
+def _require_support(learner: Learner, culprit: str) -> None:
+    for stage in learner.chain.stages:
+        if stage.augments and not learner.augments:
+            need = "call chain.preprocess_obs(batch, augment=True) in learn, and set augments = True"
+        elif stage.pays and not learner.takes_bonuses:
+            need = "take its rewards from chain.rewards(rows), and set takes_bonuses = True"
+        else:
+            continue
+        raise InputError(f"{culprit} would ignore {stage.name}. To use it, a learner must {need}.", ("preprocessors",))
 
 
 def _complete_network(config: Config, chain: Chain) -> None:

@@ -49,6 +49,8 @@ class Collector:
         self.buffer = Buffer(*parts.buffer_layout(rollout), lanes, parts.device)
         self.state = torch.zeros(lanes, self.learner.state_size, device=parts.device)
         self.episodes: list[tuple[int, Episode]] = []
+        self._unpaid = [stage.bonus_field for stage in self.chain.bonuses]  # until the rollout is complete
+        self._no_bonus = torch.zeros(lanes, device=parts.device)
         self._groups = []
         for index, group in enumerate(envs):
             own = slice(index * group.num_envs, (index + 1) * group.num_envs)
@@ -124,7 +126,7 @@ class Collector:
     def _send(self, group: _Group, decision: Batch) -> None:
         actions = decision["action"].cpu().numpy()  # the step's one wait for the device
         if not group.tracker.envs.actions.allows(actions):
-            blame_stage(self.chain, self.buffer.current(self.chain.keys, group.lanes))
+            blame_stage(self.chain, self.buffer.current(self.chain.fields, group.lanes))
             if actions.dtype.kind == "f" or actions.min() == -1:
                 raise NonFiniteError("the network's output holds a NaN or an infinity, though its input does not.")
             raise RunError(f"the learner chose actions outside {group.tracker.envs.actions}: {actions.tolist()}.")
@@ -143,7 +145,8 @@ class Collector:
         uploaded = group.upload(arrays)
         if outcome:
             self.buffer.add({key: uploaded[key] for key in outcome}, group.lanes)
-        now = {key: uploaded[key] for key in group.tracker.now}
+        now = self.chain.filter_frames({key: uploaded[key] for key in group.tracker.now})
+        now |= dict.fromkeys(self._unpaid, self._no_bonus[group.lanes]) if self._unpaid else {}
         self.buffer.write(now | {"state": self.state[group.lanes]}, group.lanes)
 
 

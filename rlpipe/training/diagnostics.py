@@ -1,6 +1,7 @@
 """Watching what the network receives: metrics, warnings of the classic mistakes, and who made a NaN."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +12,8 @@ from rlpipe.data.batch import Batch
 from rlpipe.data.buffer import Rollout
 from rlpipe.data.masked import masked_mean
 from rlpipe.errors import NonFiniteError
-from rlpipe.preprocess.chain import PREFIX, Chain
+from rlpipe.preprocess.chain import Chain
+from rlpipe.preprocess.placement import PREFIX
 
 _WATCHED_ROWS = 64  # of each rollout
 
@@ -28,19 +30,17 @@ class Inputs(NamedTuple):
 @torch.no_grad()
 def describe_inputs(chain: Chain, rollout: Rollout) -> Inputs:
     """From a sample of the rollout's observations, and all of its rewards."""
-    count = min(rollout.size, _WATCHED_ROWS)
-    stride = rollout.size // count | 1  # odd, to reach every lane also where their number is a power of two
-    raw = rollout.rows(torch.arange(count, device=rollout.buffer.device) * stride % rollout.size, chain.keys)
-    with _ClampCounter(rows=count) as clamps:
+    raw = _sample(chain, rollout)
+    with _ClampCounter(rows=min(rollout.size, _WATCHED_ROWS)) as clamps:
         obs = chain.preprocess_obs(raw)
     values, outcome = torch.cat([value.flatten() for value in obs.values()]), rollout.read(["reward", "valid"])
     metrics = {
         "obs_mean": values.mean(),
         "obs_std": (values - values.mean()).square().mean().sqrt(),
         "obs_clipped": sum(clamps.counts, values.new_zeros(())).div(len(values)).clamp(max=1),
-        "reward_scale": masked_mean(chain.preprocess_rew(outcome["reward"]).square(), outcome["valid"]).sqrt(),
+        "reward_scale": masked_mean(chain.rewards(outcome).square(), outcome["valid"]).sqrt(),
     }
-    keys = [key for key, each in chain.observations.items() if each.dtype == "uint8" and each.kind != "categorical"]
+    keys = [key for key in raw if raw[key].dtype == torch.uint8 and chain.cast(key).kind != "categorical"]
     spans = {key: raw[key].max() - raw[key].min() for key in keys}
     return Inputs(metrics, spans, {key: obs[key].min() for key in keys}, {key: obs[key].max() for key in keys})
 
@@ -71,14 +71,43 @@ def ratio_mistakes(error: float, precise: bool) -> Iterator[tuple[str, str]]:
 
 
 @torch.no_grad()
-def blame_stage(chain: Chain, raw: Batch, reward: Tensor | None = None) -> None:
-    """Raises for the first stage whose output holds a NaN or an infinity, if any does. It reads values back."""
+def faint_augmentations(chain: Chain, rollout: Rollout) -> list[tuple[str, str]]:
+    """Those that hardly change anything, as does noise for 0..1 that meets 0..255. It reads values back."""
+    mistakes = []
     for count, stage in enumerate(chain.stages, start=1):
-        results = {"preprocess_obs": chain.preprocess_obs(raw, count)[stage.key]}
-        results |= {} if reward is None else {"preprocess_rew": chain.preprocess_rew(reward, count)}
-        for method, result in results.items():
-            if not result.isfinite().all():
-                raise NonFiniteError(f'{method} of the preprocessor "{stage.name}" returned a NaN or an infinity.')
+        if stage.augments:
+            clean = chain.observe(stage.key, _sample(chain, rollout)[stage.key], count)
+            change, spread = (stage.augment(clean.clone()) - clean).square().mean().sqrt(), clean.std(correction=0)
+            if change < 0.005 * spread:
+                sizes = f"by {float(change):.2g}, where their deviation is {float(spread):.3g}"
+                advice = "Check its strength, and its place in the list."
+                mistakes.append((stage.name, f"{stage.name} changes observations {sizes}. {advice}"))
+    return mistakes
+
+
+@torch.no_grad()
+def blame_stage(chain: Chain, raw: Batch, rows: Batch | None = None, work: Mapping[str, float] | None = None) -> None:
+    """Raises for the first stage whose output holds a NaN or an infinity, if any does. It reads values back.
+
+    `rows` were read with `reward`. `work` has the means of the stages' bonuses and losses.
+    """
+    for count, stage in enumerate(chain.stages, start=1):
+        obs = chain.observe(stage.key, raw[stage.key], count)
+        finite = {"filter" if stage.filters else "preprocess_obs": bool(obs.isfinite().all())}
+        if rows is not None and work is not None:
+            finite["augment"] = not stage.augments or bool(stage.augment(obs).isfinite().all())
+            finite["bonus"] = math.isfinite(work.get(f"{stage.name}/bonus", 0))
+            finite["preprocess_rew"] = bool(chain.rewards(rows, count).isfinite().all())
+            # A loss that has harmed the stage's parameters is the cause of whatever they have put out since.
+            finite = {"loss": not finite["bonus"] or math.isfinite(work.get(f"{stage.name}/loss", 0))} | finite
+        for method in (method for method in finite if not finite[method]):
+            raise NonFiniteError(f"{stage.culprit(method)} returned a NaN or an infinity.")
+
+
+def _sample(chain: Chain, rollout: Rollout) -> Batch:
+    count = min(rollout.size, _WATCHED_ROWS)
+    stride = rollout.size // count | 1  # odd, to reach every lane also where their number is a power of two
+    return rollout.rows(torch.arange(count, device=rollout.buffer.device) * stride % rollout.size, chain.keys)
 
 
 class _ClampCounter(TorchFunctionMode):

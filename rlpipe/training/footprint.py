@@ -9,6 +9,7 @@ from rlpipe.errors import InputError
 from rlpipe.formatting import format_bytes
 from rlpipe.system import machine
 from rlpipe.training.assemble import Assembly
+from rlpipe.training.stages import SLICE_ROWS, passes
 from rlpipe.training.trainer import STATISTICS_BATCH
 
 _PROCESS = 400e6  # Python, torch and the emulator's library
@@ -52,9 +53,14 @@ def estimate(parts: Assembly) -> Footprint:
     fields, capacity = parts.buffer_layout()
     buffer = sum(field.nbytes(capacity, lanes) for field in fields.values())
     weights = sum(tensor.nbytes for tensor in (*learner.parameters(), *learner.buffers()))
-    observation = 4 * sum(math.prod(each.stacked_shape) for each in parts.spaces.observations.values())
+    observation = 4 * sum(math.prod(field.shape) * field.stack for field in parts.chain.fields.values())
     statistics = min(STATISTICS_BATCH, learner.rollout * lanes) * 2 * parts.chain.learns_from_obs
-    learning = 4 * weights + observation * max(learner.batch_rows() * _COPIES_OF_A_BATCH, statistics)
+    rows = [learner.batch_rows() * (1 + parts.chain.augments)]
+    rows += [max(SLICE_ROWS, config.env.num_envs) for _ in parts.chain.bonuses]
+    rows += [
+        min(passes(stage)[1], learner.rollout * config.env.num_envs) for stage in parts.chain.stages if stage.has_loss
+    ]
+    learning = 4 * weights + observation * max(max(rows) * _COPIES_OF_A_BATCH, statistics)
     if parts.chain.learns_from_obs:  # the warm-up's own buffer
         learning += math.ceil(buffer / (capacity * config.env.num_envs) * config.warmup_steps)
     host = _PROCESS + lanes * (_SUBPROCESS if config.env.subprocesses else _EMULATOR if config.env.game else 0)

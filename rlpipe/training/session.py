@@ -106,8 +106,9 @@ class Session:
         floor = self.archive.load(checkpoint["replay"], warn) if self.archive else collectors[0]["time"]
         if not all(self.ranks.share(self.trainer.restore(checkpoint, floor))):
             warn(
-                "the environments did not replay to the saved observation, so they are not determined by their seeds "
-                "and actions. The run goes on with fresh episodes, and will differ from an unbroken one."
+                "the environments did not replay to the saved observation and rewards, so they, or their wrappers, are "
+                "not determined by their seeds and actions. The run goes on with fresh episodes, and will differ from "
+                "an unbroken one."
             )
         return float(checkpoint["seconds"])
 

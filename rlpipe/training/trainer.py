@@ -20,7 +20,15 @@ from rlpipe.system.seeds import Stream, seeded
 from rlpipe.training.assemble import Assembly
 from rlpipe.training.checkpoint import portable
 from rlpipe.training.collector import Collector
-from rlpipe.training.diagnostics import Inputs, blame_stage, describe_inputs, ratio_mistakes, scaling_mistakes
+from rlpipe.training.diagnostics import (
+    Inputs,
+    blame_stage,
+    describe_inputs,
+    faint_augmentations,
+    ratio_mistakes,
+    scaling_mistakes,
+)
+from rlpipe.training.stages import StageWork
 
 STATISTICS_BATCH = 1024  # the most observations that one call of `update_obs` receives from a process
 
@@ -31,6 +39,7 @@ class Lesson(NamedTuple):
     """What learning from one rollout has to tell, still on the device. Only the stages' own metrics may be NaN."""
 
     learner: Scalars
+    work: Scalars  # the means of the stages' bonuses and losses
     stages: Scalars
     inputs: Inputs
 
@@ -42,6 +51,7 @@ class Trainer:
         self.collector = Collector(parts, envs, (Stream.TRAINING_GAMES, self.config.seed))
         with blame(f"setup of {parts.culprit}"):
             self.learner.setup(self.collector.buffer)
+        self.stages = StageWork(self.chain, self.ranks, self.config.seed)
         self.step = 0
         self._envs, self._warn, self._warned = envs, warn, set[str]()
 
@@ -71,12 +81,14 @@ class Trainer:
 
     def learn(self, rollout: Rollout, generator: Generator) -> Lesson:
         """The part of an update that runs on the device from start to end."""
+        bonuses = self.stages.pay_bonuses(rollout, self.step)
         outcome = rollout.read(["reward", "nonterminal", "valid"])
-        self.chain.update_rew(**batches.map(lambda rows: self.ranks.gather(rows, dim=1), outcome))
+        self.chain.update_rew(batches.map(lambda rows: self.ranks.gather(rows, dim=1), outcome))
         inputs = describe_inputs(self.chain, rollout)
         with blame(f"learn of {self.parts.culprit}"):
             learnt = self.learner.learn(rollout, self.step, generator)
-        return Lesson(learnt, self.chain.metrics(), inputs)
+        losses = self.stages.descend_losses(rollout, self.step)
+        return Lesson(learnt, bonuses | losses, self.chain.metrics(), inputs)
 
     def update_observations(self, rollout: Rollout) -> None:
         """From all ranks, so that every rank's preprocessors learn the same."""
@@ -91,12 +103,12 @@ class Trainer:
     def state_dict(self) -> dict[str, Any]:
         """Raises rather than let a NaN into a checkpoint."""
         if not all(parameter.isfinite().all() for parameter in self.learner.parameters()):
-            self._explain_non_finite("a weight", self.collector.buffer.rollout(self.collector.length))
-        blame_stage(self.chain, self.collector.buffer.current(self.chain.keys))
+            self._explain_non_finite("a weight", self.collector.buffer.rollout(self.collector.length), {})
+        blame_stage(self.chain, self.collector.buffer.current(self.chain.fields))
         return {
             "step": self.step,
             "learner": self.learner.state_dict(),
-            "helpers": {name: helper.state_dict() for name, helper in helpers(self.learner).items()},
+            "helpers": {name: helper.state_dict() for name, helper in self._helpers().items()},
             "collectors": self.ranks.share(portable(self.collector.state_dict(), "collector")),
         }
 
@@ -104,7 +116,7 @@ class Trainer:
         """The other way. `floor` and the result are those of `Collector.restore`."""
         self.step, saved = checkpoint["step"], checkpoint["helpers"]
         self.learner.load_state_dict(checkpoint["learner"])
-        present = helpers(self.learner)
+        present = self._helpers()
         for name in present.keys() & saved.keys():
             present[name].load_state_dict(saved[name])
         if unmatched := sorted(present.keys() ^ saved.keys()):
@@ -114,27 +126,33 @@ class Trainer:
             )
         return self.collector.restore(checkpoint["collectors"][self.ranks.rank], floor)
 
+    def _helpers(self) -> dict[str, Any]:
+        return helpers(self.learner) | self.stages.declared_state()
+
     def _review(self, lesson: Lesson, rollout: Rollout) -> dict[str, float]:
         """Stops at a NaN before it reaches a log, and warns once of each mistake."""
-        learnt, stages, inputs, *ranges = self.ranks.to_host(lesson.learner, lesson.stages, *lesson.inputs)
-        for name, value in (learnt | inputs).items():
+        learnt, work, stages, inputs, *ranges = self.ranks.to_host(*lesson[:3], *lesson.inputs)
+        for name, value in (work | learnt | inputs).items():
             if not math.isfinite(value):
-                self._explain_non_finite(f"the metric {name}", rollout)
+                self._explain_non_finite(f"the metric {name}", rollout, work)
         precise = self.config.precision == "float32" and self.parts.device.type == "cpu"  # CUDA convolves in TF32
         mistakes = *ratio_mistakes(learnt.get("ratio_error", 0), precise), *scaling_mistakes(self.chain, *ranges)
+        if self.step == 0:
+            mistakes += (*faint_augmentations(self.chain, rollout),)
         for topic, message in mistakes:
             if topic not in self._warned:
                 self._warned.add(topic)
                 self._warn(message)
-        return learnt | inputs | stages
+        # A stage's own metric of one of these names is kept beside it.
+        return learnt | inputs | work | {f"{name}_own" if name in work else name: stages[name] for name in stages}
 
     def _observations(self, rollout: Rollout) -> Iterator[Batch]:
         for rows in torch.arange(rollout.size, device=self.parts.device).split(STATISTICS_BATCH):
-            yield rollout.rows(rows, self.chain.keys)
+            yield rollout.rows(rows, self.chain.fields)
 
-    def _explain_non_finite(self, symptom: str, rollout: Rollout) -> NoReturn:
-        for raw in itertools.chain([rollout.buffer.current(self.chain.keys)], self._observations(rollout)):
-            blame_stage(self.chain, raw, rollout.read(["reward"])["reward"])
+    def _explain_non_finite(self, symptom: str, rollout: Rollout, work: Mapping[str, float]) -> NoReturn:
+        for raw in itertools.chain([rollout.buffer.current(self.chain.fields)], self._observations(rollout)):
+            blame_stage(self.chain, raw, rollout.read(["reward"]), work)
         raise NonFiniteError(
             f"{self.parts.culprit} made {symptom} a NaN or an infinity from finite inputs. "
             "Lower learner.lr, or scale the observations and rewards."

@@ -6,7 +6,7 @@ import torch
 
 import rlpipe
 from rlpipe.config import components
-from rlpipe.config.schema import Component
+from rlpipe.config.validation import Component
 from support import ROOT, TINY_PONG, TINY_Q, settings, trainer_for
 
 STOCK = sorted(path.stem for path in (ROOT / "preprocessors").glob("[a-z]*.py"))

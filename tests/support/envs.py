@@ -67,6 +67,7 @@ OBSERVATIONS = {
     "multi_binary": spaces.MultiBinary([2, 2]),
     "text": spaces.Text(4),
 }
+OBSERVATIONS["mission"] = spaces.Dict(mission=OBSERVATIONS["text"], place=OBSERVATIONS["vector"])
 OBSERVATIONS["nested"] = spaces.Dict(
     front=OBSERVATIONS["image_last"],
     back=OBSERVATIONS["grey"],
@@ -111,7 +112,68 @@ class Target(gymnasium.Env):
         return 0, -abs(float(action[0]) - 170), True, False, {}
 
 
+class Corridor(gymnasium.Env):
+    """Only one action of four leads onwards, and two lead back. The last cell alone pays."""
+
+    furthest = 0  # that any instance has reached
+
+    def __init__(self, length=20):
+        self.observation_space, self.action_space = spaces.Discrete(length), spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        self.cell = 0
+        return 0, {}
+
+    def step(self, action):
+        self.cell = max(0, self.cell + (1, 0, -1, -1)[action])
+        Corridor.furthest = max(Corridor.furthest, self.cell)
+        done = self.cell == self.observation_space.n - 1
+        return self.cell, float(done), done, False, {}
+
+
+class Shaped(gymnasium.RewardWrapper):
+    def __init__(self, env, extra: float = 100):
+        super().__init__(env)
+        self.extra = extra
+
+    def reward(self, reward):
+        return reward + self.extra
+
+
+class EndsEarly(gymnasium.Wrapper):
+    """Ends the episode after each `steps`. With `lives`, the game goes on beneath, as in the classic Atari wrapper."""
+
+    def __init__(self, env, steps: int, lives: bool = False):
+        super().__init__(env)
+        self.steps, self.lives, self.over = steps, lives, True
+
+    def reset(self, **arguments):
+        self.time = 0
+        if self.over or not self.lives:
+            self.obs, _ = self.env.reset(**arguments)
+        return self.obs, {}
+
+    def step(self, action):
+        self.obs, reward, self.over, truncated, info = self.env.step(action)
+        self.time += 1
+        return self.obs, reward, self.over or self.time == self.steps, truncated, info
+
+
+class HeadStart(gymnasium.Wrapper):
+    def reset(self, **arguments):
+        self.env.reset(**arguments)
+        return self.env.step(0)[0], {}
+
+
+class Clocked(gymnasium.RewardWrapper):
+    """Its rewards depend on something that no replay restores."""
+
+    def reward(self, reward):
+        return time.time_ns() % 9973
+
+
 gymnasium.register("Scripted-v0", Scripted)
 gymnasium.register("Recall-v0", Recall)
 gymnasium.register("Spaces-v0", Spaces, max_episode_steps=7)
 gymnasium.register("Target-v0", Target)
+gymnasium.register("Corridor-v0", Corridor, max_episode_steps=40)

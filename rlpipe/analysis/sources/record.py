@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rlpipe.config.games import find_game
+from rlpipe.config.games import FRAME_SKIP, find_game
 
 Columns = dict[str, np.ndarray]
 
@@ -33,6 +33,7 @@ class Run:
     budget: int | None = None
     protocol: str | None = None
     read_log: Callable[[str], Columns] = lambda name: {}
+    frame_skip: int = FRAME_SKIP
 
     @property
     def name(self) -> str:

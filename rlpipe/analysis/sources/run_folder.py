@@ -7,7 +7,7 @@ import io
 import numpy as np
 
 from rlpipe.analysis.sources.record import Columns, Run
-from rlpipe.config.games import find_game
+from rlpipe.config.games import FRAME_SKIP, find_game
 from rlpipe.errors import InputError
 from rlpipe.store.folder import RunFolder, folder_name
 from rlpipe.store.log import last_rows, whole_lines
@@ -22,7 +22,8 @@ def read_run(folder: RunFolder) -> Run:
     end = max(ends, default=0) if record.get("state") != "finished" else max([*ends, budget or 0])
     experiment = str(record.get("name", ""))
     log = functools.partial(_read_log, folder)
-    return Run(variant, game, seed, games, end, folder.path, experiment, budget, protocol, log)
+    skip = record.get("frame_skip") or FRAME_SKIP
+    return Run(variant, game, seed, games, end, folder.path, experiment, budget, protocol, log, skip)
 
 
 def identify(folder: RunFolder, record: dict) -> tuple[str, str, int]:

@@ -1,4 +1,4 @@
-"""One Atari game with its RAM, which ale-py's vector environment does not show."""
+"""One Atari game on an emulator of its own, for what ale-py's vector environment lacks: RAM, modes and wrappers."""
 
 from typing import Any, SupportsFloat
 
@@ -10,17 +10,20 @@ from gymnasium.spaces import Box, Dict
 from gymnasium.wrappers import AtariPreprocessing
 
 from rlpipe.config.environment import EnvConfig
-from rlpipe.config.games import FRAME_SKIP
+from rlpipe.errors import InputError
 
 
-class AtariWithRAM(gymnasium.Wrapper):
-    """Gymnasium's frame pipeline, observed as a dict. Each step's info tells whether a life was lost."""
+class SingleAtari(gymnasium.Wrapper):
+    """Gymnasium's frame pipeline, as a dict unless it shows pixels alone. Its info tells of a lost life."""
 
     def __init__(self, config: EnvConfig) -> None:
         assert config.game and config.height_width and config.observe
         ALEInterface.setLoggerMode(LoggerMode.Error)
         game = AtariEnv(
             config.game,
+            mode=config.mode,
+            difficulty=config.difficulty,
+            render_mode="rgb_array",
             frameskip=1,
             repeat_action_probability=config.sticky_actions or 0.0,
             full_action_space=bool(config.full_action_space),
@@ -29,7 +32,7 @@ class AtariWithRAM(gymnasium.Wrapper):
         frames = AtariPreprocessing(
             _FireOnReset(game) if config.fire_reset and "FIRE" in game.get_action_meanings() else game,
             noop_max=config.noop_max or 0,
-            frame_skip=FRAME_SKIP,
+            frame_skip=config.frame_skip or 1,
             screen_size=config.height_width[::-1],
             grayscale_obs=not config.color,
             grayscale_newaxis=True,
@@ -40,8 +43,9 @@ class AtariWithRAM(gymnasium.Wrapper):
             "ram": Box(0, 255, (128,), np.uint8),
             "lives": Box(0, 2**31 - 1, (1,), np.int32),
         }
-        self.observation_space = Dict([(name, spaces[name]) for name in config.observe])
         self._names = config.observe
+        if self._names != ["pixels"]:
+            self.observation_space = Dict([(name, spaces[name]) for name in self._names])
         self._ale = game.ale
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -53,9 +57,21 @@ class AtariWithRAM(gymnasium.Wrapper):
         frame, reward, terminated, truncated, _ = self.env.step(action)
         return self._observe(frame), reward, terminated, truncated, {"life_lost": self._ale.lives() < lives}
 
-    def _observe(self, frame: np.ndarray) -> dict[str, np.ndarray]:
+    def _observe(self, frame: np.ndarray) -> np.ndarray | dict[str, np.ndarray]:
         available = {"pixels": frame, "ram": self._ale.getRAM(), "lives": np.array([self._ale.lives()], np.int32)}
-        return {name: available[name] for name in self._names}
+        return frame if self._names == ["pixels"] else {name: available[name] for name in self._names}
+
+
+def check_switches(config: EnvConfig) -> None:
+    """Refuses a mode or a difficulty that the cartridge lacks."""
+    ALEInterface.setLoggerMode(LoggerMode.Error)
+    ale = AtariEnv(str(config.game)).ale
+    for key, offered in (("mode", ale.getAvailableModes()), ("difficulty", ale.getAvailableDifficulties())):
+        if getattr(config, key) not in (None, *offered):
+            choices = ", ".join(map(str, offered))
+            raise InputError(
+                f"{config.game} has no {key} {getattr(config, key)}. Choose from: {choices}.", ("env", key)
+            )
 
 
 class _FireOnReset(gymnasium.Wrapper):

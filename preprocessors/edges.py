@@ -1,0 +1,27 @@
+import torch
+from torch import Tensor
+from torch.nn.functional import conv2d, pad
+
+from rlpipe import Context, FrameFilter
+
+
+class Edges(FrameFilter):
+    """Replaces each channel of a frame by the size of its gradient (Sobel and Feldman 1968).
+
+    sqrt(gx ** 2 + gy ** 2) / 4, with the border repeated, so that a straight step of d between two shades gives d
+
+    Bytes stay bytes, rounded and capped at 255.
+    """
+
+    kernels: Tensor
+
+    def setup(self, context: Context) -> None:
+        if len(context.obs_shape) != 3:
+            raise ValueError(f"this needs an image [C, H, W], not {list(context.obs_shape)}")
+        across = torch.outer(torch.tensor([1.0, 2, 1]), torch.tensor([-1.0, 0, 1])) / 4
+        self.register_buffer("kernels", torch.stack([across, across.T]).unsqueeze(1), persistent=False)
+
+    def filter(self, frames: Tensor) -> Tensor:
+        planes = pad(frames.flatten(0, 1).unsqueeze(1).float(), (1, 1, 1, 1), mode="replicate")
+        size = torch.hypot(*conv2d(planes, self.kernels).unbind(1)).view(frames.shape)
+        return size.round().clamp(max=255).byte() if frames.dtype == torch.uint8 else size

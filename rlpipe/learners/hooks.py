@@ -1,0 +1,37 @@
+"""What a subclass of a stock learner can override."""
+
+from torch import Tensor
+
+from rlpipe.data.batch import Batch
+from rlpipe.data.masked import masked_mean
+from rlpipe.errors import PluginError
+from rlpipe.learners.contract import Learner
+
+HOOKS = ("auxiliary_loss", "after_step")
+
+
+class StockLearner(Learner):
+    augments = True
+    takes_bonuses = True
+
+    def auxiliary_loss(self, batch: Batch, features: Tensor) -> Tensor | None:
+        """A loss [T, B], whose mean over the valid rows is added to the learner's, and logged.
+
+        Args:
+            batch: The trained rows' raw `obs/...`, `action`, `first` and `valid` [T, B, ...], and `state` [B, S].
+            features: The trunk's output for the policy [T, B, F], with its gradient.
+        """
+        return None
+
+    def after_step(self) -> None:
+        """Follows each gradient step, without gradients."""
+
+    def extra_losses(self, batch: Batch, features: Tensor) -> Batch:
+        """The mean of `auxiliary_loss` under that name, or nothing if it is not overridden."""
+        if type(self).auxiliary_loss is StockLearner.auxiliary_loss:
+            return {}
+        losses, valid = self.auxiliary_loss(dict(batch), features), batch["valid"]
+        if not isinstance(losses, Tensor) or losses.shape != valid.shape:
+            found = f"the shape {list(losses.shape)}" if isinstance(losses, Tensor) else type(losses).__name__
+            raise PluginError(f"auxiliary_loss returned {found}, not a loss for each row, {list(valid.shape)}.")
+        return {"auxiliary_loss": masked_mean(losses, valid)}

@@ -1,7 +1,6 @@
 extends: fast
 env: {game: space_invaders, size: 84}
-preprocessors:
-  - {type: crop, top: 8, bottom: 4}
-  - frame_difference
-  - standardize_obs
-  - squash_reward
+variants:
+  baseline: {}
+  motion: {preprocessors: [frame_difference, ..., random_shift]}
+  curious: {preprocessors: [..., e3b]}

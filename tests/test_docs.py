@@ -43,7 +43,7 @@ def table_of(names):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_and_links_lead_somewhere(page, monkeypatch):
     programs = blocks(page, "python")
-    Path("my_idea.py").write_text("".join(programs[:1]))
+    Path("my_idea.py").write_text("\n".join(program for program in programs if "\nclass " in program))
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.delitem(sys.modules, "my_idea", raising=False)
     for program in programs:
@@ -55,7 +55,8 @@ def test_examples_run_and_links_lead_somewhere(page, monkeypatch):
                 rlpipe.check_preprocessor(value, env={"game": "space_invaders", "size": 20})
     for experiment in blocks(page, "yaml"):
         Path("example.yaml").write_text(experiment)
-        assert cli("run", "example.yaml", "--dry-run").exit_code == 0
+        result = cli("run", "example.yaml", "--dry-run")
+        assert (result.exit_code, result.stderr) == (0, "")
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", page.read_text()):
         assert (page.parent / target).exists(), target
         if anchor:
@@ -72,6 +73,15 @@ def test_the_way_from_an_idea_to_a_comparison_works():
         result = cli(*arguments, *extra.get(arguments[0], extra.get(arguments[1], [])))
         assert (result.exit_code, result.stderr) == (0, "")
     assert Path("preview.png").exists() and Path("results/my_idea/curves.png").exists()
+
+
+@pytest.mark.parametrize("page", ["docs/kinds.md", "docs/learners.md"])
+def test_each_worked_example_trains_and_changes_the_run(page):
+    Path("my_idea.py").write_text("\n".join(blocks(page, "python")))
+    Path("example.yaml").write_text(blocks(page, "yaml")[0])
+    short = {"env": TINY_FRAMES["env"], "env.size": 20, "steps": 32, "learner.rollout": 16, "warmup_steps": 32}
+    logs = [rows(folder / "metrics.csv")[0] for folder in rlpipe.run("example.yaml", overrides=short)]
+    assert len({log["grad_norm"] for log in logs}) == len(logs) > 1
 
 
 def test_the_example_encoder_and_learner_train_and_resume():

@@ -27,12 +27,12 @@ preprocessors:
   - ...
   - cutout
 variants: {one: {preprocessors: [edges, \N{HORIZONTAL ELLIPSIS}]}}
-sweep: {preprocessors: [[...], [..., rnd]]}
 """
-    chains = [config.preprocessors for config in configs(FAST + layers, "variants.one.preprocessors=[..., re3]")]
-    expected = ["edges", "standardize_obs", "clip_reward", "cutout", "re3"]
-    assert [[stage.type for stage in chain] for chain in chains] == [expected, [*expected, "rnd"]]
-    assert chains[0][1].options["epsilon"] == 4
+    (config,) = configs(FAST + layers, "variants.one.preprocessors=[..., re3]", "preprocessors=[..., rnd]")
+    expected = ["edges", "standardize_obs", "clip_reward", "cutout", "re3", "rnd"]
+    assert [stage.type for stage in config.preprocessors] == expected and config.preprocessors[1].options["clip"] == 5
+    swept = configs(FAST + "sweep: {preprocessors: [[...], [..., rnd]]}")
+    assert [len(config.preprocessors) for config in swept] == [2, 3]
 
 
 def test_dots_also_stand_for_inherited_wrappers_or_for_none():

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from rlpipe import discounted_returns, gae, n_step_returns
 from rlpipe.data.masked import masked_mean, masked_var
+from rlpipe.data.returns import unending_gae
 
 
 def column(*values):
@@ -77,3 +78,15 @@ def test_gae_launches_no_kernel_per_time_step():
         return len(profile.events())
 
     assert operations(1024) < 2 * operations(32)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 40), st.floats(0, 1), st.floats(0, 1))
+def test_an_unending_return_is_gae_on_the_rows_that_remain_without_the_resets(seed, length, gamma, lam):
+    reward, value, _, valid = random_rows(seed, length, lanes=1)
+    valid[1:] |= ~valid[:-1].clone()  # a game is at least one step long
+    advantage, target = unending_gae(reward, value, valid, gamma=gamma, lam=lam)
+    kept, yes = valid[:, 0], valid[valid[:, 0]]
+    expected = gae(reward[kept], torch.cat([value[:-1][kept], value[-1:]]), yes, yes, gamma=gamma, lam=lam)
+    torch.testing.assert_close((advantage[kept], target[kept]), (expected, expected + value[:-1][kept]))
+    torch.testing.assert_close(target[~kept], torch.cat([target[1:], value[-1:]])[~kept])
+    assert not advantage[~kept].any()

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 import rlpipe
-from support import TINY_PONG, cli, plugins, settings
+from rlpipe.cli.authoring import KINDS
+from support import TINY_FRAMES, TINY_PONG, cli, kinds, plugins, settings
 
 SMALL = ["--set", "env.size=20"]
 
@@ -25,11 +26,26 @@ SMALL = ["--set", "env.size=20"]
         ("MakesCpuTensor", "FAIL", "stays on its device", "torch.ones"),
         ("KeepsCpuTensor", "FAIL", "stays on its device", "buffer"),
         ("ReadsBack", "warn", "stays on its device", "self.top.item()"),
-        ("Misspelt", "FAIL", "does something", "spelling"),
+        ("Misspelt", "FAIL", "spells its hooks right", "Rename it to preprocess_obs"),
+        ("NearMiss", "FAIL", "spells its hooks right", "process_obs"),
+        ("WrongBase", "FAIL", "does something", "rlpipe.Augmentation"),
+        ("ShiftsWhenTraining", "FAIL", "does not wait for training mode", "rlpipe.Augmentation"),
+        ("WithDropout", "FAIL", "does not wait for training mode", "rlpipe.Augmentation"),
+        ("Unchanged", "FAIL", "draws anew for each sample", "as it is"),
+        ("Blank", "warn", "draws anew for each sample", "the same change every time"),
+        ("OneDraw", "FAIL", "draws anew for each sample", "the whole batch"),
+        ("FromNumpy", "FAIL", "draws from torch's generator only", "NumPy"),
+        ("CountsResets", "FAIL", "keeps reset rows out of its state", "self.mean"),
+        ("ScalesInPlace", "FAIL", "leaves its input alone", "transitions.obs"),
+        ("CountsInADict", "FAIL", "survives a checkpoint", "self.calls"),
+        ("NeedsRam", "FAIL", "runs", "env.observe"),
+        ("WrongOptimizer", "FAIL", "learns by its loss", "changes no parameter"),
+        ("Means", "FAIL", "changes state only in update_*", "self.frames"),
     ],
 )
 def test_each_fault_is_found_under_its_own_property_with_a_fix(plugin, verdict, found, detail):
-    result = cli("plugins", "check", f"support.plugins:{plugin}", *SMALL)
+    result = cli("plugins", "check", f"support.{'kinds' if hasattr(kinds, plugin) else 'plugins'}:{plugin}", *SMALL)
+    assert result.stdout.count("  FAIL  ") <= 1, "one cause must not fail a second property"
     first = re.search(r"  (FAIL|warn)  (.*)\n((?: {10}.*\n)+)", result.stdout)
     assert (result.exit_code, first[1], first[2]) == (int(verdict == "FAIL"), verdict, found)
     assert detail in first[3] and "Fix: " in first[3]
@@ -46,18 +62,25 @@ def test_options_come_through_set_and_a_wrong_one_is_bad_input():
 
 def test_a_users_own_test_can_call_the_checks():
     env = {"game": "space_invaders", "size": 20}
-    assert "FAIL" not in rlpipe.check_preprocessor(plugins.WithBatchNorm, env=env)
+    assert not any(
+        "FAIL" in rlpipe.check_preprocessor(each, env=env) for each in (plugins.WithBatchNorm, kinds.Innocent)
+    )
     with pytest.raises(AssertionError, match="FAIL  leaves its input alone"):
         rlpipe.check_preprocessor(plugins.InPlace(), env=env)
 
 
-def test_a_new_plugin_and_its_experiment_work_as_written():
-    assert cli("plugins", "new", "My-Idea").exit_code == 0
-    assert cli("plugins", "check", "my_idea.py:MyIdea", *SMALL).stdout.count("  pass") == 8
-    short = ["--set", "steps=32", "--set", "env.num_envs=2", "--set", "learner.rollout=16", "--set", "warmup_steps=32"]
-    assert cli("run", "my_idea.yaml", *short).stderr == ""
-    assert cli("plot", "results/my_idea", "-o", "both.svg").exit_code == 0
-    assert all(f">{label} (1 seed)<" in Path("both.svg").read_text() for label in ("baseline", "my_idea"))
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_new_plugin_and_its_experiment_work_as_written(kind):
+    assert cli("plugins", "new", "My-Idea", "--kind", kind).exit_code == 0
+    report = cli("plugins", "check", "my_idea.py:MyIdea", *SMALL).stdout
+    assert report.count("\n  pass") == report.count("\n") - 1 >= 8
+    frames = ["--set=env.id=support.envs:Spaces-v0", "--set=env.kwargs.observation=grey", "--set=env.num_envs=2"]
+    result = cli("run", "my_idea.yaml", *frames, "--set=steps=32", "--set=learner.rollout=16", "--set=warmup_steps=32")
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert {path.name for path in Path("results/my_idea").iterdir()} == {"baseline", "my_idea"}
+
+
+def test_a_new_plugin_never_replaces_a_file():
     Path("my_idea.py").write_text("mine")
     assert cli("plugins", "new", "my_idea").exit_code == cli("plugins", "new", "../up").exit_code == 2
     assert Path("my_idea.py").read_text() == "mine"
@@ -73,4 +96,13 @@ def test_preview_shows_each_stage_and_a_runs_own_statistics():
         assert all(
             text in picture for text in (title, ">crop<", ">standardize_obs<", "4 × 20 × 24", "after clip_reward")
         )
-        assert picture.count("<image") == 3 * 4
+        assert picture.count("<image") == 3 * (4 + 1)  # with a colour bar
+
+
+def test_preview_shows_each_kind_and_no_row_twice():
+    chains = {"filtered": ["edges", ...], "shifted": [..., "random_shift"], "curious": [..., "count_bonus"]}
+    variants = {name: {"preprocessors": chain} for name, chain in ({"baseline": [...]} | chains).items()}
+    Path("exp.yaml").write_text(str(settings(TINY_FRAMES, variants=variants)).replace("Ellipsis", "..."))
+    assert cli("plugins", "preview", "exp.yaml", "-o", "preview.svg").exit_code == 0
+    labels = {"raw": 2, "scale_obs": 2, "edges": 1, "random_shift": 1, "draw 4": 1, "count_bonus": 1, "reward": 1}
+    assert {label: Path("preview.svg").read_text().count(f">{label}<") for label in labels} == labels

@@ -5,7 +5,7 @@ import torch
 
 import rlpipe
 from rlpipe import Buffer
-from support import TINY_CARTPOLE, TINY_FRAMES, TINY_Q, assembled, rows, settings, toy, trainer_for
+from support import KINDS, TINY_CARTPOLE, TINY_FRAMES, TINY_Q, assembled, rows, settings, toy, trainer_for
 from support.compiling import compiling
 
 CHAIN = ["frame_difference", "standardize_obs", "affine_obs", "center_reward", "scale_reward"]
@@ -20,11 +20,17 @@ CASES = {
     "r2d2": settings(
         FRAMES, network__memory={"type": "gru", "size": 8}, learner=TINY_Q | {"sequence": 4, "sampler": "prioritized"}
     ),
+    "kinds": settings(
+        TINY_FRAMES, preprocessors=KINDS, network={"memory": "gru"}, learner__bonus_stream={}, learner__sequence=2
+    ),
+    "direct": settings(FRAMES, preprocessors=[*CHAIN, "random_shift", "count_bonus"], learner__augmentation="direct"),
+    "replayed_kinds": settings(TINY_FRAMES, preprocessors=KINDS, network={}, learner=TINY_Q),
 }
+REPEATABLE = [case for case in CASES if case not in ("kinds", "direct", "replayed_kinds")]  # across devices' generators
 
 
 def scalars(lesson):
-    return {**lesson.learner, **lesson.stages, **lesson.inputs.metrics}
+    return {**lesson.learner, **lesson.work, **lesson.stages, **lesson.inputs.metrics}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -85,7 +91,7 @@ def test_bf16_stays_near_float32_and_keeps_all_state_in_float32_or_better(case):
     assert torch.bfloat16 not in {value.dtype for value in state.values() if isinstance(value, torch.Tensor)}
 
 
-@pytest.mark.parametrize("case", ["ppo", "lstm", "r2d2"])
+@pytest.mark.parametrize("case", ["ppo", "lstm", "r2d2", "kinds"])
 def test_acting_the_loss_and_the_optimiser_compile_once_and_give_the_eager_results(case):
     with compiling() as graphs:
         compiled = first_metrics(CASES[case], compile=True)
@@ -94,7 +100,7 @@ def test_acting_the_loss_and_the_optimiser_compile_once_and_give_the_eager_resul
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", REPEATABLE)
 def test_cuda_learns_what_the_cpu_learns_from_the_same_rollout(case, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     found = []
@@ -108,7 +114,8 @@ def test_cuda_learns_what_the_cpu_learns_from_the_same_rollout(case, monkeypatch
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("changes", [{}, {"compile": True}, {"precision": "bf16"}])
-def test_a_run_moves_from_cuda_to_the_cpu(changes):
-    rlpipe.run(settings(CASES["lstm"], device="cuda", **changes))
-    (folder,) = rlpipe.run(settings(CASES["lstm"], device="cpu", steps=256, **changes))
+@pytest.mark.parametrize("case", ["lstm", "kinds"])
+def test_a_run_moves_from_cuda_to_the_cpu(case, changes):
+    rlpipe.run(settings(CASES[case], device="cuda", **changes))
+    (folder,) = rlpipe.run(settings(CASES[case], device="cpu", steps=256, **changes))
     assert [int(row["step"]) for row in rows(folder / "metrics.csv")] == list(range(32, 257, 32))

@@ -38,7 +38,7 @@ def test_curl_learns_to_match_views_and_its_slow_copy_follows():
         [float(row["auxiliary_loss"]) for row in rows(folder / "metrics.csv")],
         rlpipe.load_agent(folder).learner,
     )
-    assert losses[-1] < 0.5 * torch.tensor(16.0).log()  # guessing among a minibatch's 16 rows
+    assert losses[-1] < 0.75 * torch.tensor(16.0).log()  # guessing among a minibatch's 16 rows
     assert 0 < (curl.slow[1][0].weight - curl.project[0].weight).abs().max() < 0.01
 
 

@@ -1,5 +1,6 @@
 """The stock of the special kinds, each against its definition."""
 
+import functools
 import math
 from collections import Counter
 
@@ -12,7 +13,7 @@ from torch.nn.functional import pad
 import rlpipe
 from rlpipe import plugins
 from rlpipe.envs.interface import Actions
-from support import TINY_CARTPOLE, TINY_FRAMES, settings, toy, trainer_for
+from support import TINY_CARTPOLE, TINY_FRAMES, envs, settings, toy, trainer_for
 
 
 @pytest.fixture(autouse=True)
@@ -175,3 +176,19 @@ def test_the_autoencoder_learns_to_reconstruct(shape):
         optimizer.step()
     standardised = (obs - obs.mean(0)) / obs.std(0, correction=0)
     assert (plugin.decoder(plugin.preprocess_obs(obs)) - standardised).square().mean() < 0.5  # 1 is the mean's error
+
+
+@functools.cache
+def furthest_cell(bonus, seed):
+    envs.Corridor.furthest = 0
+    learner = {"rollout": 16, "minibatch": 128, "epochs": 2, "lr": 3e-3, "clip": 0.2, "gamma": 0.9}
+    values = {"seed": seed, "env": toy("Corridor") | {"num_envs": 16}, "warmup_steps": 256, "learner": learner}
+    with trainer_for(values | {"preprocessors": [{"type": bonus, "weight": 1}] if bonus else []}) as trainer:
+        for _ in range(12):
+            trainer.update()
+    return envs.Corridor.furthest
+
+
+@pytest.mark.parametrize("bonus", ["count_bonus", "rnd", "e3b", "re3"])
+def test_each_bonus_explores_a_corridor_further_than_plain_ppo(bonus):
+    assert min(furthest_cell(bonus, seed) for seed in (1, 2)) > max(furthest_cell(None, seed) for seed in (1, 2)) + 3

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import rlpipe
+from rlpipe import plugins
 from rlpipe.config import components
 from rlpipe.config.validation import Component
 from support import ROOT, TINY_PONG, TINY_Q, settings, trainer_for
@@ -93,20 +94,22 @@ def test_running_statistics_can_decay_or_freeze(name):
 @pytest.mark.parametrize("name", STOCK)
 def test_every_stock_plugin_passes_the_checks_without_a_warning(name):
     report = rlpipe.check_preprocessor(name, env={"game": "space_invaders", "size": 20, "color": True})
-    assert report.count("\n  pass") == 8
+    assert report.count("\n  pass") == report.count("\n") >= 8
 
 
 @pytest.mark.parametrize("learner", [TINY_PONG["learner"], TINY_Q])
-def test_the_whole_stock_trains_under_both_learners(learner):
-    chain = sorted(STOCK, key=lambda name: name in ("affine_obs", "clip_obs"))  # these two want scaled input
+def test_the_whole_plain_stock_trains_under_both_learners(learner):
+    chain = [name for name in STOCK if plugins.find("preprocessor", name).__base__ is rlpipe.Preprocessor]
+    chain.sort(key=lambda name: name in ("affine_obs", "clip_obs"))  # these two want scaled input
     with trainer_for(settings(TINY_PONG, env__color=True, preprocessors=chain, learner=learner)) as trainer:
         assert [trainer.update() for _ in range(2)][-1]["grad_norm"] > 0
         assert trainer.chain.plugins[chain.index("affine_obs")].bias.abs().max() > 0
 
 
-@pytest.mark.parametrize("name", STOCK)
+@pytest.mark.parametrize("name", [*STOCK, "_networks"])
 def test_the_stock_uses_only_the_public_api(name):
     tree = ast.parse((ROOT / "preprocessors" / f"{name}.py").read_text())
-    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.module.startswith("rlpipe")]
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    imports = [node for node in imports if node.module.split(".")[0] == "rlpipe"]
     assert {node.module for node in imports} == {"rlpipe"}
     assert {alias.name for node in imports for alias in node.names} <= set(rlpipe.__all__)

@@ -35,6 +35,16 @@ TINY_CARTPOLE = {
     "device": "cpu",
 }
 TINY_Q = {"type": "recurrent_q", "capacity": 160, "min_fill": 32, "gradient_steps": 2, "minibatch": 16}
+KINDS = [  # the stock of every special kind, for images
+    "edges",
+    "scale_obs",
+    *["random_shift", "random_intensity", "cutout", "gaussian_noise"],
+    {"type": "count_bonus", "buckets": 999},
+    *({"type": name, "features": 4} for name in ("rnd", "e3b")),
+    {"type": "re3", "features": 4, "memory": 50},
+    {"type": "autoencoder", "features": 4},
+    "scale_reward",
+]
 
 
 def toy(name, **kwargs):

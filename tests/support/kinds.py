@@ -35,7 +35,7 @@ class OneDraw(Augmentation):
 
 class FromNumpy(Augmentation):
     def augment(self, obs):
-        return obs + torch.tensor(np.random.rand(len(obs), 1, 1, 1), dtype=torch.float32)
+        return obs + torch.tensor(np.random.rand(len(obs), 1, 1, 1), dtype=torch.float32, device=obs.device)
 
 
 class Constant(Bonus):

@@ -11,7 +11,7 @@ from rlpipe import InputError, RunError
 from rlpipe.envs import journal
 from rlpipe.training import archive
 from rlpipe.training.trainer import Trainer
-from support import ROOT, TINY_CARTPOLE, TINY_PONG, TINY_Q, cli, outcome, rows, settings, toy
+from support import KINDS, ROOT, TINY_CARTPOLE, TINY_FRAMES, TINY_PONG, TINY_Q, cli, outcome, rows, settings, toy
 
 STATEFUL = ["standardize_obs", "affine_obs", "scale_reward"]
 STICKY = settings(TINY_PONG, env__game="breakout", env__protocol="sticky", preprocessors=STATEFUL, steps=320)
@@ -25,6 +25,16 @@ CASES = {
     ),
     "dqn": REPLAY,
     "r2d2": settings(REPLAY, network=LSTM, learner__sequence=4, learner__rollout=7),
+    "kinds": settings(
+        PPO,
+        env=TINY_FRAMES["env"],
+        preprocessors=KINDS,
+        network=LSTM,
+        learner__bonus_stream={},
+        steps=320,
+        checkpoint={"every_steps": 64},
+    ),
+    "replayed_kinds": settings(REPLAY, preprocessors=["gaussian_noise", "rnd", "support.kinds:Dice"]),
 }
 
 

@@ -25,12 +25,12 @@ def train_rlpipe(settings: str) -> None:
     from rlpipe.experiment.api import train_run
     from rlpipe.experiment.plan import plan
     from rlpipe.experiment.progress import Output
-    from rlpipe.store.log import last_rows
+    from rlpipe.store.log import read_tail
     from rlpipe.system.ranks import ALONE
 
     class Turns(Output):
         def progress(self, step: int, seconds: float, score: float | None) -> None:
-            take_turn(float(last_rows(job.folder.metrics, 1)[0]["collect_seconds"]) if step else 0)
+            take_turn(read_tail(job.folder.metrics, 1)["collect_seconds"][0] if step else 0)
 
     unsaved = {"checkpoint": {"every_steps": "1e9"}}  # as the peer is; the clock also runs between turns
     with tempfile.TemporaryDirectory() as scratch:

@@ -25,4 +25,6 @@ class Resize(Preprocessor):
             raise ValueError(f"this needs an image [C, H, W], not {list(context.obs_shape)}")
 
     def preprocess_obs(self, obs: Tensor) -> Tensor:
+        if obs.is_mps and self.mode == "area":  # there it works only for sizes that divide
+            return interpolate(obs.cpu(), self.size, mode="area").to(obs.device)
         return interpolate(obs, self.size, mode=self.mode)

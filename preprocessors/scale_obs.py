@@ -4,14 +4,17 @@ from rlpipe import Preprocessor
 
 
 class ScaleObs(Preprocessor):
-    """Maps bytes to 0..1, or to -1..1 if `signed`.
+    """Maps bytes, or any values from `low` to `high`, to 0..1, or to -1..1 if `signed`.
 
     x / 255, or x / 127.5 - 1
     """
 
-    def __init__(self, signed: bool = False) -> None:
+    def __init__(self, signed: bool = False, low: float = 0.0, high: float = 255.0) -> None:
         super().__init__()
-        self.signed = signed
+        if low >= high:
+            raise ValueError("low must be less than high")
+        self.signed, self.low, self.span = signed, low, high - low
 
     def preprocess_obs(self, obs: Tensor) -> Tensor:
-        return (obs / 127.5).sub_(1) if self.signed else obs / 255
+        obs = obs - self.low if self.low else obs
+        return (obs / (self.span / 2)).sub_(1) if self.signed else obs / self.span

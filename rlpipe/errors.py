@@ -1,12 +1,16 @@
 """The errors that users see without a traceback of ours, and the pieces that their messages share."""
 
 import difflib
+import os
+import reprlib
 import signal
 import sysconfig
 import traceback
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 Key = tuple[str | int, ...]  # the path to a setting, such as ("preprocessors", 0, "limit")
 
@@ -34,12 +38,33 @@ class NonFiniteError(RunError):
     """A NaN or an infinity appeared."""
 
 
+class ResultWarning(UserWarning):
+    """A result may not be what it seems."""
+
+
+def warn(message: str) -> None:
+    """For where there is no run to tell. The command prints it as one plain line."""
+    warnings.warn(message, ResultWarning, stacklevel=3)
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal asked us to stop. The command exits with 128 + its number."""
 
     def __init__(self, signal: int) -> None:
         super().__init__(signal)
         self.signal = signal
+
+
+def require(name: str, value: object, kind: Any, wanted: str) -> None:
+    """For the arguments of public functions."""
+    if not isinstance(value, kind):
+        raise InputError(f"{name} must be {wanted}, not {reprlib.repr(value)}.")
+
+
+def as_path(name: str, value: Any) -> Path:
+    """An argument as a path, with `~` standing for the home folder as it does in a shell."""
+    require(name, value, str | os.PathLike, "a path")
+    return Path(os.path.expanduser(value))  # noqa: PTH111 - this never raises
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

@@ -63,12 +63,24 @@ def short_name(name: str) -> str:
 
 def check_name(kind: str, name: str) -> None:
     """Refuses a name that cannot be right, without importing anything."""
+    check_file(name)
+    if ":" not in name and name not in registered(kind):
+        raise InputError(f'unknown {kind} "{name}". {suggest(name, registered(kind))}')
+
+
+def check_file(name: str) -> None:
     if name.endswith(".py"):
         raise InputError(f'"{name}" names a file but no class. Write {name}:ClassName.')
     if parts := split_file_name(name):
         read_source(Path(parts[0]))
-    elif ":" not in name and name not in registered(kind):
-        raise InputError(f'unknown {kind} "{name}". {suggest(name, registered(kind))}')
+
+
+def import_source(source: str) -> types.ModuleType:
+    """A module, or a `file.py`."""
+    try:
+        return _import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"cannot import {source}:\n{describe_exception(error)}") from None
 
 
 def find(kind: str, name: str) -> type:
@@ -80,10 +92,7 @@ def find(kind: str, name: str) -> type:
             raise InputError(f'several packages register the {kind} "{name}". Write {" or ".join(targets)}.')
         name = targets[0]
     source, _, attribute = name.rpartition(":")
-    try:
-        module = _import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
-    except (Exception, SystemExit) as error:
-        raise InputError(f"cannot import {source}:\n{describe_exception(error)}") from None
+    module = import_source(source)
     found = functools.reduce(lambda owner, part: getattr(owner, part, None), attribute.split("."), module)  # type: ignore[arg-type, return-value]
     if not isinstance(found, type):
         classes = [key for key, value in vars(module).items() if getattr(value, "__module__", 0) == module.__name__]

@@ -31,6 +31,11 @@ def empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def quick_collections():
+    gc.freeze()  # each run ends with a collection, which then need not walk what was there before the test
+
+
+@pytest.fixture(autouse=True)
 def curve_only_where_marked(request, monkeypatch):
     if not request.node.get_closest_marker("curve"):
         monkeypatch.setattr("rlpipe.experiment.api.draw_curve", lambda folder: None)

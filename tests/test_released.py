@@ -22,7 +22,7 @@ def lost(then, now, where=""):
         return changes + [f"{where}/{key} is now required" for key in needed]
     if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
         return lost(dict(enumerate(then)), dict(enumerate(now)), where)
-    return [] if then == now else [f"{where} was {then} and is {now}"]
+    return [] if then == now or (where.endswith("/repeats") and now is True) else [f"{where} was {then} and is {now}"]
 
 
 def is_required(facts):

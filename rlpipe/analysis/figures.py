@@ -1,19 +1,24 @@
 """The look of every figure, and saving it. Nothing here needs a display."""
 
 import io
+import math
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+from matplotlib import font_manager
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from rich.cells import cell_len
 
 from rlpipe.config.games import find_game
-from rlpipe.errors import InputError
+from rlpipe.errors import InputError, warn
 from rlpipe.formatting import format_count
 from rlpipe.store.files import write_atomically
 
@@ -47,9 +52,11 @@ def figure(paths: Sequence[Path], width: float, height: float) -> Iterator[Figur
     for path in paths:
         if path.suffix.lower()[1:] not in FORMATS:
             raise InputError(f"{path}: a figure's name must end in one of .{', .'.join(FORMATS)}.")
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # `_choose_fonts` says it once, and what to do
         canvas = Figure(figsize=(width, height), layout="constrained")
         yield canvas
+        _choose_fonts(canvas, paths[0])
         for path in paths:
             data, dpi, kind = io.BytesIO(), min(170, 3400 / max(width, height)), path.suffix.lower()[1:]
             canvas.savefig(data, format=kind, dpi=dpi, bbox_inches="tight", pad_inches=0.08, metadata=FORMATS[kind])
@@ -72,10 +79,13 @@ def as_dot(style: dict[str, Any]) -> dict[str, Any]:
 
 def add_legend(canvas: Figure, styles: dict[str, dict[str, Any]], note: str | None = None) -> None:
     """Below the panels, in as many columns as fit. `styles` maps each label to its line's style."""
-    columns = int(canvas.get_figwidth() / (0.075 * max(map(len, styles)) + 0.7))
+    columns = max(1, int(canvas.get_figwidth() / (0.075 * max(map(cell_len, styles)) + 0.7)))
+    canvas.set_figheight(
+        canvas.get_figheight() + 0.2 * (math.ceil(len(styles) / columns) - 1)
+    )  # the panels keep theirs
     handles = [Line2D([], [], **style) for style in styles.values()]
     legend = canvas.legend(
-        handles, list(styles), loc="outside lower center", ncols=max(1, columns), title=note, title_fontsize=8
+        handles, list(styles), loc="outside lower center", ncols=columns, title=note, title_fontsize=8
     )
     legend.get_title().set_color("#555555")
 
@@ -87,3 +97,29 @@ def count_ticks(axis: Axis) -> None:
 
 def game_title(game: str) -> str:
     return game.replace("_", " ").title() if find_game(game) == game else game
+
+
+def _choose_fonts(canvas: Figure, path: Path) -> None:
+    """Adds installed fonts for the letters that the usual one lacks, such as Chinese and Japanese ones."""
+    texts, families = canvas.findobj(Text), list(matplotlib.rcParams["font.family"])
+    missing = {letter for text in texts for letter in text.get_text() if not letter.isascii()}
+    if not (missing := _lacking(font_manager.findfont(font_manager.FontProperties()), missing)):
+        return
+    for entry in font_manager.fontManager.ttflist:
+        if missing and "Last Resort" not in entry.name and (left := _lacking(entry.fname, missing)) != missing:
+            families, missing = [*families, entry.name], left
+    for text in texts:
+        text.set_fontfamily(families)
+    if missing:
+        advice = (
+            f"Install one, such as Noto Sans CJK, and delete {matplotlib.get_cachedir()}, or relabel with LABEL=PATH"
+        )
+        warn(f"no font here has the letters {''.join(sorted(missing)[:20])}, so {path.stem} shows boxes. {advice}.")
+
+
+def _lacking(font_file: str, letters: set[str]) -> set[str]:
+    try:
+        font = font_manager.get_font(font_file)
+    except (OSError, RuntimeError):  # matplotlib's list of fonts may be out of date
+        return letters
+    return {letter for letter in letters if not font.get_char_index(ord(letter))}

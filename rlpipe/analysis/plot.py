@@ -1,6 +1,8 @@
 """Learning curves: a panel per game, a colour per variant, a band over seeds."""
 
+import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from rlpipe.analysis.figures import add_legend, as_dot, count_ticks, figure, gam
 from rlpipe.analysis.sources.record import Run
 from rlpipe.errors import InputError, suggest
 
+_LEVEL: dict[str, Any] = {"linestyle": ":"}  # of a score whose budget is not known
 _BANDS = {"std": "± one standard deviation", "sem": "± one standard error", "range": "and range"}
 
 
@@ -21,48 +24,56 @@ def draw_curves(
     paths: Sequence[Path],
     *,
     x: str = "steps",
-    y: str = "score",
+    y: str | Sequence[str] = "score",
     window: int | None = None,
     band: str = "std",
     usual_window: int = 20,
 ) -> None:
-    """`x` is steps, frames or time. `y` is a column of episodes.csv or metrics.csv, or `eval_score`."""
-    table, column = _find_column(runs, y)
-    curves = [_curve(run, table, column, x) for run in runs]
-    games = sorted({run.game for run in runs})
+    """`x` is steps, frames or time. Each `y` is a column of episodes.csv or metrics.csv, or `eval_score`."""
+    metrics, games = list(dict.fromkeys([y] if isinstance(y, str) else y)), sorted({run.game for run in runs})
+    sources = {metric: _find_column(runs, metric) for metric in metrics}
     styles = line_styles(list(dict.fromkeys(run.variant for run in runs)))
     columns = len(games) if len(games) < 4 else math.ceil(math.sqrt(len(games)))
     rows, (width, height) = math.ceil(len(games) / columns), (5.5, 3.3) if len(games) == 1 else (3.1, 2.4)
-    seeds: dict[str, set[int]] = {variant: set() for variant in styles}
-    with figure(paths, columns * width, rows * height + 0.5) as canvas:
-        for index, game in enumerate(games):
-            axes = canvas.add_subplot(rows, columns, index + 1, title=game_title(game))
-            own = [(run.variant, curve) for run, curve in zip(runs, curves, strict=True) if run.game == game]
+    with figure(paths, columns * width, len(metrics) * rows * height + 0.5) as canvas:
+        for (block, metric), (index, game) in itertools.product(enumerate(metrics), enumerate(games)):
+            place = block * rows * columns + index + 1
+            axes = canvas.add_subplot(len(metrics) * rows, columns, place, title=game_title(game))
+            table, column = sources[metric]
+            own = [(run, _curve(run, table, column, x)) for run in runs if run.game == game]
             # Unless the window is given, it is smaller where the runs have only just begun.
-            usual = 1 if table == "evaluations" else usual_window
-            size = window or max(1, min(usual, max(len(curve.y) for _, curve in own) // 4))
+            usual, longest = 1 if table == "evaluations" else usual_window, [len(c.y) for r, c in own if not r.averages]
+            size = window or max(1, min(usual, max(longest, default=0) // 4))
             for variant, style in styles.items():
-                if group := [curve for name, curve in own if name == variant]:
+                if group := [(run, curve) for run, curve in own if run.variant == variant]:
                     _draw_variant(axes, group, size, band, style)
-                    seeds[variant].add(len(group))
             unit = "games" if table == "episodes" else "updates" if table == "metrics" else "evaluations"
-            axes.set_ylabel(y + (f" (mean of {size} {unit})" if size > 1 else ""))
+            axes.set_ylabel(metric + (f" (mean of {size} {unit})" if size > 1 and longest else ""))
             axes.set_xlabel({"steps": "agent steps", "frames": "frames", "time": "training time (minutes)"}[x])
             axes.set_xlim(left=0)
             count_ticks(axes.xaxis)
             if not any(len(curve.y) for _, curve in own):
                 axes.text(0.5, 0.5, f"no {unit} have ended yet", ha="center", transform=axes.transAxes)
+        cells = Counter((run.variant, run.game) for run in runs)
+        seeds = {variant: {count for cell, count in cells.items() if cell[0] == variant} for variant in styles}
         for variant in styles.keys() - {run.variant for run in runs if not run.is_summary}:
-            styles[variant] = as_dot(styles[variant])
+            timeless = any("budget" in run.unknown for run in runs if run.variant == variant)
+            styles[variant] = styles[variant] | _LEVEL if timeless else as_dot(styles[variant])
         note = f"mean {_BANDS[band]} over seeds" if max(map(max, seeds.values())) > 1 else None
         add_legend(canvas, {f"{variant} ({_count(seeds[variant])})": style for variant, style in styles.items()}, note)
 
 
-def _draw_variant(axes: Axes, curves: list[Curve], window: int, band: str, style: dict[str, Any]) -> None:
+def _draw_variant(axes: Axes, group: list[tuple[Run, Curve]], window: int, band: str, style: dict[str, Any]) -> None:
     """Solid where every seed counts. Where fewer do, dashed and marked with their number."""
-    colour, smoothed = style["color"], [smooth(curve, window) for curve in curves]
-    for curve in curves:
-        if len(curve.y) <= window:  # too young for a line
+    colour, curves, smoothed = style["color"], [curve for _, curve in group], []
+    for run, curve in group:
+        size = 1 if run.averages else window
+        if "budget" in run.unknown:
+            for score in curve.y:
+                axes.axhline(score, **style | _LEVEL)
+            continue
+        smoothed.append(smooth(curve, size))
+        if len(curve.y) <= size:  # too young for a line
             axes.plot(curve.x, curve.y, "o", color=colour, alpha=0.8, markeredgewidth=0)
     if not (smoothed := [curve for curve in smoothed if len(curve.y)]):
         return

@@ -7,11 +7,11 @@ from statistics import fmean
 from rich.table import Table
 from rich.text import Text
 
-from rlpipe.analysis.sources.run_folder import identify
+from rlpipe.analysis.sources.run_folder import identify, lost_rows
 from rlpipe.errors import InputError
 from rlpipe.formatting import format_count
 from rlpipe.store.folder import RunFolder
-from rlpipe.store.log import RECENT_GAMES, last_rows
+from rlpipe.store.log import RECENT_GAMES, read_log, read_tail
 
 _COLOURS = {"running": "cyan", "finished": "green", "interrupted": "yellow", "failed": "red", "unreadable": "red"}
 
@@ -36,15 +36,21 @@ class Status:
 def read_status(folder: RunFolder) -> Status:
     try:
         record, state = folder.read_record(), folder.state()
-        scores = [float(row["score"]) for row in last_rows(folder.episodes, RECENT_GAMES)]
-        last = next(iter(last_rows(folder.metrics, 1)), {"step": "0", "seconds": "0"})
-        step, seconds = int(last["step"]), float(last["seconds"])
-    except (InputError, ValueError, KeyError, TypeError) as error:
+        if state == "running":
+            games, updates, losses = read_tail(folder.episodes, RECENT_GAMES), read_tail(folder.metrics, 1), list[str]()
+        else:
+            games, updates = read_log(folder.episodes), read_log(folder.metrics)
+            losses = list(lost_rows(folder.episodes, games, record))
+    except InputError as error:
         return Status(str(folder.path), "unreadable", error=str(error))
+    step, seconds = ([0, *updates.get(column, ())[-1:]][-1] for column in ("step", "seconds"))
     name = "{}/{}/{}/seed-{}".format(record.get("name", ""), *identify(folder, record))
-    cause = record.get("error") if state == "failed" else None
-    score, rate = fmean(scores) if scores else None, step / seconds if seconds else None
-    return Status(name, state, step, record.get("steps", 0), score, rate, cause)
+    cause = record.get("error") if state == "failed" else " ".join(losses) or None
+    scores = () if losses else games.get("score", ())[-RECENT_GAMES:]
+    score, rate = fmean(scores) if len(scores) else None, step / seconds if seconds else None
+    return Status(
+        name, state, int(max(step, record.get("checkpoint_step") or 0)), record.get("steps", 0), score, rate, cause
+    )
 
 
 def status_table(statuses: Sequence[Status]) -> Table:

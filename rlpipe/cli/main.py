@@ -1,7 +1,10 @@
 """The `rlpipe` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import functools
 import io
 import sys
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -10,24 +13,32 @@ import click
 from rlpipe.cli.authoring import plugins
 from rlpipe.cli.reporting import plot, report, status
 from rlpipe.cli.running import evaluate, run
-from rlpipe.errors import InputError, RunError, exit_status
+from rlpipe.errors import InputError, ResultWarning, RunError, exit_status
 
 
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = functools.partial(_show_warning, warnings.showwarning)
+                return super().invoke(ctx)
         except InputError as error:
-            _exit(2, str(error))
+            _exit(2, str(error), error)
         except RunError as error:
-            _exit(1, str(error))
+            _exit(1, str(error), error)
         except KeyboardInterrupt as interruption:
-            advice = " Run the same command again to resume." if ctx.invoked_subcommand == "run" else ""
-            _exit(exit_status(interruption), f"Interrupted.{advice}")
+            _exit(exit_status(interruption), "Interrupted.", interruption)
 
 
-def _exit(code: int, message: str) -> NoReturn:
-    click.echo(message, err=True)
+def _show_warning(usual: Callable[..., None], message: Warning | str, category: type[Warning], *place: Any) -> None:
+    if issubclass(category, ResultWarning):
+        click.echo(f"Warning: {message}", err=True)
+    else:
+        usual(message, category, *place)
+
+
+def _exit(code: int, message: str, cause: BaseException) -> NoReturn:
+    click.echo("\n".join([message, *getattr(cause, "__notes__", ())]), err=True)
     sys.exit(code)
 
 

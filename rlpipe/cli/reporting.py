@@ -1,59 +1,100 @@
 """`rlpipe plot`, `rlpipe report` and `rlpipe status`."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from rlpipe.cli.parameters import PATH, Count
-from rlpipe.errors import InputError
+from rlpipe.cli.parameters import PATH, Command, Count
+from rlpipe.errors import InputError, as_path, warn
+
+if TYPE_CHECKING:
+    from rlpipe.analysis.sources.record import Run
+
+_FACTS = {
+    "budget": ("STEPS", "The steps behind a paper's table of scores."),
+    "rows": ("games|averages", "What a table's rows are."),
+    "unit": ("steps|frames|N", "What a log counts. N is the agent steps in one of its units."),
+    "game": ("NAME", "The game of a log that does not say. For this and the next three, SOURCE is a label or a PATH."),
+}
 
 
-@click.command()
-@click.argument("sources", nargs=-1, required=True, metavar="PATH...")
+def _sources(command: Callable[..., None]) -> Callable[..., None]:
+    """The paths, and the flags that state what they leave open."""
+    for fact, (value, help_text) in _FACTS.items():
+        command = click.option(f"--{fact}", multiple=True, metavar=f"[SOURCE=]{value}", help=help_text)(command)
+    return click.argument("sources", nargs=-1, required=True, metavar="PATH...")(command)
+
+
+@click.command(cls=Command)
 @click.option(
-    "-o", "--output", type=PATH, metavar="FILE", help="A .png, .pdf or .svg.  [default: curves.png in the first PATH]"
+    "-o",
+    "--output",
+    type=PATH,
+    multiple=True,
+    metavar="FILE",
+    help="A .png, .pdf or .svg. Repeatable.  [default: curves.png in the first PATH]",
 )
 @click.option("-x", "--x", "x", type=click.Choice(["steps", "frames", "time"]), default="steps", show_default=True)
 @click.option(
-    "-y", "--metric", default="score", show_default=True, help="score, length, eval_score or a column of metrics.csv."
+    "-y",
+    "--metric",
+    multiple=True,
+    default=["score"],
+    show_default=True,
+    help="score, length, eval_score or a column of metrics.csv. Repeatable.",
 )
 @click.option("--window", type=Count(), metavar="N", help="Average the last N games or updates.  [default: up to 20]")
 @click.option(
     "--band", type=click.Choice(["std", "sem", "range"]), default="std", show_default=True, help="Over seeds."
 )
-def plot(sources: tuple[str, ...], output: Path | None, x: str, metric: str, window: int | None, band: str) -> None:
+@_sources
+def plot(
+    sources: tuple[str, ...],
+    output: tuple[Path, ...],
+    x: str,
+    metric: tuple[str, ...],
+    window: int | None,
+    band: str,
+    **facts: tuple[str, ...],
+) -> None:
     """Draw curves: a panel per game, a colour per variant, a band over seeds.
 
-    A PATH is a folder of runs, a folder of Stable-Baselines3 Monitor logs, or a table with the columns
-    variant,game,seed,step,score. LABEL=PATH names it.
+    A PATH is a folder of runs; logs of Stable-Baselines3, CleanRL or Dopamine; a chart exported from W&B; a paper's
+    table; or a table with the columns variant,game,seed,step,score. LABEL=PATH names it.
     """
     from rlpipe.analysis.plot import draw_curves
-    from rlpipe.analysis.sources.load import read_sources
+    from rlpipe.analysis.sources.facts import assumptions
+    from rlpipe.analysis.sources.load import doubts
 
-    output = output or _home(sources) / "curves.png"
-    draw_curves(read_sources(sources), [output], x=x, y=metric, window=window, band=band)
-    click.echo(f"Wrote {output}")
+    runs, paths = _read(sources, facts), output or (_home(sources) / "curves.png",)
+    for doubt in doubts(runs):
+        warn(doubt)
+    draw_curves(runs, paths, x=x, y=metric, window=window, band=band)
+    click.echo("\n".join([*assumptions(runs), *(f"Wrote {path}" for path in paths)]))
 
 
-@click.command()
-@click.argument("sources", nargs=-1, required=True, metavar="PATH...")
+@click.command(cls=Command)
 @click.option("-o", "--out", type=PATH, metavar="DIR", help="[default: report in the first PATH]")
 @click.option("--baseline", metavar="VARIANT", help="Give each other variant's probability of improving on this one.")
 @click.option(
     "--steps", type=Count(), metavar="N", help="Compare all runs after this many steps.  [default: at their ends]"
 )
 @click.option("--last", type=Count(), default=100, show_default=True, metavar="N", help="Games in a run's final score.")
-def report(sources: tuple[str, ...], out: Path | None, baseline: str | None, steps: int | None, last: int) -> None:
+@_sources
+def report(
+    sources: tuple[str, ...], out: Path | None, baseline: str | None, steps: int | None, last: int, **facts: Any
+) -> None:
     """Write aggregate statistics, tables and figures for a paper.
 
     PATHs are as for plot.
     """
     from rlpipe.analysis.report.study import Study
     from rlpipe.analysis.report.write import write_report
-    from rlpipe.analysis.sources.load import read_sources
 
-    study = Study(read_sources(sources), steps=steps, last=last, baseline=baseline)
+    study = Study(_read(sources, facts), steps=steps, last=last, baseline=baseline)
     page, summary = write_report(study, out or _home(sources) / "report")
     for caveat in study.caveats:
         click.echo(f"Warning: {caveat}", err=True)
@@ -80,6 +121,19 @@ def status(path: Path) -> None:
             click.secho(f"\n{each.name}: {each.error}", fg="red")
 
 
+def _read(sources: tuple[str, ...], facts: dict[str, tuple[str, ...]]) -> list["Run"]:
+    from rlpipe.analysis.sources.load import read_sources
+
+    stated: dict[str, dict[str | None, str]] = {fact: {} for fact in facts}
+    for fact, given in facts.items():
+        for source, _, value in (each.rpartition("=") for each in given):
+            if stated[fact].setdefault(source or None, value) != value:
+                raise InputError(
+                    f"--{fact} is given twice. Say which source each is for, as in --{fact} LABEL={value}."
+                )
+    return read_sources(sources, stated)
+
+
 def _home(sources: tuple[str, ...]) -> Path:
     """The first source if that is a folder, and else the current one."""
-    return Path(sources[0]) if os.path.isdir(sources[0]) else Path()  # noqa: PTH112 - this never raises
+    return first if os.path.isdir(first := as_path("PATH", sources[0])) else Path()  # noqa: PTH112 - this never raises

@@ -1,12 +1,15 @@
 """The `env` section. Its bounds also keep out every value on which the emulator hangs or crashes."""
 
+import math
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rlpipe.config.games import FRAME_SKIP, parse_game
+from rlpipe.config.games import FRAME_SKIP, frame_skip_of_id, game_of_id, parse_game
 from rlpipe.config.validation import INHERITED, Component, Settings, Share
 from rlpipe.errors import InputError
+from rlpipe.plugins import split_file_name
 
 PROTOCOLS: dict[str, dict[str, Any]] = {
     "classic": {"sticky_actions": 0.0, "noop_max": 30, "fire_reset": True, "terminal_on_life_loss": True},
@@ -57,7 +60,19 @@ class EnvConfig(Settings):
 
     @property
     def label(self) -> str:
-        return self.game or str(self.id)
+        parts = split_file_name(self.id or "")
+        return f"{Path(parts[0]).name}:{parts[1]}" if parts else self.game or str(self.id)
+
+    @property
+    def frames_per_step(self) -> float | None:
+        """For a game, also one under `id`, where wrappers may skip frames as well."""
+        skip = self.frame_skip or (frame_skip_of_id(str(self.id)) if game_of_id(self.label) else None)
+        if skip is None:
+            return None
+        given = (self.kwargs or {}).get("frameskip", skip)
+        skip = (given[0] + given[1] - 1) / 2 if isinstance(given, list) else given  # ale-py draws it from a range
+        skips = (each.options.get("frame_skip", each.options.get("skip")) for each in self.wrappers or ())
+        return float(skip * math.prod(each for each in skips if isinstance(each, int)))
 
     @property
     def height_width(self) -> tuple[int, int] | None:
@@ -69,7 +84,7 @@ class EnvConfig(Settings):
     def protocol_label(self) -> str | None:
         """The protocol, with any departure from it that makes scores incomparable."""
         if self.protocol is None:
-            return None
+            return self._protocol_of_id() if game_of_id(self.label) else None
         usual = _ATARI_ONLY | PROTOCOLS[self.protocol]
         keys: tuple[str, ...] = ("sticky_actions", "noop_max", "fire_reset", "full_action_space", "max_frames")
         keys += ("frame_skip", "mode", "difficulty")
@@ -84,6 +99,14 @@ class EnvConfig(Settings):
     def under(self, protocol: str) -> "EnvConfig":
         """The same game under another protocol."""
         return self.model_copy(update={"protocol": protocol, **PROTOCOLS[protocol]})
+
+    def _protocol_of_id(self) -> str:
+        version, changes = (
+            self.label.rpartition("-")[2],
+            [f"{key}={value}" for key, value in (self.kwargs or {}).items()],
+        )
+        base = "sticky" if version == "v5" else f"{'NoFrameskip-' * ('NoFrameskip' in self.label)}{version}"
+        return f"{base} with {', '.join(changes)}" if changes else base
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import re
+import unicodedata
 from pathlib import Path
 
 from rlpipe.errors import InputError, suggest
@@ -11,7 +12,25 @@ FRAME_SKIP = 4
 
 # ale-py lists these, but they have no one-player mode and loading one exits the process.
 _TWO_PLAYERS_ONLY = {"combat", "joust", "maze_craze", "warlords"}
-_ID = re.compile(r"(?:ale_py:)?(?:ale/)?(.*?)(noframeskip|deterministic)?(?:-(v\d+))?", re.DOTALL)
+_ID = re.compile(r"(?:ale_py:)?(?:ale/|atari[_/:])?(.*?)(noframeskip|deterministic)?(?:-(v\d+))?", re.DOTALL)
+_GYMNASIUM_ID = re.compile(r"(?:ale_py:)?(?:ALE/(\w+)(?:-v5)?|([A-Z]\w+)-v[04])")
+_SPELLINGS = {  # of papers, less all but their letters and digits
+    "bezerk": "berzerk",
+    "brider": "beam_rider",
+    "choppercmd": "chopper_command",
+    "chopcommand": "chopper_command",
+    "jamesbond007": "jamesbond",
+    "montezuma": "montezuma_revenge",
+    "montezumas": "montezuma_revenge",
+    "montezumasrevenge": "montezuma_revenge",
+    "robottank": "robotank",
+    "sinvaders": "space_invaders",
+    "tutankhamun": "tutankham",
+    "upanddown": "up_n_down",
+    "updown": "up_n_down",
+    "wizardofwar": "wizard_of_wor",
+    "yarrevenge": "yars_revenge",
+}
 
 
 @functools.cache
@@ -24,7 +43,18 @@ def all_games() -> list[str]:
 
 def find_game(name: str) -> str | None:
     """ale-py's name for `MsPacman`, `ms pacman`, `Q*bert` or `ALE/MsPacman-v5`. None if there is no such game."""
-    return {_letters(game): game for game in all_games()}.get(_letters(_split(name)[0]))
+    return _by_letters().get(_letters(_split(name)[0]))
+
+
+def game_of_id(env_id: str) -> str | None:
+    """The game, if this is one of the ids that ale-py registers with Gymnasium."""
+    return find_game(env_id) if _GYMNASIUM_ID.fullmatch(env_id) else None
+
+
+def frame_skip_of_id(env_id: str) -> int:
+    """For such an id. With `v0` and `v4` it is 2, 3 or 4 at random."""
+    _, skip, version = _split(env_id)
+    return 1 if skip == "noframeskip" else FRAME_SKIP if skip or version in ("v5", None) else 3
 
 
 def parse_game(name: str) -> tuple[str, str | None]:
@@ -45,8 +75,13 @@ def parse_game(name: str) -> tuple[str, str | None]:
     raise InputError(f'"{name}" {reason}. Write "{game}", and choose env.protocol: classic or sticky.')
 
 
+@functools.cache
+def _by_letters() -> dict[str, str]:
+    return {_letters(game): game for game in all_games()} | _SPELLINGS
+
+
 def _split(name: str) -> tuple[str, str | None, str | None]:
-    match = _ID.fullmatch(name.strip().lower())
+    match = _ID.fullmatch(unicodedata.normalize("NFKC", name).strip().lower())
     assert match is not None  # every part of the pattern is optional
     return match[1], match[2], match[3]
 

@@ -53,7 +53,7 @@ def merge(base: Node | None, over: Node, key: Key = ()) -> Node:
         items = [merge(None, item, (*key, index)) for index, item in enumerate(over.value)]
         return replace(over, value=_spliced(base, items) if kind_at((*key, 0)) else items)
     if over.is_scalar:
-        return over
+        return _anchored(over) if key == ("env", "id") else over
     if base is not None and isinstance(base.value, list) and over.value and all(map(str.isdecimal, over.value)):
         return _merge_items(base, over, key)
     if base is None or not isinstance(base.value, dict):
@@ -110,15 +110,18 @@ def _is_component(key: Key) -> bool:
 
 
 def _component(node: Node) -> Node:
-    """A component as a map, with any `file.py` made absolute while we still know which file named it."""
+    """A component as a map."""
     if isinstance(node.value, str):
         name = INHERITED if node.value == "\N{HORIZONTAL ELLIPSIS}" else node.value  # as word processors write it
         node = Node({"type": replace(node, value=name)}, node.origin)
     named = node.get("type")
-    if named is not None and isinstance(named.value, str) and (parts := split_file_name(named.value)):
-        absolute = replace(named, value=f"{_path(parts[0], named.origin)}:{parts[1]}")
-        return replace(node, value=node.value | {"type": absolute})
-    return node
+    return node if named is None else replace(node, value=node.value | {"type": _anchored(named)})
+
+
+def _anchored(name: Node) -> Node:
+    """With any `file.py` made absolute, while we still know which file named it."""
+    parts = split_file_name(name.value) if isinstance(name.value, str) else None
+    return replace(name, value=f"{_path(parts[0], name.origin)}:{parts[1]}") if parts else name
 
 
 def _spliced(base: Node | None, items: list[Node]) -> list[Node]:

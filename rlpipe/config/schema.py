@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
@@ -19,6 +19,8 @@ MAX_NAME_BYTES = 200
 def _check_name(name: str) -> str:
     if not name.strip(". ") or re.search(r"[/\\\x00-\x1f\x7f-\x9f\ud800-\udfff]", name):
         raise InputError(f"{name!r} cannot name a folder. Use no slash or control character, and not only dots.")
+    if name == ".trash":
+        raise InputError(".trash is where replaced runs go, and readers skip it. Choose another name.")
     try:
         size = len(os.fsencode(name))
     except UnicodeEncodeError:
@@ -41,6 +43,18 @@ class PreprocessorConfig(Component):
     """An entry of `preprocessors`. `key` picks the observation that it applies to."""
 
     key: Annotated[str | None, Field(coerce_numbers_to_str=True)] = None
+    _by_default: bool = PrivateAttr(default=False)
+
+    @property
+    def by_default(self) -> bool:
+        """Whether it came with the environment, and nobody named it."""
+        return self._by_default
+
+    @classmethod
+    def default(cls, **values: Any) -> Self:
+        stage = cls(**values)
+        stage._by_default = True
+        return stage
 
 
 class LearnerConfig(Component):
@@ -88,6 +102,25 @@ class SlurmConfig(Settings):
     sbatch: dict[str, str | int | bool] = Field(default_factory=dict)
 
 
+class Reference(NamedTuple):
+    """A setting that can name code: a plugin's `type`, or `env.id`."""
+
+    kind: str
+    key: Key
+    owner: Component | EnvConfig
+
+    @property
+    def name(self) -> str:
+        return self.owner.type if isinstance(self.owner, Component) else str(self.owner.id)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.owner.options if isinstance(self.owner, Component) else self.owner.kwargs or {}
+
+    def rename(self, name: str) -> None:
+        setattr(self.owner, "type" if isinstance(self.owner, Component) else "id", name)
+
+
 class Config(Settings):
     """None means "whatever suits the environment" until the assembly has looked at it. So does `...` in a list."""
 
@@ -122,6 +155,10 @@ class Config(Settings):
                     yield from ((name, (*key, index), item) for index, item in named)
                 elif isinstance(value, Component):
                     yield name, key, value
+
+    def references(self) -> list[Reference]:
+        environment = [Reference("environment", ("env", "id"), self.env)] if self.env.id else []
+        return [*environment, *(Reference(*each) for each in self.components())]
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> Self:

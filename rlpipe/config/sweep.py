@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,11 +31,13 @@ class Draft:
 
 
 def read_experiment(
-    experiment: Path | Mapping[str, Any], overrides: Iterable[tuple[str, Node]] = (), variant: str | None = None
+    experiment: Path | Mapping[str, Any],
+    overrides: Iterable[tuple[str, Node]] = (),
+    variant: str | Sequence[str] | None = None,
 ) -> list[Draft]:
     """Every run of an experiment. Later layers win: what it extends, the file, the variant, the sweep, `overrides`.
 
-    `variant` picks one of the experiment's variants. If it has none, `variant` names its runs.
+    `variant` picks one or more of the experiment's variants. If it has none, `variant` names its runs.
     """
     if isinstance(experiment, Path):
         name, root = experiment.stem, load(experiment)
@@ -44,10 +46,13 @@ def read_experiment(
     root = merge(Node.of({"name": name}, root.origin), root)
     overrides = list(overrides)
     for key, value in overrides:
+        if key.split(".")[0] == "extends":
+            raise value.origin.error("extends can only be written in the file, since all else is laid over it.")
         if key.split(".")[0] == "variants":
             root = override(root, key, value)
     bases = []
-    for base in _variants(root, variant):
+    names: Any = dict.fromkeys(variant) if isinstance(variant, list | tuple) else [variant]
+    for base in (base for name in names or [None] for base in _variants(root, name)):
         for key, value in overrides:
             base = override(base, key, value)
         bases.append(without(base, "variants"))
@@ -88,6 +93,8 @@ def _variants(root: Node, chosen: str | None) -> Iterator[Node]:
 def _axes(root: Node) -> dict[str, list[Node]]:
     axes = _section(root, "sweep", "dotted keys to lists, such as {seed: [1, 2, 3]}")
     for key, values in axes.items():
+        if key == "extends":
+            raise values.origin.error("extends cannot be swept. Write a file for each, and report on them together.")
         if not isinstance(values.value, list) or not values.value:
             example = f"{key}.{next(iter(values.value))}" if isinstance(values.value, dict) and values.value else key
             raise values.origin.error(f"sweep.{key} must be a list of values. Write {example}: [a, b].")
@@ -147,6 +154,8 @@ def _draft(root: Node) -> Draft:
     with located(root):
         config = Config.of(values)
         config.learner.replaced.extend(_earlier_learners(root))
+        with about("env", "id"):
+            plugins.check_file(config.env.id or "")
         for kind, key, component in config.components():
             with about(*key, "type"):
                 plugins.check_name(kind, component.type)

@@ -12,7 +12,10 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    """A file in UTF-8, UTF-16, UTF-32 or Windows-1252, without its byte-order mark and with plain newlines."""
+    return decode(read_bytes(path, max_bytes), path)
+
+
+def read_bytes(path: Path, max_bytes: int) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -20,10 +23,20 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise InputError(f"{path}: cannot read it: {error.strerror}.") from None
     if len(data) > max_bytes:
         raise InputError(f"{path}: the file is larger than the limit of {format_bytes(max_bytes)}.")
+    return data
+
+
+def decode(data: bytes, path: Path) -> str:
+    """UTF-8, UTF-16, UTF-32 or Windows-1252, without its byte-order mark and with plain newlines."""
     try:
-        text = data.decode(chardet.detect(data, max_bytes=max_bytes, include_encodings=_ENCODINGS)["encoding"] or "")
+        text = data.decode(
+            chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"] or ""
+        )
     except (LookupError, UnicodeDecodeError):
         text = None
     if text is None or "\0" in text:
-        raise InputError(f"{path}: this is not a text file. Save it as UTF-8.")
+        advice = (
+            "Save it as CSV" if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers") else "Save it as UTF-8"
+        )
+        raise InputError(f"{path}: this is not a text file. {advice}.")
     return re.sub(r"\r+\n|\r", "\n", text)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from rlpipe.data.batch import Batch
+from rlpipe.system.devices import has_float64
 
 _ALIGNMENT = 8  # bytes: the largest item size
 
@@ -28,6 +29,7 @@ class Uploader:
 
     def __init__(self, example: Mapping[str, np.ndarray], device: torch.device, fence: Fence | None = None) -> None:
         self.spans: dict[str, slice] = {}
+        example = {key: array.astype(stored_dtype(array.dtype, device), copy=False) for key, array in example.items()}
         end = 0
         for key in sorted(example, key=lambda key: -example[key].nbytes):
             start = -(-end // _ALIGNMENT) * _ALIGNMENT
@@ -48,12 +50,16 @@ class Uploader:
         if self._fence:
             self._fence.synchronize()
         for key, staged in self._staged.items():
-            np.copyto(staged, arrays[key], casting="no")
+            np.copyto(staged, arrays[key], casting="same_kind" if staged.dtype == np.float32 else "no")
         self._device.copy_(self._host, non_blocking=self._fence is not None)
         if self._fence:
             with torch.cuda.device_of(self._device):  # an event goes into the current device's queue
                 self._fence.record()
         return self._uploaded
+
+
+def stored_dtype(dtype: np.dtype, device: torch.device) -> np.dtype:
+    return np.dtype(np.float32) if dtype == np.float64 and not has_float64(device) else dtype
 
 
 def torch_dtype(dtype: np.dtype) -> torch.dtype:

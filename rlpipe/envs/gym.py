@@ -1,10 +1,12 @@
 """Any Gymnasium environment, in this process or in one subprocess each."""
 
 import multiprocessing
+import os
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from multiprocessing import resource_tracker
 
 import gymnasium
 import numpy as np
@@ -14,6 +16,7 @@ from rlpipe.config.environment import EnvConfig
 from rlpipe.envs.interface import Arrays, Step, Tally, VectorEnv
 from rlpipe.envs.spaces import ActionCodec, ObservationCodec
 from rlpipe.errors import RunError, blame
+from rlpipe.system import signals
 
 
 class GymEnvs(VectorEnv):
@@ -21,8 +24,8 @@ class GymEnvs(VectorEnv):
         self.num_envs, self._wrapped = num_envs, bool(config.wrappers)
         self._envs: AsyncVectorEnv | SyncVectorEnv
         with self._watched():
-            if config.subprocesses:  # spawned, since a forked child hangs on the emulator's and torch's threads
-                self._envs = AsyncVectorEnv([partial(_make_in_worker, make)] * num_envs, context="spawn")
+            if config.subprocesses:
+                self._spawn(make)
             else:
                 self._envs = SyncVectorEnv([make] * num_envs)
         size = None if config.game else config.height_width  # a game's frames come in their size
@@ -47,6 +50,19 @@ class GymEnvs(VectorEnv):
             process.join(timeout=1)
             process.kill()
         self._envs.closed = True
+
+    def _spawn(self, make: Callable[[], gymnasium.Env]) -> None:
+        """A forked child would hang on the emulator's and torch's threads."""
+        try:
+            with signals.sparing_children():
+                if os.name == "posix":
+                    resource_tracker.ensure_running()  # or it would start among the workers, and unblock signals
+                    signals.block()
+                self._envs = AsyncVectorEnv([partial(_make_in_worker, make)] * self.num_envs, context="spawn")
+        except KeyboardInterrupt:
+            if hasattr(self, "_envs"):
+                self.close()
+            raise
 
     def _reset(self, seeds: np.ndarray, mask: np.ndarray | None) -> Arrays:
         with self._watched():
@@ -88,6 +104,6 @@ def _make_in_worker(make: Callable[[], gymnasium.Env]) -> gymnasium.Env:
     They end when their pipe closes, which it also does when the run is killed.
     """
     if multiprocessing.current_process().name.startswith(f"Worker<{AsyncVectorEnv.__name__}>"):
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        for number in signals.SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
     return make()

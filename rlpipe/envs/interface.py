@@ -9,6 +9,8 @@ import numpy as np
 
 Arrays = dict[str, np.ndarray]
 
+BYTES = (0, 255)
+
 
 @dataclass(frozen=True)
 class Observation:
@@ -24,6 +26,7 @@ class Observation:
     ranges: tuple[range, ...] = ()
     stack: int = 1
     hidden: bool = False
+    bounds: tuple[int, int] = BYTES  # of a uint8 image
 
     @property
     def stacked_shape(self) -> tuple[int, ...]:

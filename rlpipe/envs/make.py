@@ -1,5 +1,6 @@
 """Environments as the `env` section describes them."""
 
+import inspect
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from rlpipe import plugins
 from rlpipe.config.environment import EnvConfig
 from rlpipe.envs.atari import AtariEnvs
 from rlpipe.envs.atari_single import SingleAtari, check_switches
@@ -70,10 +72,27 @@ def _make_one(config: EnvConfig, time_limit: int | None) -> gymnasium.Env:
     if config.game:
         env = SingleAtari(config)
     else:
-        env = gymnasium.make(str(config.id), **{"disable_env_checker": True} | (config.kwargs or {}))
+        env = _make_by_id(str(config.id), config.kwargs or {})
         if time_limit and (env.spec is None or env.spec.max_episode_steps is None):
             env = gymnasium.wrappers.TimeLimit(env, time_limit)
     return Wrapped(env, config.wrappers) if config.wrappers else env
+
+
+def _make_by_id(name: str, kwargs: dict[str, Any]) -> gymnasium.Env:
+    """After a `module:` or a `file.py:`, a name is a registered id, or else a function that makes the environment."""
+    source, _, name = name.rpartition(":")
+    module = plugins.import_source(source) if source else None
+    registered = any(
+        name in (spec.id, spec.id.removesuffix(f"-v{spec.version}")) for spec in gymnasium.registry.values()
+    )
+    if registered or not callable(function := getattr(module, name, None)):
+        return gymnasium.make(name, **{"disable_env_checker": True} | kwargs)
+    parameters = inspect.signature(function).parameters
+    if "render_mode" not in parameters and all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
+        kwargs = {key: value for key, value in kwargs.items() if key != "render_mode"}  # it may draw all the same
+    if not isinstance(env := function(**kwargs), gymnasium.Env):
+        raise InputError(f"{name} must return a gymnasium.Env, not a {type(env).__name__}.")
+    return env
 
 
 def _stacked(observations: dict[str, Observation], config: EnvConfig) -> dict[str, Observation]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from rlpipe.envs.interface import Actions, Arrays, Observation
+from rlpipe.envs.interface import BYTES, Actions, Arrays, Observation
 from rlpipe.errors import InputError
 
 _SUPPORTED = "Box, Discrete, MultiDiscrete and MultiBinary"
@@ -68,7 +68,9 @@ class ObservationCodec:
             raise InputError(f"an observation of shape {list(shape)} has too many axes. To stack frames use env.stack.")
         if len(shape) == 3 or (len(shape) == 2 and dtype == np.uint8 and min(shape) >= _MIN_GREY_SIDE):
             channels, *size = _channels_first(np.empty((0, *shape)), shape).shape[1:]
-            return Observation("image", (channels, *(self._size or size)), dtype)
+            bounded = dtype == np.uint8 and space.low.min() < space.high.max()
+            bounds = (int(space.low.min()), int(space.high.max())) if bounded else BYTES
+            return Observation("image", (channels, *(self._size or size)), dtype, bounds=bounds)
         return Observation("vector", shape or (1,), dtype)
 
 

@@ -1,9 +1,10 @@
 """A trained agent, loaded from its run folder."""
 
 import os
-import warnings
+import textwrap
+import zipfile
 from collections.abc import Mapping
-from pathlib import Path
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,16 @@ import torch
 
 from rlpipe.config.environment import PROTOCOLS, EnvConfig
 from rlpipe.config.schema import check_device
-from rlpipe.data.staging import torch_dtype
+from rlpipe.data.staging import stored_dtype, torch_dtype
 from rlpipe.envs.episodes import Episode
-from rlpipe.errors import InputError, NonFiniteError, suggest
+from rlpipe.errors import InputError, NonFiniteError, as_path, require, suggest, warn
 from rlpipe.evaluation.play import play_games
 from rlpipe.preprocess.placement import PREFIX
 from rlpipe.store.folder import RunFolder
-from rlpipe.store.snapshot import read_settings
+from rlpipe.store.snapshot import Snapshot, read_settings
 from rlpipe.system.devices import pick_device
 from rlpipe.training.assemble import Assembly, assemble
-from rlpipe.training.checkpoint import load_checkpoint
+from rlpipe.training.checkpoint import load_checkpoint, read_checkpoint
 
 
 class Agent:
@@ -39,6 +40,9 @@ class Agent:
         self, episodes: int = 10, *, greedy: bool = False, protocol: str | None = None, seed: int = 0
     ) -> list[Episode]:
         """Plays whole games that training never saw. Each has a `score`, a `length` and `truncated`."""
+        require("episodes", episodes, Integral, "a whole number")
+        require("seed", seed, Integral, "a whole number")
+        require("protocol", protocol, str | None, "text")
         if episodes < 1 or seed < 0:
             raise InputError("episodes must be at least 1, and seed at least 0.")
         return play_games(self.parts.on(self.environment(protocol)), episodes, greedy=greedy, seed=seed)
@@ -61,14 +65,14 @@ class Agent:
             raise ValueError(f"the agent needs the observations {sorted(expected)}, not {sorted(named)}")
         batch = {}
         for name, each in expected.items():
-            value = torch.as_tensor(named[name], device=device)
+            value = torch.as_tensor(named[name])
             value = value.unsqueeze(1) if value.ndim == 1 and each.stacked_shape == (1,) else value
             if value.shape[1:] != each.stacked_shape:
                 wanted = ", ".join(map(str, each.stacked_shape))
                 raise ValueError(f"{name} must have shape [N, {wanted}], not {list(value.shape)}")
             if value.is_floating_point() and each.dtype.kind != "f":
                 raise TypeError(f"{name} must be raw {each.dtype}, not {value.dtype}: the agent does its own scaling")
-            batch[PREFIX + name] = value.to(torch_dtype(each.dtype))
+            batch[PREFIX + name] = value.to(device, torch_dtype(stored_dtype(each.dtype, device)))
         batch = self.parts.chain.filter_stacks(batch)
         batch["first"] = torch.as_tensor([False] * len(value) if first is None else first, device=device).bool()
         batch["state"] = torch.zeros(len(value), self.learner.state_size, device=device) if state is None else state
@@ -91,12 +95,22 @@ class Agent:
 
 
 def load_agent(run: str | os.PathLike[str], device: str = "auto") -> Agent:
-    """The agent of a run's last checkpoint. This runs the plugins that the run names."""
-    folder = RunFolder.find_one(Path(run))
+    """The agent of a run's last checkpoint, or of the checkpoint file that `run` is. This runs the run's plugins."""
+    path = as_path("run", run)
+    require("device", device, str, "text")
+    folder = RunFolder.find_one(path)
     config = read_settings(folder).model_copy(update={"compile": False})
-    checkpoint = load_checkpoint(folder, warnings.warn)
+    named = path.is_file() and (path.suffix == ".pt" or zipfile.is_zipfile(path))
+    checkpoint = read_checkpoint(path) if named else load_checkpoint(folder, warn)
     if checkpoint is None:
         raise InputError(f"{folder.path} has no checkpoint yet.")
     parts = assemble(config, pick_device(check_device(device)))
-    parts.learner.load_state_dict(checkpoint["learner"])
+    edits = "".join(f"\n  {line}" for line in Snapshot(parts.config).differences(folder))
+    try:
+        parts.learner.load_state_dict(checkpoint["learner"])
+    except RuntimeError as error:
+        cause = edits or f"\n  {textwrap.shorten(str(error), 300)}"
+        raise InputError(f"the checkpoint does not fit {folder.config}. Undo any edit to that:{cause}") from None
+    if edits:
+        warn(f"{folder.path} is played with other settings than it was trained with:{edits}")
     return Agent(folder, parts, checkpoint["step"])

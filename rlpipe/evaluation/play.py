@@ -1,6 +1,6 @@
 """Playing whole games with a learner that learns nothing from them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -29,18 +29,31 @@ def evaluating(parts: Assembly, lanes: int, seed: int) -> Iterator[tuple[Collect
         yield collector, generator
 
 
-def play_during_training(parts: Assembly, step: int) -> list[Episode]:
+def play_during_training(parts: Assembly, step: int, stop: Callable[[], int]) -> list[Episode]:
     settings = parts.config.evaluation
-    return play_games(parts, settings.episodes, greedy=settings.greedy, seed=step)
+    return play_games(parts, settings.episodes, greedy=settings.greedy, seed=step, stop=stop)
 
 
-def play_games(parts: Assembly, episodes: int, *, greedy: bool, seed: int, lanes: int = MAX_LANES) -> list[Episode]:
-    """Each lane plays a number of games that is fixed beforehand. Taking the first to end would favour short ones."""
+def play_games(
+    parts: Assembly,
+    episodes: int,
+    *,
+    greedy: bool,
+    seed: int,
+    lanes: int = MAX_LANES,
+    stop: Callable[[], int] = lambda: 0,
+) -> list[Episode]:
+    """Each lane plays a number of games that is fixed beforehand. Taking the first to end would favour short ones.
+
+    For the same reason, no game is returned once `stop` says so.
+    """
     lanes = min(lanes, episodes)
     owed = [len(range(lane, episodes, lanes)) for lane in range(lanes)]
     games = []
     with evaluating(parts, lanes, seed) as (collector, generator):
         while any(owed):
+            if stop():
+                return []
             collector.collect(generator, greedy=greedy)
             for _, episode in collector.episodes:
                 if owed[episode.env]:

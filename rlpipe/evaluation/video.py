@@ -62,7 +62,16 @@ def _picture(twin: EpisodeTracker) -> np.ndarray:
     picture = twin.envs.render()
     if not isinstance(picture, np.ndarray):
         raise InputError("this environment draws no pictures: it has no render mode rgb_array.")
-    return _enlarge(picture)
+    return _enlarge(_as_rgb_bytes(picture))
+
+
+def _as_rgb_bytes(picture: np.ndarray) -> np.ndarray:
+    """From [H, W], [H, W, C] or [C, H, W], grey or in colour, with values up to 1 (floats, flags) or up to 255."""
+    picture = np.atleast_3d(picture)
+    picture = picture.transpose(1, 2, 0) if picture.shape[-1] > 4 >= picture.shape[0] else picture
+    picture = picture[..., :3] if picture.shape[-1] >= 3 else picture[..., [0, 0, 0]]
+    scale = 255.0 if picture.dtype.kind in "fb" and picture.max() < 2 else 1
+    return picture if picture.dtype == np.uint8 else (picture * scale).round().clip(0, 255).astype(np.uint8)
 
 
 @torch.no_grad()

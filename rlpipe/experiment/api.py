@@ -4,24 +4,28 @@ What is heavy is imported only once the file has been read, so that a typo is an
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from rlpipe.config.document import Node, Origin
 from rlpipe.config.sweep import Draft, located, read_experiment
 from rlpipe.config.validation import validate
-from rlpipe.errors import InputError
+from rlpipe.errors import InputError, RunError, as_path, require
 from rlpipe.experiment.engines import check_engine, load_engine
 from rlpipe.learners.options import STOCK_OPTIONS
 from rlpipe.store.folder import RunFolder
-from rlpipe.system import machine
+from rlpipe.system import machine, signals
 
 if TYPE_CHECKING:
+    from rlpipe.experiment.plan import Overwrite
     from rlpipe.system.ranks import Ranks
     from rlpipe.training.recorder import Observer
 
 Source = Path | Mapping[str, Any]
+Variants = str | tuple[str, ...] | None
 Overrides = Iterable[tuple[str, Node]]
 
 
@@ -29,7 +33,7 @@ class Request(NamedTuple):
     """The flags of `rlpipe run` that are not settings."""
 
     out: Path
-    overwrite: bool
+    overwrite: "Overwrite"
     jobs: int | None
     engine: str
     dry_run: bool = False
@@ -42,7 +46,7 @@ def run(
     overrides: Mapping[str, Any] | None = None,
     variant: str | None = None,
     out: str | os.PathLike[str] = "results",
-    overwrite: bool = False,
+    overwrite: bool | Literal["changed"] = False,
     jobs: int | None = None,
     engine: str = "local",
     quiet: bool = False,
@@ -52,19 +56,27 @@ def run(
     Args:
         experiment: A file, a run's folder, or what a file would hold, as a dict.
         overrides: As `--set`, such as {"learner.lr": 1e-3}.
+        overwrite: True as `--overwrite`, or "changed" as `--overwrite-changed`.
         quiet: Prints warnings only.
 
     Raises:
         InputError: For bad input, before anything is created.
         RunError: If a run failed, once the others have ended.
     """
+    require("overrides", overrides, Mapping | None, 'a dict, such as {"learner.lr": 1e-3}')
+    require("variant", variant, str | Integral | None, "a name")
+    require("jobs", jobs, Integral | None, "a whole number")
+    require("engine", engine, str, "a name")
+    if overwrite not in (True, False, None, "changed"):
+        raise InputError(f'overwrite must be True, False or "changed", not {overwrite!r}.')
     origin = Origin("overrides", Path.cwd())
-    assignments = [(key, Node.of(value, origin)) for key, value in (overrides or {}).items()]
-    source = experiment if isinstance(experiment, Mapping) else Path(experiment)
-    return run_experiment(source, assignments, variant, Request(Path(out), overwrite, jobs, engine, quiet=quiet))
+    assignments = [(str(key), Node.of(value, origin)) for key, value in (overrides or {}).items()]
+    source = experiment if isinstance(experiment, Mapping) else as_path("experiment", experiment)
+    request = Request(as_path("out", out), "changed" if overwrite == "changed" else bool(overwrite), jobs, engine)
+    return run_experiment(source, assignments, variant, request._replace(quiet=bool(quiet)))
 
 
-def run_experiment(experiment: Source, overrides: Overrides, variant: str | None, request: Request) -> list[Path]:
+def run_experiment(experiment: Source, overrides: Overrides, variant: Variants, request: Request) -> list[Path]:
     drafts, place = _read(experiment, overrides, variant)
     check_engine(request.engine, request.jobs)
     machine.prepare_process()
@@ -77,14 +89,17 @@ def run_experiment(experiment: Source, overrides: Overrides, variant: str | None
     output = Output(quiet=request.quiet or not ranks.leads)
     engine = load_engine(request.engine)(train_run, output, request.jobs, ranks)
     out, sharing = place or request.out, engine.runs_here(len(drafts))
-    planned = ranks.from_leader(lambda: plan(drafts, out, request.overwrite, sharing, ranks))
+    planned = ranks.from_leader(lambda: plan(drafts, out, request.overwrite, sharing, ranks, output.note))
     if ranks.leads:
         warn_of_slips(planned, output)
     if request.dry_run:
         compare_variants(planned, output)
         list_runs(planned, output)
-    else:
-        due = ranks.from_leader(lambda: prepare(planned, drafts[0].root.origin.folder, output))
+        return [job.folder.path for job in planned]
+    engine.check([job for job in planned if job.action not in ("skip", "busy")])
+    with _advising(request.overwrite is True):
+        with signals.deferred():  # so that all runs have been replaced, or none
+            due = ranks.from_leader(lambda: prepare(planned, drafts[0].root.origin.folder, output))
         conclude(planned, engine.run(due) if due else {}, output, waited=engine.waits)
     return [job.folder.path for job in planned]
 
@@ -106,7 +121,20 @@ def draw_curve(folder: RunFolder) -> None:
     draw_curves([read_run(folder)], [folder.curve])
 
 
-def _read(experiment: Source, overrides: Overrides, variant: str | None) -> tuple[list[Draft], RunFolder | None]:
+@contextmanager
+def _advising(overwritten: bool) -> Iterator[None]:
+    """Notes how to go on, on whatever ends the block early."""
+    try:
+        yield
+    except (KeyboardInterrupt, RunError) as error:
+        if overwritten:
+            error.add_note("To resume, run the command without --overwrite, which would start afresh once more.")
+        elif isinstance(error, KeyboardInterrupt):
+            error.add_note("Run the same command again to resume.")
+        raise
+
+
+def _read(experiment: Source, overrides: Overrides, variant: Variants) -> tuple[list[Draft], RunFolder | None]:
     """The runs, and the folder of a single run that is to go on where it is."""
     place = None
     if isinstance(experiment, Path) and experiment.is_dir():

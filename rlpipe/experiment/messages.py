@@ -55,8 +55,12 @@ def conclude(planned: Sequence[Job], failures: Failures, output: Output, waited:
         return _advise(output, status=home)
     busy = [job.folder for job in planned if job.action == "busy"]
     failures = dict.fromkeys(busy, "another process is already training it.") | failures
+    statuses = [read_status(job.folder) for job in planned]
     if several:
-        output.console.print(status_table([read_status(job.folder) for job in planned]))
+        output.console.print(status_table(statuses))
+    for status in statuses:
+        if status.error and status.state != "failed":
+            output.warn(status.error)
     if failures:
         causes: dict[str, list[str]] = {}
         for folder, cause in failures.items():

@@ -2,24 +2,36 @@
 
 import importlib.util
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from rlpipe.config.schema import Config
 from rlpipe.config.sweep import Draft, located
 from rlpipe.errors import InputError
 from rlpipe.experiment.progress import Output
 from rlpipe.formatting import format_runs
-from rlpipe.store.folder import RunFolder, folder_name
+from rlpipe.store import trash
+from rlpipe.store.folder import TRASH, RunFolder, folder_name
+from rlpipe.store.log import read_log
 from rlpipe.store.provenance import git_commit
-from rlpipe.store.snapshot import Snapshot
+from rlpipe.store.snapshot import Snapshot, read_settings
 from rlpipe.system.devices import CPU, META, pick_device
 from rlpipe.system.ranks import Ranks
 from rlpipe.training.assemble import assemble
 from rlpipe.training.footprint import Footprint, estimate
 from rlpipe.training.review import review
+
+Overwrite = bool | Literal["changed"]
+
+_OWN = ("name", "variant", "seed")  # runs that differ in these alone share a recipe
+_OLDER_SCALING = (
+    "a stored run keeps dividing its images by 255, as it was trained to, whereas a new run scales them by their own "
+    "bounds. To make all runs alike, write preprocessors: [scale_obs], or add --overwrite."
+)
+_SLOW_RECIPES = 5  # checking more than so many takes long enough to be announced
+_SHOWN = 3  # of the runs that are refused
 
 
 class Checked(NamedTuple):
@@ -28,63 +40,70 @@ class Checked(NamedTuple):
     config: Config
     footprint: Footprint
     network: str
+    observations: list[str]
     warnings: list[str]
 
 
 @dataclass(frozen=True)
 class Job:
-    """A run and its `action`: start, resume, extend, overwrite, skip (it is finished) or busy (it is being trained)."""
+    """A run and its `action`: start, resume, extend, overwrite, skip (it is finished) or busy (it is being trained).
+
+    `differences` tell it from the run that its folder holds.
+    """
 
     folder: RunFolder
     snapshot: Snapshot
     checked: Checked
     action: str
+    differences: list[str]
 
     @property
     def config(self) -> Config:
         return self.snapshot.config
 
     def prepare(self, commit: str | None) -> None:
-        """Makes the folder all that an engine needs to train the run."""
+        """Makes the folder, whose lock the caller holds, all that an engine needs to train the run."""
         config, folder = self.config, self.folder
-        with folder.locked():
-            if self.action == "overwrite" or not folder.has_progress():
-                folder.clear()
-            # The record comes first, so that a crash in between cannot leave an extended run marked as finished.
-            record: dict[str, object] = {
-                "state": "pending",
-                "error": None,
-                "name": config.name,
-                "variant": config.variant,
-            }
-            record |= {"game": config.env.label, "protocol": config.env.protocol_label}
-            record |= {"frame_skip": config.env.frame_skip}
-            commit = folder.read_record().get("git_commit", commit)
-            hashes = self.snapshot.hashes
-            folder.update_record(**record, seed=config.seed, steps=config.steps, git_commit=commit, plugins=hashes)
-            self.snapshot.write(folder)
+        if not folder.has_progress():
+            trash.clear(folder)
+        record = {"state": "pending", "error": None, "name": config.name, "variant": config.variant}
+        record |= {"game": config.env.label, "protocol": config.env.protocol_label}
+        facts = {"frame_skip": config.env.frame_skip, "seed": config.seed, "steps": config.steps}
+        commit = folder.read_record().get("git_commit", commit)
+        # The record comes first, so that a crash in between cannot leave an extended run marked as finished.
+        folder.update_record(**record, **facts, git_commit=commit, **self.snapshot.record())
+        self.snapshot.write(folder)
 
 
-def plan(drafts: Sequence[Draft], out: Path | RunFolder, overwrite: bool, jobs: int, ranks: Ranks) -> list[Job]:
+def plan(
+    drafts: Sequence[Draft],
+    out: Path | RunFolder,
+    overwrite: Overwrite,
+    jobs: int,
+    ranks: Ranks,
+    note: Callable[[str], None] = lambda message: None,
+) -> list[Job]:
     """`out` holds all results, or is a single run that goes on where it is. `jobs` runs will share this machine."""
+    recipes = [_recipe(draft.config) for draft in drafts]
+    if (count := len(set(recipes))) > _SLOW_RECIPES:
+        note(f"Checking {format_runs(len(drafts))}, by building each of their {count} recipes.")
     checked: dict[str, Checked] = {}
     planned: dict[str, Job] = {}
-    for draft in drafts:
-        own = {key: getattr(draft.config, key) for key in ("name", "variant", "seed")}
-        inherited = [learner.model_dump(mode="json") for learner in draft.config.learner.replaced]
-        recipe = json.dumps([draft.config.model_dump(mode="json", exclude=set(own)), inherited])
+    for draft, recipe in zip(drafts, recipes, strict=True):
         with located(draft.root):
             if recipe not in checked:
                 checked[recipe] = _check(draft.config, jobs, ranks)
-        config = checked[recipe].config.model_copy(update=own)
-        place = Path(config.name, config.variant, folder_name(config.env.label), f"seed-{config.seed}")
-        folder = out if isinstance(out, RunFolder) else RunFolder(out / place)
+        config = checked[recipe].config.model_copy(update={key: getattr(draft.config, key) for key in _OWN})
+        folder = out if isinstance(out, RunFolder) else RunFolder(out / _place(config))
         if str(folder.path).casefold() in planned:  # some file systems ignore case
             origin = draft.root.nearest(("sweep",)).origin
             raise origin.error(f"two runs would share {folder.path}. Remove the repeated value, or name them apart.")
-        snapshot = Snapshot(config)
-        job = Job(folder, snapshot, checked[recipe], _action(folder, snapshot, overwrite))
-        planned[str(folder.path).casefold()] = job
+        planned[str(folder.path).casefold()] = _decide(folder, config, checked[recipe], overwrite)
+    if refused := [job for job in planned.values() if job.differences and not overwrite]:
+        raise InputError(_refusal(refused, len(planned)))
+    for job in planned.values():
+        if job.action not in ("skip", "busy"):
+            job.folder.require_writable()
     return list(planned.values())
 
 
@@ -93,9 +112,32 @@ def prepare(planned: Sequence[Job], source: Path, output: Output) -> list[Job]:
     if finished := sum(job.action == "skip" for job in planned):
         output.note(f"Already finished: {finished} of {format_runs(len(planned))}.")
     due, commit = [job for job in planned if job.action not in ("skip", "busy")], git_commit(source)
+    if replaced := [job for job in due if job.action == "overwrite"]:
+        aside = trash.new_bin(_results_folder(replaced[0]))
+        output.note(f"Moving {format_runs(len(replaced))} to {aside}, to start afresh.")
     for job in due:
-        job.prepare(commit)
+        with job.folder.locked():
+            if job.action == "overwrite":
+                trash.move_aside(job.folder, aside / _place(job.config))
+            job.prepare(commit)
     return due
+
+
+def _recipe(config: Config) -> str:
+    inherited = [learner.model_dump(mode="json") for learner in config.learner.replaced]
+    return json.dumps([config.model_dump(mode="json", exclude=set(_OWN)), inherited])
+
+
+def _place(config: Config) -> Path:
+    return Path(config.name, config.variant, folder_name(config.env.label), f"seed-{config.seed}")
+
+
+def _results_folder(job: Job) -> Path:
+    """OUT, or the folder above a run that has been moved out of that."""
+    for path in (job.folder.path, job.folder.path.resolve()):
+        if path.parts[-4:] == _place(job.config).parts:
+            return path.parents[3]
+    return path.parent
 
 
 def _check(draft: Config, jobs: int, ranks: Ranks) -> Checked:
@@ -112,26 +154,66 @@ def _check(draft: Config, jobs: int, ranks: Ranks) -> Checked:
                 footprint.require_room(pick_device(draft.device), jobs)
     if draft.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise InputError('tensorboard: it is not installed. Run: pip install "rlpipe[tensorboard]"', ("tensorboard",))
-    return Checked(parts.config, footprint, parts.describe(), review(parts))
+    return Checked(parts.config, footprint, parts.describe(), list(parts.spaces.observations), review(parts))
 
 
-def _action(folder: RunFolder, snapshot: Snapshot, overwrite: bool) -> str:
-    if blocker := next((path for path in (folder.path, *folder.path.parents) if path.is_file()), None):
-        raise InputError(f"{blocker} is a file, so it cannot hold results. Choose another folder with --out.")
+def _decide(folder: RunFolder, config: Config, checked: Checked, overwrite: Overwrite) -> Job:
+    record, snapshot, differences = folder.read_record(), Snapshot(config), list[str]()
     if not folder.has_progress():
-        return "busy" if folder.is_locked() else "start"
-    if overwrite:
-        return "busy" if folder.is_locked() else "overwrite"
-    if differences := snapshot.differences(folder):
-        raise InputError(
-            f"{folder.path} holds a run with other settings:\n"
-            + "".join(f"  {line}\n" for line in differences)
-            + "To keep both, name the new one with --variant NAME (or rename it under variants).\n"
-            + "To delete the old one, add --overwrite. It starts afresh every run that the command covers."
-        )
-    if folder.is_locked():
-        return "busy"
-    record = folder.read_record()
+        action = "start"
+    elif overwrite is True:
+        action = "overwrite"
+    else:
+        differences = snapshot.differences(folder, checked.observations)
+        if (
+            differences
+            and (older := _with_byte_scaling(config))
+            and not older.differences(folder, checked.observations)
+        ):
+            snapshot, differences = older, []
+            checked = checked._replace(warnings=[*checked.warnings, _OLDER_SCALING])
+        if record or folder.config.exists():
+            differences += _obstacles(folder, record, config.steps)
+        action = "overwrite" if differences else _continuation(record, config.steps)
+    return Job(folder, snapshot, checked, "busy" if folder.is_locked() else action, differences)
+
+
+def _continuation(record: dict[str, Any], steps: int) -> str:
     if record.get("state") != "finished":
         return "resume"
-    return "extend" if snapshot.config.steps > record.get("steps", 0) else "skip"
+    return "extend" if steps > record.get("steps", 0) else "skip"
+
+
+def _obstacles(folder: RunFolder, record: dict[str, Any], steps: int) -> Iterator[str]:
+    """Why a run with the right settings cannot be taken to `steps`."""
+    trained, budget = record.get("checkpoint_step") or 0, record.get("steps", 0)
+    if not record:
+        trained, budget = int(max(read_log(folder.metrics).get("step", ()), default=0)), read_settings(folder).steps
+    if steps < min(trained, budget):  # the last rollout may have gone past the budget
+        yield f"steps: it has been trained for {trained:,} already, which is more than {steps:,}"
+    if not folder.has_checkpoint() and (not record or _continuation(record, steps) == "extend"):
+        yield f"{folder.checkpoint} is missing, so it cannot go on"
+
+
+def _with_byte_scaling(config: Config) -> Snapshot | None:
+    """Folders of format 1 may hold runs whose default chain divided every uint8 image by 255, whatever its bounds."""
+    older = config.model_copy(deep=True)
+    bounded = [stage for stage in older.preprocessors or () if stage.by_default and "high" in stage.options]
+    for stage in bounded:
+        stage.__pydantic_extra__ = stage.options | {"low": 0.0, "high": 255.0}
+    return Snapshot(older) if bounded else None
+
+
+def _refusal(refused: Sequence[Job], total: int) -> str:
+    lines = []
+    for job in refused[:_SHOWN]:
+        lines += [f"{job.folder.path} holds a run with other settings:", *(f"  {each}" for each in job.differences)]
+    lines += [f"So do {len(refused) - _SHOWN} more."] * (len(refused) > _SHOWN)
+    which = f"only what differs ({len(refused)} of {format_runs(total)})" if total > 1 else "it"
+    return "\n".join(
+        [
+            *lines,
+            f"To redo {which}, add --overwrite-changed. What is replaced moves to {TRASH} in the results folder.",
+            "To keep both, name the new one with --variant NAME (or rename it under variants).",
+        ]
+    )

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
 from rlpipe.analysis.status import Status, read_status, status_table
+from rlpipe.errors import InputError
 from rlpipe.formatting import format_count, format_duration
 from rlpipe.store.folder import RunFolder
 
@@ -96,12 +97,20 @@ def watch(folders: Sequence[RunFolder], output: Output, poll: Callable[[], bool]
             due = refreshed - printed > 4 * _PLAIN_PERIOD
             printed = refreshed if due else printed
             for folder in folders:
-                if (before := statuses[folder.path]).state != "finished":
+                # Reading the logs of a run that is not running takes longer, and they do not change.
+                if (before := statuses[folder.path]).state == "running" or before.state != _state(folder):
                     now = statuses[folder.path] = read_status(folder)
                     if not live and (now.state != before.state or (due and now.state == "running")):
                         output.note(_line(now))
             if live:
                 live.update(_board(list(statuses.values()), output.console.height - 4), refresh=True)
+
+
+def _state(folder: RunFolder) -> str:
+    try:
+        return folder.state()
+    except InputError:
+        return "unreadable"
 
 
 def _line(status: Status) -> str:

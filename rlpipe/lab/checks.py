@@ -17,7 +17,7 @@ from rlpipe.config.document import Node, Origin
 from rlpipe.config.schema import Config
 from rlpipe.config.sweep import located, read_experiment
 from rlpipe.envs.make import Spaces
-from rlpipe.errors import InputError, PluginError, about, blame
+from rlpipe.errors import InputError, PluginError, about, blame, require
 from rlpipe.lab import promises, properties
 from rlpipe.lab.bench import Bench, Finding, Sample
 from rlpipe.lab.footage import shoot
@@ -71,8 +71,12 @@ def check_preprocessor(
         env: The `env` section of an experiment. By default, Space Invaders as the standard recipe sees it.
         key: The observation to apply it to, where there are several.
     """
+    require("env", env, Mapping | None, "a dict")
+    require("key", key, str | None, "text")
     if isinstance(plugin, str):
         plugin = plugins.find("preprocessor", plugin)
+    if not (isinstance(plugin, type) and issubclass(plugin, Preprocessor)):
+        require("plugin", plugin, Preprocessor, "a Preprocessor, its class or its name")
     make = plugin if isinstance(plugin, type) else functools.partial(copy.deepcopy, plugin)
     name = (plugin if isinstance(plugin, type) else type(plugin)).__name__
     report = _check(name, make, key, Config.of({"name": "check", "env": dict(env or DEFAULT_ENV)}))

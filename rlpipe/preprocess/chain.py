@@ -11,13 +11,14 @@ from torch import Tensor, nn
 
 from rlpipe.data.batch import Batch
 from rlpipe.data.buffer import Field
-from rlpipe.data.staging import torch_dtype
+from rlpipe.data.staging import stored_dtype, torch_dtype
 from rlpipe.envs.interface import Observation
 from rlpipe.errors import InputError, blame
 from rlpipe.preprocess.cast import Cast
 from rlpipe.preprocess.kinds import Context, Preprocessor, Transitions
 from rlpipe.preprocess.placement import PREFIX, check_place, keys_for
 from rlpipe.preprocess.stage import Stage
+from rlpipe.system.devices import move
 
 TRANSITION = ("action", "reward", "first", "nonterminal", "valid")  # a row's fields besides its observations
 
@@ -46,7 +47,10 @@ class Chain(nn.Module):
         super().__init__()
         self.observations = {PREFIX + name: observation for name, observation in observations.items()}
         self.keys = [key for key, observation in self.observations.items() if not observation.hidden]
-        self.fields = {key: Field(it.shape, torch_dtype(it.dtype), it.stack) for key, it in self.observations.items()}
+        self.fields = {
+            key: Field(each.shape, torch_dtype(stored_dtype(each.dtype, context.device)), each.stack)
+            for key, each in self.observations.items()
+        }
         self.casts = nn.ModuleList(map(Cast, observations.values())).to(context.device)
         self._position = {key: position for position, key in enumerate(self.observations)}
         self.shapes = {key: self.cast(key).shape for key in self.observations}
@@ -188,9 +192,7 @@ class Chain(nn.Module):
         key, device, field = stage.key, self._context.device, self.fields[stage.key]
         stage.shape, stack = (field.shape, 1) if stage.filters else (self.shapes[key], field.stack)
         stage.call("setup", replace(self._context, obs_shape=stage.shape, stack=stack, key=key.removeprefix(PREFIX)))
-        if device.type == "mps":  # which has no float64
-            stage.plugin.float()
-        stage.plugin.to(device).eval()
+        move(stage.plugin, device).eval()
         if stage.filters:
             result = stage.filter(torch.zeros(2, *field.shape, dtype=field.dtype, device=device))
             self.fields[key] = Field(tuple(result.shape[1:]), result.dtype, field.stack)

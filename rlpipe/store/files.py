@@ -16,9 +16,9 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            advice = "What was saved before is intact: free some space, then run the same command again."
+            advice = "What was saved before is intact: free some space, and it can go on from there."
             raise RunError(f"cannot write {path}: the disk is full ({error.strerror}). {advice}") from None
-        raise RunError(f"cannot write {path}: {error.strerror}.") from None
+        raise RunError(f"cannot write {path}: {error.strerror or error}.") from None
 
 
 def write_atomically(path: Path, data: bytes | memoryview | str, keep_as: Path | None = None) -> None:

@@ -3,9 +3,8 @@
 import json
 import os
 import re
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from rlpipe.errors import InputError, RunError
 from rlpipe.store.files import write_atomically, writing
 
 FORMAT = 1
+TRASH = ".trash"  # holds the runs that were replaced
 
 
 class BusyError(RunError):
@@ -27,6 +27,17 @@ def require_known_format(path: Path, number: int) -> None:
 def folder_name(text: str) -> str:
     """An environment's id as one folder's name."""
     return re.sub(r"[/\\:]", "_", text)
+
+
+def walk(path: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder at or below `path` once, with its files' names. It skips the trash and a run's subfolders."""
+    seen = set()
+    for folder, subfolders, files in os.walk(path, followlinks=True):
+        fresh = (real := os.path.realpath(folder)) not in seen
+        seen.add(real)
+        subfolders[:] = sorted(set(subfolders) - {TRASH}) if fresh and "run.json" not in files else []
+        if fresh:
+            yield Path(folder), sorted(files)
 
 
 class RunFolder:
@@ -47,25 +58,23 @@ class RunFolder:
         self.tensorboard = path / "tensorboard"
         self.stop = path / "stop"
         self.slurm_job = path / "slurm_job"
+        self.replaced = path / ".replaced"  # while it exists, the files here are what is left of a run in the trash
+        self.logs = self.episodes, self.metrics, self.evaluations
         self._lock = path / ".lock"
 
     @classmethod
     def find_all(cls, path: Path) -> list["RunFolder"]:
         """The run folders at or below `path`, with seeds in the order of their numbers."""
-        found, seen = [], set()
-        for folder, subfolders, files in os.walk(path, followlinks=True):
-            real = os.path.realpath(folder)
-            if "run.json" in files and real not in seen:
-                found.append(cls(Path(folder)))
-            if "run.json" in files or real in seen:
-                subfolders.clear()
-            seen.add(real)
+        found = [cls(folder) for folder, files in walk(path) if "run.json" in files and ".replaced" not in files]
         return sorted(found, key=lambda run: (run.path.parent, len(run.path.name), run.path.name))
 
     @classmethod
     def find_one(cls, path: Path) -> "RunFolder":
-        """The only run at or below `path`. A file stands for the folder that it is in."""
-        found = cls.find_all(path.parent if path.is_file() else path)
+        """The only run at or below `path`, or the run that holds the file `path`."""
+        holders = (cls(parent) for parent in path.parents if path.is_file() and (parent / "run.json").exists())
+        found = [*holders][:1] or cls.find_all(path)
+        if not found and (path / "config.yaml").exists() and cls(path).has_progress():  # it has lost its run.json
+            return cls(path)
         if not found:
             raise InputError(f"{path}: there is no run here. A run's folder is like results/NAME/VARIANT/GAME/seed-1.")
         if len(found) > 1:
@@ -86,7 +95,8 @@ class RunFolder:
 
     def update_record(self, **changes: Any) -> None:
         record = {"format": FORMAT} | self.read_record() | changes
-        write_atomically(self.record, json.dumps(record, indent=2, ensure_ascii=False) + "\n")
+        text = json.dumps(record, indent=2, ensure_ascii=False) + "\n"
+        write_atomically(self.record, text.encode(errors="backslashreplace"))
 
     def state(self) -> str:
         """pending, running, interrupted, failed or finished. A run that was killed shows as interrupted."""
@@ -101,18 +111,22 @@ class RunFolder:
         with writing(self.stop):
             self.stop.touch()
 
-    def has_progress(self) -> bool:
-        logged = self.metrics.is_file() and self.metrics.read_bytes().count(b"\n") > 1
-        return logged or self.checkpoint.exists() or self.previous_checkpoint.exists()
+    def has_checkpoint(self) -> bool:
+        return self.checkpoint.exists() or self.previous_checkpoint.exists()
 
-    def clear(self) -> None:
-        """Deletes the run, and nothing else that the folder holds."""
-        with writing(self.path):
-            self.update_record(state="pending", checkpoint_step=None)
-            for path in vars(self).values():
-                if path not in (self.path, self._lock, self.record, self.slurm_job):
-                    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
-            self.record.unlink()
+    def has_progress(self) -> bool:
+        """Whether anything here took compute."""
+        if self.replaced.exists():
+            return False
+        saved = self.has_checkpoint() or self.damaged_checkpoint.exists() or self.scores.exists()
+        return saved or any(log.is_file() and len(log.read_bytes().splitlines()) > 1 for log in self.logs)
+
+    def require_writable(self) -> None:
+        existing = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
+        if not existing.is_dir():
+            raise InputError(f"{existing} is a file, so it cannot hold results. Choose another folder with --out.")
+        if not os.access(existing, os.W_OK):
+            raise InputError(f"{existing} is read-only. Make it writable, or choose another folder with --out.")
 
     @contextmanager
     def locked(self, patience: float = 1.0) -> Iterator[None]:
@@ -134,10 +148,11 @@ class RunFolder:
     def is_locked(self) -> bool:
         if not self._lock.exists():
             return False
-        try:
-            with self.locked(patience=0):
-                return False
-        except BusyError:
-            return True
-        except RunError:  # a folder that we may only read: trust its record
-            return True
+        with suppress(RunError):
+            if os.access(self._lock, os.W_OK):
+                try:
+                    with self.locked(patience=0):
+                        return False
+                except BusyError:
+                    return True
+        return self.read_record().get("state") == "running"  # all that a folder which we may only read can tell

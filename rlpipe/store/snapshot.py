@@ -2,6 +2,8 @@
 
 import hashlib
 import io
+import json
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,10 +13,11 @@ from ruamel.yaml import YAML
 from rlpipe import plugins
 from rlpipe.config import components
 from rlpipe.config.compare import differences
-from rlpipe.config.schema import Config
+from rlpipe.config.schema import Config, Reference
 from rlpipe.config.sweep import read_experiment
-from rlpipe.errors import InputError
+from rlpipe.errors import InputError, dotted
 from rlpipe.store.files import write_atomically
+from rlpipe.store.fingerprint import fingerprint
 from rlpipe.store.folder import RunFolder
 
 # These change where and how a run is carried out, not what it is. `steps` has a rule of its own.
@@ -28,18 +31,23 @@ class Snapshot:
         self.config = config.model_copy(deep=True)
         self.sources: dict[str, bytes] = {}
         names: dict[Path, str] = {}
-        for _, _, component in self.config.components():
-            if parts := plugins.split_file_name(component.type):
+        for reference in self.config.references():
+            if parts := plugins.split_file_name(reference.name):
                 path = Path(parts[0]).resolve()
                 if path not in names:
                     name = Path(parts[0]).name
                     names[path] = name if name not in self.sources else f"{len(names)}_{name}"
                     self.sources[names[path]] = plugins.read_source(path)
-                component.type = f"plugins/{names[path]}:{parts[1]}"
+                reference.rename(f"plugins/{names[path]}:{parts[1]}")
 
-    @property
-    def hashes(self) -> dict[str, str]:
-        return {name: hashlib.sha256(source).hexdigest() for name, source in self.sources.items()}
+    def record(self) -> dict[str, Any]:
+        """For run.json: what the run is trained with, whatever later happens to config.yaml and the copies."""
+        files = [(reference, _file(reference)) for reference in self.config.references()]
+        return {
+            "plugins": {name: hashlib.sha256(source).hexdigest() for name, source in self.sources.items()},
+            "code": {dotted(each.key): _meaning(each, self.sources[file]) for each, file in files if file},
+            "settings": self.config.model_dump(mode="json"),
+        }
 
     def write(self, folder: RunFolder) -> None:
         for name, source in self.sources.items():
@@ -52,20 +60,25 @@ class Snapshot:
         yaml.dump(values, text)
         write_atomically(folder.config, text.getvalue())
 
-    def differences(self, folder: RunFolder) -> list[str]:
+    def differences(self, folder: RunFolder, observations: Sequence[str] = ()) -> list[str]:
         """Why the run in `folder` is not this run, a line for each setting or plugin file."""
-        settings = read_settings(folder)
-        with suppress(InputError):  # an option that a later version added was, in effect, at its default
-            components.complete(settings)
-        stored = Snapshot(settings).config
-        found = differences(_comparable(stored), _comparable(self.config))
+        record = folder.read_record()
+        try:
+            stored = _trained_settings(folder, record)
+        except InputError as error:
+            return [f"what it was trained with cannot be told: {error}"]
+        ours, edited = {reference.key: reference for reference in self.config.references()}, {}
+        for theirs in stored.references():
+            own = ours.get(theirs.key)
+            if own and _file(own) and _file(theirs) and plugins.short_name(own.name) == plugins.short_name(theirs.name):
+                if not _same_code(self.sources[_file(own)], theirs, folder, record):
+                    edited[_file(own)] = folder.plugins / _file(theirs)
+                theirs.rename(own.name)
+            elif own and _same_class(own, theirs):
+                theirs.rename(own.name)
+        found = differences(_comparable(stored, observations), _comparable(self.config, observations))
         lines = [f"{key}: {there} there, {here} here" for key, there, here in found]
-        if self.config.steps < stored.steps:
-            lines.append(f"steps: {stored.steps} there, {self.config.steps} here; it can only be raised")
-        hashes = folder.read_record().get("plugins", {})
-        changed = [name for name, digest in self.hashes.items() if hashes.get(name, digest) != digest]
-        copies = (f"{name} has changed; the run's own copy is {folder.plugins / name}" for name in changed)
-        return lines + [f"the plugin file {line}" for line in copies]
+        return lines + [f"the plugin file {name} has changed since it was copied to {edited[name]}" for name in edited]
 
 
 def read_settings(folder: RunFolder) -> Config:
@@ -77,5 +90,56 @@ def read_settings(folder: RunFolder) -> Config:
     return drafts[0].config
 
 
-def _comparable(config: Config) -> dict[str, Any]:
-    return config.model_dump(mode="json", exclude={**dict.fromkeys(_FREE, True), "env": {"subprocesses"}})
+def _trained_settings(folder: RunFolder, record: dict[str, Any]) -> Config:
+    stored = Config.of(record["settings"]) if "settings" in record else read_settings(folder)
+    files = [(each, f"{_file(each)}:{plugins.short_name(each.name)}") for each in stored.references() if _file(each)]
+    for reference, name in files:
+        reference.rename(str(folder.plugins / name))
+    with suppress(InputError):  # an option that a later version added was, in effect, at its default
+        components.complete(stored)
+    for reference, name in files:
+        reference.rename(f"plugins/{name}")
+    return stored
+
+
+def _file(reference: Reference) -> str:
+    """The name of its `file.py`, or nothing."""
+    parts = plugins.split_file_name(reference.name)
+    return Path(parts[0]).name if parts else ""
+
+
+def _meaning(reference: Reference, source: bytes) -> str:
+    return fingerprint(source, [plugins.short_name(reference.name), json.dumps(reference.options, default=str)])
+
+
+def _same_code(source: bytes, theirs: Reference, folder: RunFolder, record: dict[str, Any]) -> bool:
+    """The record decides. The copy does where that is silent, or where another Python would print code otherwise."""
+    meaning, recorded = _meaning(theirs, source), record.get("plugins", {}).get(_file(theirs))
+    if hashlib.sha256(source).hexdigest() == recorded or meaning == record.get("code", {}).get(dotted(theirs.key)):
+        return True
+    try:
+        copy = (folder.plugins / _file(theirs)).read_bytes()
+    except OSError:
+        return False
+    return recorded in (None, hashlib.sha256(copy).hexdigest()) and meaning == _meaning(theirs, copy)
+
+
+def _same_class(one: Reference, other: Reference) -> bool:
+    """Whether two names, such as `ppo` and `rlpipe:PPO`, lead to one installed class."""
+    with suppress(InputError):
+        installed = one.name != other.name and one.kind in plugins.KINDS and not _file(one) and not _file(other)
+        return installed and plugins.find(one.kind, one.name) is plugins.find(other.kind, other.name)
+    return False
+
+
+def _comparable(config: Config, observations: Sequence[str]) -> dict[str, Any]:
+    """The settings that make a run what it is, each in one of its spellings."""
+    values = config.model_dump(mode="json", exclude={**dict.fromkeys(_FREE, True), "env": {"subprocesses"}})
+    env, size = values["env"], config.env.height_width
+    env["size"], env["hide"] = size and (size[0] if size[0] == size[1] else list(size)), sorted({*(env["hide"] or ())})
+    if config.network.memory.type == "none":
+        values["network"]["memory"] = {"type": "none"}
+    for stage in values["preprocessors"] or ():
+        key = stage["key"] and stage["key"].removeprefix("obs/")
+        stage["key"] = None if [key] == list(observations) else key
+    return values

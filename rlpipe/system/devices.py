@@ -1,5 +1,7 @@
 """Where tensors live."""
 
+from typing import TypeVar
+
 import torch
 
 from rlpipe.errors import InputError
@@ -7,9 +9,21 @@ from rlpipe.errors import InputError
 CPU, META = torch.device("cpu"), torch.device("meta")
 
 
+Module = TypeVar("Module", bound=torch.nn.Module)
+
+
 def pick_device(name: str) -> torch.device:
+    """`auto` never takes MPS, on which rlpipe has not been run."""
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    device = torch.device(next(kind for kind in available if available[kind]) if name == "auto" else name)
+    device = torch.device(("cuda" if available["cuda"] else "cpu") if name == "auto" else name)
     if not available[device.type] or (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()):
         raise InputError(f'device: torch sees no "{name}" on this machine. Use auto or cpu.', ("device",))
     return torch.device("cuda", torch.cuda.current_device()) if device == torch.device("cuda") else device
+
+
+def has_float64(device: torch.device) -> bool:
+    return device.type != "mps"
+
+
+def move(module: Module, device: torch.device) -> Module:
+    return (module if has_float64(device) else module.float()).to(device)

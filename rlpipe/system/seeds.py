@@ -3,12 +3,15 @@
 A stream is named by its purpose and position, such as the update's number, so a checkpoint holds no random state.
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
 import numpy as np
 import torch
+
+_GLOBAL_STATE = threading.RLock()  # a process has one, so threads take turns with it
 
 
 class Stream(IntEnum):
@@ -32,7 +35,7 @@ def seeded(stream: Stream, seed: int, *position: int, device: torch.device) -> I
     """
     own, shared = np.random.SeedSequence((stream, seed), spawn_key=position).generate_state(2, np.uint64).tolist()
     cuda = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=cuda):
+    with _GLOBAL_STATE, torch.random.fork_rng(devices=cuda):
         torch.default_generator.manual_seed(shared)
         if cuda:
             torch.cuda.default_generators[device.index or 0].manual_seed(shared)

@@ -2,13 +2,15 @@
 
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
 
 from rlpipe.errors import Interrupted
 
 # Clusters announce the end of a job's time with SIGUSR2, and a closed terminal sends SIGHUP.
-_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR2") if hasattr(signal, name)]
+SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR2") if hasattr(signal, name)]
 
 
 class StopRequest:
@@ -25,7 +27,7 @@ class StopRequest:
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
             # nohup's choice to ignore hang-ups stands.
-            wanted = [each for each in _SIGNALS if each == signal.SIGINT or signal.getsignal(each) != signal.SIG_IGN]
+            wanted = [each for each in SIGNALS if each == signal.SIGINT or signal.getsignal(each) != signal.SIG_IGN]
             self._handlers = {number: signal.signal(number, self._handle) for number in wanted}
         return self
 
@@ -38,3 +40,32 @@ class StopRequest:
             raise Interrupted(number)
         self._interrupted |= number == signal.SIGINT
         self.request(number)
+
+
+@contextmanager
+def deferred() -> Iterator[None]:
+    """A signal takes effect when the block has ended."""
+    stop = StopRequest()
+    try:
+        with stop:
+            yield
+    finally:
+        if stop.number:
+            signal.raise_signal(stop.number)
+
+
+def block(blocked: bool = True) -> None:
+    """For this thread, and for the processes that it starts, which then get these signals only once they unblock."""
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_BLOCK if blocked else signal.SIG_UNBLOCK, SIGNALS)
+
+
+@contextmanager
+def sparing_children() -> Iterator[None]:
+    """Processes that start in the block are not hit by a signal to the whole group while they import."""
+    with deferred():
+        block()
+        try:
+            yield
+        finally:
+            block(False)

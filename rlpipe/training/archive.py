@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rlpipe.data.buffer import Buffer
+from rlpipe.store.files import writing
 from rlpipe.training.checkpoint import DamagedError, load_tensors, save_tensors
 
 SEGMENT_BYTES = 1 << 27  # bounds the memory that saving and loading take
@@ -35,7 +36,8 @@ class RingArchive:
         """Deletes the files that neither kept checkpoint needs. Call it once the new checkpoint is safe."""
         needed = {self._path(*segment) for segment in (*self._before, *self._segments)}
         for path in set(self._folder.glob("rows-*.pt")) - needed:
-            path.unlink()
+            with writing(path):
+                path.unlink()
 
     def load(self, segments: Segments, warn: Callable[[str], None]) -> int:
         """Fills the ring, and returns the time from which it is whole. Rows up to a damaged file are given up."""

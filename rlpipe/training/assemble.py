@@ -12,12 +12,14 @@ from rlpipe.config.validation import INHERITED, Component
 from rlpipe.data.buffer import Field
 from rlpipe.data.staging import torch_dtype
 from rlpipe.envs.episodes import OUTCOME
+from rlpipe.envs.interface import BYTES
 from rlpipe.envs.make import Spaces, probe_spaces
 from rlpipe.errors import InputError, about, blame
 from rlpipe.learners.contract import Learner, Task
 from rlpipe.preprocess.chain import Chain, Entry
 from rlpipe.preprocess.kinds import Context
 from rlpipe.preprocess.placement import PREFIX
+from rlpipe.system.devices import move
 from rlpipe.system.ranks import ALONE, Ranks
 from rlpipe.system.seeds import Stream, seeded
 
@@ -85,7 +87,7 @@ def assemble(settings: Config, device: torch.device, ranks: Ranks = ALONE) -> As
     if lanes % (groups := ranks.size * (1 + config.env.double_buffer)):
         message = f"env.num_envs must be a multiple of {groups} for {ranks.size} processes."
         raise InputError(message, ("env", "num_envs"))
-    return Assembly(config, spaces, chain, learner.to(device).eval(), device, ranks)
+    return Assembly(config, spaces, chain, move(learner, device).eval(), device, ranks)
 
 
 def _chain(config: Config, spaces: Spaces, device: torch.device) -> Chain:
@@ -104,11 +106,13 @@ def _chain(config: Config, spaces: Spaces, device: torch.device) -> Chain:
 
 
 def _default_preprocessors(env: EnvConfig, chain: Chain) -> list[PreprocessorConfig]:
-    stages = [
-        PreprocessorConfig(type="scale_obs", key=key.removeprefix(PREFIX) if len(chain.keys) > 1 else None)
-        for key in chain.keys
-        if chain.fields[key].dtype == torch.uint8 and (env.game or chain.cast(key).kind == "image")
-    ]
+    stages = []
+    for key in chain.keys:
+        if chain.fields[key].dtype == torch.uint8 and (env.game or chain.cast(key).kind == "image"):
+            filtered = any(stage.filters and stage.key == key for stage in chain.stages)
+            low, high = BYTES if filtered else chain.observations[key].bounds
+            name = key.removeprefix(PREFIX) if len(chain.keys) > 1 else None
+            stages.append(PreprocessorConfig.default(type="scale_obs", key=name, low=low, high=high))
     if env.game and "obs/previous_reward" in chain.keys:  # a game's raw rewards run into the thousands
         stages.append(PreprocessorConfig(type="symlog_obs", key="previous_reward"))
     return [*stages, PreprocessorConfig(type="clip_reward")] if env.game else stages

@@ -1,6 +1,7 @@
 """Saving and loading checkpoints: tensors and plain values only."""
 
 import io
+import shlex
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 
 from rlpipe.errors import PluginError, RunError
-from rlpipe.store.files import write_atomically
+from rlpipe.store.files import write_atomically, writing
 from rlpipe.store.folder import FORMAT, RunFolder, require_known_format
 
 Checkpoint = dict[str, Any]
@@ -40,7 +41,20 @@ def load_tensors(path: Path) -> Any:
 
 def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
     save_tensors(folder.checkpoint, {"format": FORMAT} | checkpoint, keep_as=folder.previous_checkpoint)
-    folder.update_record(checkpoint_step=checkpoint["step"])
+    record_checkpoint(folder, checkpoint)
+
+
+def record_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
+    """Tells readers, who load no tensors, how far the run has come and how long its logs must be."""
+    folder.update_record(checkpoint_step=checkpoint["step"], rows=checkpoint.get("rows"))
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    checkpoint = load_tensors(path)
+    if not isinstance(checkpoint, dict) or not {"format", "step"} <= checkpoint.keys():
+        raise DamagedError(f"{path} is not one of rlpipe's checkpoints")
+    require_known_format(path, checkpoint["format"])
+    return checkpoint
 
 
 def load_checkpoint(folder: RunFolder, warn: Callable[[str], None], *, repair: bool = False) -> Checkpoint | None:
@@ -51,21 +65,20 @@ def load_checkpoint(folder: RunFolder, warn: Callable[[str], None], *, repair: b
     problems = []
     for path in filter(Path.exists, (folder.checkpoint, folder.previous_checkpoint)):
         try:
-            checkpoint: Checkpoint = load_tensors(path)
-            if not isinstance(checkpoint, dict) or not {"format", "step"} <= checkpoint.keys():
-                raise DamagedError(f"{path} is not one of rlpipe's checkpoints")
+            checkpoint = read_checkpoint(path)
         except DamagedError as error:
             problems.append(str(error))
             continue
-        require_known_format(path, checkpoint["format"])
         if problems:
             warn(f"{problems[0]}. Falling back to the previous checkpoint, from step {checkpoint['step']:,}.")
             if repair:
-                folder.checkpoint.replace(folder.damaged_checkpoint)
+                with writing(folder.damaged_checkpoint):
+                    folder.checkpoint.replace(folder.damaged_checkpoint)
         return checkpoint
     if problems or folder.read_record().get("checkpoint_step"):
         cause = "; ".join(problems) or f"{folder.checkpoint} is missing"
-        raise RunError(f"{cause}. Restore a checkpoint from a backup, or start the run afresh with --overwrite.")
+        afresh = f"rlpipe run {shlex.quote(str(folder.path))} --overwrite"
+        raise RunError(f"{cause}. Restore a checkpoint from a backup, or start this run afresh with: {afresh}")
     return None
 
 

@@ -2,15 +2,14 @@
 
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from statistics import fmean
 from typing import Any, Protocol
 
 from rlpipe.envs.episodes import Episode
 from rlpipe.store.folder import RunFolder
-from rlpipe.store.log import RECENT_GAMES, Log, Row, read_rows
-
-_EPISODE_COLUMNS = ("step", "score", "length", "truncated", "env", "seconds")
+from rlpipe.store.log import GAME_COLUMNS, RECENT_GAMES, Log, Row, read_log
 
 
 class Observer(Protocol):
@@ -22,15 +21,31 @@ class Observer(Protocol):
 
 
 class Recorder:
-    """Goes on from `step` and `seconds`, and forgets whatever was logged after them."""
+    """Goes on from `step` and `seconds`, and forgets whatever was logged after them.
 
-    def __init__(self, folder: RunFolder, observer: Observer, step: int, seconds: float, tensorboard: bool) -> None:
+    `rows` are how many each log had by then, by its file's name.
+    """
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        observer: Observer,
+        step: int,
+        seconds: float,
+        rows: Mapping[str, int],
+        tensorboard: bool,
+    ) -> None:
         self._folder, self._observer = folder, observer
         self._zero = time.perf_counter() - seconds
-        self._episodes = Log(folder.episodes, _EPISODE_COLUMNS, step)
+        self._episodes = Log(folder.episodes, GAME_COLUMNS, step)
         self._metrics = Log(folder.metrics, ("step", "seconds"), step)
-        self._evaluations = Log(folder.evaluations, _EPISODE_COLUMNS, step) if folder.evaluations.exists() else None
-        self._recent = deque((float(row["score"]) for row in read_rows(folder.episodes)), maxlen=RECENT_GAMES)
+        evaluated = folder.evaluations.exists() or folder.evaluations.name in rows
+        self._evaluations = Log(folder.evaluations, GAME_COLUMNS, step) if evaluated else None
+        for log in self._logs:
+            if (expected := rows.get(log.path.name, log.count)) != log.count:
+                observer.warn(f"{log.path} has {log.count:,} rows, but {expected:,} were written. The run goes on.")
+                log.count = expected  # so that readers go on noticing
+        self._recent = deque(read_log(folder.episodes)["score"].tolist(), maxlen=RECENT_GAMES)
         self._board: Any = None
         if tensorboard:
             from torch.utils.tensorboard import SummaryWriter
@@ -60,19 +75,31 @@ class Recorder:
         self._observer.progress(step, self.seconds, self.recent_score)
 
     def record_evaluation(self, step: int, episodes: Sequence[Episode]) -> None:
-        self._evaluations = self._evaluations or Log(self._folder.evaluations, _EPISODE_COLUMNS, step)
+        self._evaluations = self._evaluations or Log(self._folder.evaluations, GAME_COLUMNS, step)
         self._evaluations.append([self._row(step, episode) for episode in episodes])
         if self._board:
             self._board.add_scalar("evaluation/score", fmean(episode.score for episode in episodes), step)
 
-    def sync(self) -> None:
-        """A checkpoint must never be on the disk before the rows that it takes for granted."""
-        for log in filter(None, (self._episodes, self._metrics, self._evaluations)):
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """The block's time is not training."""
+        start = time.perf_counter()
+        yield
+        self._zero += time.perf_counter() - start
+
+    def sync(self) -> dict[str, int]:
+        """Counts each log's rows. A checkpoint must never be on the disk before those that it takes for granted."""
+        for log in self._logs:
             log.sync()
+        return {log.path.name: log.count for log in self._logs if log.count}
 
     def close(self) -> None:
         if self._board:
             self._board.close()
+
+    @property
+    def _logs(self) -> list[Log]:
+        return [log for log in (self._episodes, self._metrics, self._evaluations) if log]
 
     def _row(self, step: int, episode: Episode) -> Row:
         row = {"step": step, **episode._asdict(), "seconds": round(self.seconds, 3)}

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from torch import nn
 
+from rlpipe.config.games import game_of_id
 from rlpipe.errors import about
 from rlpipe.learners.hooks import HOOKS, StockLearner
 from rlpipe.learners.options import OptimizerOptions
@@ -24,7 +25,14 @@ def review(parts: Assembly) -> list[str]:
         try_optimizer(options)
     with about("preprocessors"), seeded(Stream.PREPROCESSORS, 0, device=parts.device):
         StageWork(parts.chain, parts.ranks, 0)
-        return [*_of_stages(parts), *slips_between(parts.chain), *_of_network(parts), *_of_learner(parts)]
+        slips = [*_of_stages(parts), *slips_between(parts.chain), *_of_network(parts), *_of_learner(parts)]
+    return [*_of_environment(parts), *slips]
+
+
+def _of_environment(parts: Assembly) -> Iterator[str]:
+    if (name := parts.config.env.id) and (game := game_of_id(name)):
+        faster = "which is faster, and has the usual frames, protocols and preprocessors"
+        yield f"env.id: {name} is played as Gymnasium gives it. You may want env.game: {game}, {faster}."
 
 
 def _of_stages(parts: Assembly) -> Iterator[str]:

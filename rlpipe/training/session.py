@@ -10,6 +10,7 @@ import torch
 from rlpipe.envs.episodes import Episode
 from rlpipe.envs.make import make_envs
 from rlpipe.errors import InputError, Interrupted, RunError
+from rlpipe.store.files import writing
 from rlpipe.store.folder import RunFolder
 from rlpipe.store.provenance import record_machine
 from rlpipe.store.snapshot import read_settings
@@ -18,12 +19,15 @@ from rlpipe.system.ranks import Ranks
 from rlpipe.system.signals import StopRequest
 from rlpipe.training.archive import RingArchive
 from rlpipe.training.assemble import Assembly, assemble
-from rlpipe.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
+from rlpipe.training.checkpoint import Checkpoint, load_checkpoint, record_checkpoint, save_checkpoint
 from rlpipe.training.footprint import estimate
 from rlpipe.training.recorder import Observer, Recorder
 from rlpipe.training.trainer import Trainer
 
-Evaluate = Callable[[Assembly, int], list[Episode]]  # plays the evaluation that is due at a step
+# Plays the evaluation that is due at a step. It gives up, with no games, once its last argument says to stop.
+Evaluate = Callable[[Assembly, int, Callable[[], int]], list[Episode]]
+
+_MANY_ENVIRONMENTS = 32  # take long enough to start for that to be announced
 
 
 @contextmanager
@@ -40,11 +44,15 @@ def open_session(folder: RunFolder, observer: Observer, cores: int, ranks: Ranks
         threads = cores if config.threads == "auto" else config.threads
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
+        if config.compile:  # or a later run would find torch's cache of graphs full, and go uncompiled
+            stack.callback(torch.compiler.reset)
 
         parts = assemble(config, pick_device(config.device), ranks)
         estimate(parts).require_room(parts.device)
         groups = 1 + config.env.double_buffer
         lanes = config.env.num_envs // ranks.size // groups
+        if config.env.num_envs >= _MANY_ENVIRONMENTS and (config.env.game or config.env.subprocesses):
+            observer.note(f"Starting {config.env.num_envs} environments, which can take half a second each.")
         envs = [stack.enter_context(closing(make_envs(config.env, lanes, threads))) for _ in range(groups)]
         trainer = Trainer(parts, envs, observer.warn if ranks.leads else lambda message: None)
         yield stack.enter_context(closing(Session(folder, trainer, observer)))
@@ -61,28 +69,27 @@ class Session:
 
         checkpoint = self.ranks.from_leader(lambda: load_checkpoint(folder, observer.warn, repair=True))
         seconds = self._resume(checkpoint) if checkpoint else self._start()
+        self.evaluation_due = bool(checkpoint and checkpoint.get("evaluation_due"))
         if self.ranks.leads:
             self._record_machine()
-            self.recorder = Recorder(folder, observer, trainer.step, seconds, self.config.tensorboard)
+            rows = (checkpoint or {}).get("rows", {})
+            self.recorder = Recorder(folder, observer, trainer.step, seconds, rows, self.config.tensorboard)
         self.saved_at = time.monotonic()
 
     def train(self, evaluate: Evaluate, conclude: Callable[[RunFolder], None]) -> None:
         """Updates until the run's last step, or a signal. `conclude` comes before the run is marked as finished."""
         trainer, signal = self.trainer, 0
         with StopRequest() as stop:  # until here a signal lost nothing, so it took effect at once
-            while trainer.step < self.config.steps and not signal:
+            while (trainer.step < self.config.steps or self.evaluation_due) and not signal:
                 before = trainer.step
-                metrics, episodes = trainer.update(), trainer.take_episodes()
-                if self.recorder:
-                    self.recorder.record(trainer.step, metrics, episodes)
-                    if _crossed(self.config.evaluation.every_steps, before, trainer.step):
-                        self.recorder.record_evaluation(trainer.step, evaluate(trainer.parts, trainer.step))
-                if self.folder.stop.exists():
-                    stop.request(SIGINT)
-                signal = max(self.ranks.share(stop.number))
+                if not self.evaluation_due:  # else a signal cut it short, and it comes first
+                    self._update()
+                if self.evaluation_due:
+                    self._evaluate(evaluate, stop)
+                signal = max(self.ranks.share(self._signal(stop)))
                 if signal or trainer.step >= self.config.steps or self._checkpoint_is_due(before):
                     self._save()
-            if self.recorder and trainer.step >= self.config.steps:
+            if self.recorder and trainer.step >= self.config.steps and not self.evaluation_due:
                 conclude(self.folder)
                 self.folder.update_record(state="finished")
         if signal := signal or stop.number:
@@ -91,6 +98,27 @@ class Session:
     def close(self) -> None:
         if self.recorder:
             self.recorder.close()
+
+    def _update(self) -> None:
+        before = self.trainer.step
+        metrics, episodes = self.trainer.update(), self.trainer.take_episodes()
+        if self.recorder:
+            self.recorder.record(self.trainer.step, metrics, episodes)
+        self.evaluation_due = _crossed(self.config.evaluation.every_steps, before, self.trainer.step)
+
+    def _evaluate(self, evaluate: Evaluate, stop: StopRequest) -> None:
+        self.evaluation_due = False
+        if self.recorder:
+            with self.recorder.paused():
+                games = evaluate(self.trainer.parts, self.trainer.step, lambda: self._signal(stop))
+            if games:
+                self.recorder.record_evaluation(self.trainer.step, games)
+            self.evaluation_due = not games
+
+    def _signal(self, stop: StopRequest) -> int:
+        if self.folder.stop.exists():
+            stop.request(SIGINT)
+        return stop.number
 
     def _start(self) -> float:
         """Like `_resume`, returns the seconds trained so far."""
@@ -103,6 +131,8 @@ class Session:
         if len(collectors) != self.ranks.size:
             raise InputError(f"this run was trained by {len(collectors)} process(es). Resume it with as many.")
         self.observer.note(f"Resuming from step {checkpoint['step']:,}.")
+        if self.ranks.leads:
+            record_checkpoint(self.folder, checkpoint)
         floor = self.archive.load(checkpoint["replay"], warn) if self.archive else collectors[0]["time"]
         if not all(self.ranks.share(self.trainer.restore(checkpoint, floor))):
             warn(
@@ -128,17 +158,19 @@ class Session:
     def _save(self) -> None:
         state = self.trainer.state_dict()
         if self.recorder:
-            self.recorder.sync()
-            replay = self.archive.save() if self.archive else []
-            save_checkpoint(self.folder, state | {"seconds": self.recorder.seconds, "replay": replay})
-            if self.archive:
-                self.archive.prune()
+            state |= {"seconds": self.recorder.seconds, "evaluation_due": self.evaluation_due}
+            with self.recorder.paused():
+                state |= {"rows": self.recorder.sync(), "replay": self.archive.save() if self.archive else []}
+                save_checkpoint(self.folder, state)
+                if self.archive:
+                    self.archive.prune()
         self.saved_at = time.monotonic()
 
 
 @contextmanager
 def _recording_state(folder: RunFolder) -> Iterator[None]:
-    folder.stop.unlink(missing_ok=True)
+    with writing(folder.stop):
+        folder.stop.unlink(missing_ok=True)
     folder.update_record(state="running", error=None)
     try:
         yield

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 
 import rlpipe
 from rlpipe.analysis.curves import Curve, over_seeds, smooth
@@ -88,3 +90,35 @@ def test_the_same_results_give_the_same_file_on_any_day(suffix, monkeypatch):
         monkeypatch.setenv("SOURCE_DATE_EPOCH", day)
         cli("plot", "scores.csv", "-o", f"{day}.{suffix}")
     assert Path(f"0.{suffix}").read_bytes() == Path(f"86400.{suffix}").read_bytes()
+
+
+@pytest.fixture
+def saved(monkeypatch):
+    figures, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda self, *a, **k: figures.append(self) or save(self, *a, **k))
+    return figures
+
+
+def write_table(variants):
+    lines = (f"{name},pong,1,{step},{step}\n" for name in variants for step in (1, 2, 4))
+    Path("t.csv").write_text("variant,game,seed,step,score\n" + "".join(lines))
+
+
+def test_each_metric_gets_its_panels_and_each_file_is_written(saved):
+    rlpipe.run(TINY_CARTPOLE)
+    cli("plot", "results", "-y", "entropy", "-y", "kl", "-o", "a.png", "-o", "a.svg")
+    assert [axes.get_ylabel() for axes in saved[0].axes] == ["entropy", "kl"] and len(list(Path().glob("a.*"))) == 2
+
+
+def test_a_long_legend_leaves_the_curves_their_room(saved):
+    write_table(f"default,learner.lr=0.000{number},learner.entropy_weight=0.01" for number in range(24))
+    cli("plot", "t.csv")
+    panel, legend = saved[0].axes[0].get_tightbbox(), saved[0].legends[0].get_window_extent()
+    assert not panel.overlaps(legend) and panel.height / saved[0].dpi > 3
+
+
+def test_letters_that_no_font_has_are_announced(monkeypatch):
+    own = [entry for entry in fontManager.ttflist if "mpl-data" in entry.fname]
+    monkeypatch.setattr(fontManager, "ttflist", own)
+    write_table(["基线", "\N{SCRIPT SMALL G}é"])  # the second is in another of matplotlib's own fonts
+    assert cli("plot", "t.csv").stderr.startswith("Warning: no font here has the letters 基线, so curves shows boxes.")

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import rlpipe
 from rlpipe import InputError
 from rlpipe.analysis import statistics
 from rlpipe.analysis.human import reference_scores
+from rlpipe.analysis.report.page import render_page
 from rlpipe.analysis.report.study import Study
 from rlpipe.analysis.report.write import _estimate, _game_table, _overview
 from rlpipe.analysis.sources.record import Run
@@ -139,3 +141,18 @@ def test_one_seed_is_shown_without_an_interval():
     study = Study([run(), run(seed=2, end=2000, budget=2000), run("b")])
     _, (_, *repeated), (_, *single) = _overview(study, _estimate(study)[0])
     assert "[" in repeated[0] and not any("[" in cell for cell in single)
+
+
+def test_each_figure_states_its_games_and_covers_those():
+    cells = [(variant, game) for variant in "abc" for game in ("pong", "qbert", "tetris") if variant + game != "cqbert"]
+    runs = [
+        run(variant, game, end=1100 if variant + game == "btetris" else 1000, budget=None) for variant, game in cells
+    ]
+    study = Study(runs, baseline="a")
+    assert _estimate(study)[1]["improvement"]["b"].value == (0.5 + 1) / 2
+    page = render_page(study, [["Variant"]], [["Game"]], ["aggregates", "improvement", "curves"])
+    assert re.findall(r"Covers (.*?)\.", page) == [
+        "1 game: Pong",
+        "2 games: Pong, Tetris",
+        "3 games: Pong, Qbert, Tetris",
+    ]

@@ -1,5 +1,6 @@
 import copy
 import json
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -105,3 +106,68 @@ def test_eval_saves_its_scores_and_writes_a_colour_video_beside_the_networks_inp
     assert len(frames) == 41 and frames[-1].shape == (420, 320 + 420, 3) and b"V_VP8" in Path("game.webm").read_bytes()
     blue, _, red = frames[-1][200, 100].astype(int)
     assert red > blue + 80  # Pong's brown
+
+
+def test_the_checkpoint_that_is_named_is_the_one_that_plays():
+    (folder,) = rlpipe.run(settings(TINY_CARTPOLE, checkpoint={"every_steps": 64}))
+    (folder / "kept").mkdir()
+    shutil.copy(folder / "checkpoint.previous.pt", folder / "kept/best")
+    names = ("checkpoint.previous.pt", "kept/best", "config.yaml")
+    assert [rlpipe.load_agent(folder / name).step for name in names] == [192, 192, 256]
+    (folder / "checkpoint.pt").write_text("cut")
+    assert (
+        "checkpoint.pt is damaged" in (result := cli("eval", folder / "checkpoint.pt")).stderr and result.exit_code == 1
+    )
+
+
+def test_scores_are_saved_before_they_are_printed(monkeypatch):
+    def closed(*_, **__):
+        raise BrokenPipeError
+
+    (folder,) = rlpipe.run(TINY_CARTPOLE)
+    (folder / "eval.json").write_text("[{")
+    monkeypatch.setattr("rich.console.Console.print", closed)
+    assert cli("eval", folder, "--episodes", 2).exit_code == 0
+    assert (
+        len(json.loads((folder / "eval.json").read_text())) == 1 and (folder / "eval.damaged.json").read_text() == "[{"
+    )
+
+
+def test_games_that_are_all_the_same_give_no_interval():
+    (folder,) = rlpipe.run(settings(TINY_CARTPOLE, env=toy("Scripted", lengths=[5]) | {"num_envs": 4}))
+    shown = cli("eval", folder, "--greedy").stdout
+    assert "All 10 games were identical" in shown and "95%" not in shown
+    assert json.loads((folder / "eval.json").read_text())[0]["low"] is None
+
+
+def test_settings_that_no_longer_fit_the_checkpoint_are_named():
+    (folder,) = rlpipe.run(TINY_CARTPOLE)
+    (folder / "config.yaml").write_text((folder / "config.yaml").read_text().replace("stack: 1", "stack: 2"))
+    assert "env.stack: 1 there, 2 here" in (result := cli("eval", folder)).stderr and result.exit_code == 2
+
+
+def test_evaluating_is_not_training_time(monkeypatch):
+    clock, play_games = [0.0], play.play_games
+    monkeypatch.setattr("time.perf_counter", lambda: clock[0])
+    monkeypatch.setattr(
+        "rlpipe.evaluation.play.play_games", lambda *a, **k: clock.insert(0, clock[0] + 100) or play_games(*a, **k)
+    )
+    (folder,) = rlpipe.run(settings(TINY_CARTPOLE, evaluation={"every_steps": 64, "episodes": 1}))
+    assert clock[0] == 400 and {row["seconds"] for path in folder.glob("*.csv") for row in rows(path)} == {"0"}
+
+
+@pytest.mark.parametrize("frame", ["full((8, 8, 3), 0.5)", "full((8, 8), 127.5, 'f')", "full((3, 8, 8), 128)"])
+def test_a_function_makes_the_environment_and_any_frames_make_a_video(frame):
+    Path("made.py").write_text(
+        "import gymnasium, numpy\n"
+        "class Drawn(gymnasium.Wrapper):\n"
+        f"    def render(self): return numpy.{frame}\n"
+        "def make():\n"
+        "    return Drawn(gymnasium.make('CartPole-v1'))\n"
+    )
+    (folder,) = rlpipe.run(settings(TINY_CARTPOLE, env__id="made.py:make", steps=64))
+    Path("made.py").unlink()
+    assert (
+        folder.parent.name == "made.py_make" and cli("eval", folder, "--episodes", 1, "--video", "a.mp4").exit_code == 0
+    )
+    assert cv2.VideoCapture("a.mp4").read()[1].mean() == pytest.approx(128, abs=5)

@@ -67,7 +67,7 @@ def test_a_failure_stops_no_other_run_and_running_again_does_only_what_is_missin
     assert status.count(" finished ") == 2 and status.count(" failed ") == 2 and "bad idea" in status
     again = cli("run", "study.yaml", "--variant", "good", "--set", "sweep.seed=[1,2,3]")
     assert "Already finished: 2 of 3" in again.stdout and again.stdout.count("Training") == 1
-    listing = cli("run", "study.yaml", "--dry-run").stdout.splitlines()
+    listing = cli("run", "study.yaml", "--dry-run").stdout.partition("\n\n")[2].splitlines()
     assert [line.split()[0] for line in listing[1:5]] == ["start", "start", "skip", "skip"] and " MB " in listing[1]
 
 

@@ -91,7 +91,7 @@ def test_a_key_picks_the_observation_and_without_one_each_image_gets_its_own_sta
         ("standardize_obs", "say which observation .* state, previous_reward"),
         ({"type": "support.plugins:Returns", "what": "nothing", "key": "state"}, "returned NoneType, not a tensor"),
         ({"type": "support.plugins:Returns", "what": "double", "key": "state"}, "float64, not float32"),
-        ({"type": "support.plugins:Returns", "what": "one_row", "key": "state"}, r"shape \[1, 4\] for an input"),
+        ({"type": "support.plugins:Returns", "what": "one_row", "key": "state"}, r"shape \[1, 4\], not"),
         ("support.plugins:Linear", "must be a subclass of rlpipe.Preprocessor"),
     ],
 )

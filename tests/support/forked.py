@@ -18,6 +18,7 @@ class Command(_CONTEXT.Process):
         self.arguments, self.stderr = arguments, Path(folder, "stderr")
 
     def run(self):
+        os.setpgrp()  # so that a test can signal it together with its children, as a terminal does
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         os.dup2(os.open(self.stderr, os.O_WRONLY | os.O_CREAT), 2)
         main(self.arguments)

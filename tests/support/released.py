@@ -71,7 +71,8 @@ def names(folder):
 def commands(command=main, name="rlpipe"):
     found = {name: {}}
     for position, each in enumerate(command.params):
-        plain = each.default if type(each.default) in (str, int) else None
+        default = each.default[0] if each.multiple and isinstance(each.default, list) else each.default
+        plain = default if type(default) in (str, int) else None
         facts = {"default": plain, "required": each.required, "repeats": each.multiple or each.nargs == -1}
         facts["choices"] = {choice: {} for choice in getattr(each.type, "choices", ())}
         found[name] |= dict.fromkeys(each.opts if isinstance(each, click.Option) else [f"argument {position}"], facts)

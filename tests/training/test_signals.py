@@ -1,15 +1,18 @@
 """Real processes and real signals. benchmarks/faults.py is the long version."""
 
+import os
 import random
 import signal
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import psutil
 import pytest
 
 import rlpipe
 from rlpipe.store.folder import RunFolder
+from rlpipe.training.collector import Collector
 from support import TINY_CARTPOLE, TINY_Q, cli, outcome, rows, settings
 from support.forked import running
 
@@ -86,3 +89,37 @@ def test_after_kill_9_at_any_moment_the_run_ends_as_its_twin_does(changes, start
     process.kill()
     process.wait()
     assert outcome(rlpipe.run("exp.yaml")[0]) == outcome(rlpipe.run("exp.yaml", out="twin")[0])
+
+
+def test_a_signal_cuts_an_evaluation_short_and_resuming_makes_up_for_it(monkeypatch):
+    values, collect = settings(TINY_CARTPOLE, evaluation={"every_steps": 256}), Collector.collect
+    twin, played = outcome(rlpipe.run(values, out="twin")[0]), []
+
+    def signalled(collector, *args, **kwargs):
+        if collector.length == 1:
+            played.append(signal.raise_signal(signal.SIGTERM))
+        return collect(collector, *args, **kwargs)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Collector, "collect", signalled)
+        rlpipe.run(values)
+    assert len(played) == 1 and rlpipe.load_agent("results").step == 256
+    assert "interrupted" in cli("status", "results").stdout and outcome(rlpipe.run(values)[0]) == twin
+
+
+def test_a_hang_up_of_the_whole_group_saves_a_run_with_subprocesses(start):
+    process = start(settings(LONG, steps="1M", env__num_envs=1, env__subprocesses=True, learner__rollout=64))
+    os.killpg(process.pid, signal.SIGHUP)
+    assert process.wait() == 129 and process.stderr.read_text().startswith("Interrupted.")
+    assert "interrupted" in cli("status", "results").stdout and rlpipe.load_agent(FOLDER).step
+
+
+@pytest.mark.parametrize("flags", [("--jobs", "2"), ("--set", "env.subprocesses=true")])
+def test_ctrl_c_while_processes_start_is_no_failure(flags):
+    Path("exp.yaml").write_text(str(settings(LONG, steps="1M", env__num_envs=2, sweep={"seed": [1, 2]})))
+    with running("run", "exp.yaml", *flags) as process:
+        wait_for(lambda: FOLDER.exists() and len(psutil.Process(process.pid).children()) > 1, process)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait() == 130 and process.stderr.read_text().startswith("Interrupted.")
+    status = cli("status", "results").stdout
+    assert "interrupted" in status and "failed" not in status

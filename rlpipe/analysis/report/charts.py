@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from rlpipe.analysis.figures import add_legend, as_dot, count_ticks, figure, line_styles
+from rlpipe.analysis.figures import add_legend, as_dot, count_ticks, figure, game_title, line_styles
 from rlpipe.analysis.report.study import Study
 from rlpipe.analysis.statistics import Estimate, bootstrap, iqm, profile
 
@@ -22,12 +22,13 @@ def draw_aggregates(study: Study, estimates: Mapping[str, Mapping[str, Estimate]
         ):
             _intervals(axes, study, by_variant)
             axes.set_title(TITLES[metric])
-        canvas.supxlabel("human-normalised score", fontsize=9)
+        canvas.supxlabel(f"human-normalised score, {_over(study.rated)}", fontsize=9)
 
 
 def draw_improvement(study: Study, estimates: Mapping[str, Estimate], paths: Sequence[Path]) -> None:
-    with figure(paths, 3.6 + _label_width(study), 0.8 + 0.3 * len(estimates)) as canvas:
-        axes = canvas.add_subplot(xlim=(-0.02, 1.02), xlabel=f"probability of improvement over {study.baseline}")
+    with figure(paths, 3.6 + _label_width(study), 0.95 + 0.3 * len(estimates)) as canvas:
+        label = f"probability of improvement over {study.baseline}\n{_over(study.coverage('improvement'))}"
+        axes = canvas.add_subplot(xlim=(-0.02, 1.02), xlabel=label)
         axes.axvline(0.5, color="#777777", linestyle=":", linewidth=1)
         _intervals(axes, study, estimates)
         axes.set_xticks([0, 0.25, 0.5, 0.75, 1])
@@ -49,10 +50,13 @@ def draw_iqm_curves(study: Study, paths: Sequence[Path]) -> None:
     curves = {}
     for variant in study.variants:
         runs = [run for game in study.rated for run in study.cells[variant, game]]
+        if any("budget" in run.unknown for run in runs):
+            continue
         start, end = max(run.games["step"][0] for run in runs), min(map(study.length, runs))
         steps = np.linspace(max(start, 1), max(start, end, 1), 25)
         curves[variant] = steps, bootstrap(iqm, study.normalized_over(variant, steps))
-    _bands(study, curves, paths, "agent steps", "IQM of human-normalised scores", steps=True)
+    if curves:
+        _bands(study, curves, paths, "agent steps", "IQM of human-normalised scores", steps=True)
 
 
 def _intervals(axes: Axes, study: Study, estimates: Mapping[str, Estimate]) -> None:
@@ -86,7 +90,15 @@ def _bands(
         if steps:
             axes.set_xlim(left=0)
             count_ticks(axes.xaxis)
-        add_legend(canvas, styles, "bands are 95% stratified bootstrap intervals")
+        add_legend(
+            canvas,
+            {variant: styles[variant] for variant in curves},
+            f"{_over(study.rated)}; bands are 95% bootstrap intervals",
+        )
+
+
+def _over(games: Sequence[str]) -> str:
+    return f"on {', '.join(map(game_title, games))}" if len(games) < 3 else f"on {len(games)} games"
 
 
 def _label_width(study: Study) -> float:

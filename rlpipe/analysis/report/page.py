@@ -2,6 +2,7 @@
 
 import html
 
+from rlpipe.analysis.figures import game_title
 from rlpipe.analysis.report import tables
 from rlpipe.analysis.report.study import Study
 from rlpipe.analysis.statistics import RESAMPLES
@@ -31,13 +32,27 @@ def render_page(study: Study, overview: tables.Rows, games: tables.Rows, figures
     )
     parts = [f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>Report</title><style>{_STYLE}</style>']
     parts += ["<h1>Report</h1>", f"<p>{html.escape(method, quote=False)}</p>"]
-    if study.caveats:
-        parts += ['<ul class="caveats">', *(f"<li>{html.escape(caveat)}</li>" for caveat in study.caveats), "</ul>"]
+    if notes := [*study.caveats, *study.assumed]:
+        parts += ['<ul class="caveats">', *(f"<li>{html.escape(note)}</li>" for note in notes), "</ul>"]
     if len(overview[0]) > 1:
-        parts += ["<h2>Summary</h2>", tables.as_html(overview)]
+        parts += ["<h2>Summary</h2>", tables.as_html(overview), f"<p>{html.escape(summary_coverage(study))}</p>"]
     for name in figures:
-        parts.append(f'<h2>{FIGURES[name]}</h2>\n<a href="{name}.pdf"><img src="{name}.png" alt="{FIGURES[name]}"></a>')
+        parts += [f"<h2>{FIGURES[name]}</h2>", f"<p>Covers {html.escape(_listed(study.coverage(name)))}.</p>"]
+        parts.append(f'<a href="{name}.pdf"><img src="{name}.png" alt="{FIGURES[name]}"></a>')
     files = ("summary.csv", "comparisons.csv", "scores.csv", "games.md", "games.tex")
     parts += ["<h2>Final scores</h2>", f"<p>{CELLS}</p>", tables.as_html(games)]
     links = ", ".join(f'<a href="{name}">{name}</a>' for name in files)
     return "\n".join([*parts, f"<p>Files: {links}. Each figure links to its PDF.</p></html>\n"])
+
+
+def summary_coverage(study: Study) -> str:
+    sentences = [f"Aggregates cover {_listed(study.rated)}."] * bool(study.rated)
+    if study.baseline is not None and study.common:
+        sentences.append(
+            f"P(improvement) covers {'the same' if study.common == study.rated else _listed(study.common)}."
+        )
+    return " ".join(sentences)
+
+
+def _listed(games: list[str]) -> str:
+    return f"{len(games)} game{'s' * (len(games) > 1)}: {', '.join(map(game_title, games))}"

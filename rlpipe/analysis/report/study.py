@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from rlpipe.analysis.human import normalize, reference_scores
+from rlpipe.analysis.sources.facts import assumptions
+from rlpipe.analysis.sources.load import doubts
 from rlpipe.analysis.sources.record import Run
 from rlpipe.errors import InputError, suggest
 from rlpipe.formatting import format_count
@@ -19,6 +21,7 @@ class Study:
     Attributes:
         cells: The runs that count, by variant and game.
         common: The games that every variant has. `rated` are those of them that have a human score.
+        assumed: A sentence for each thing that a source does not say.
         caveats: A sentence for each thing that was left out, or that is not like for like.
     """
 
@@ -26,7 +29,7 @@ class Study:
         self, runs: Sequence[Run], *, steps: int | None = None, last: int = 100, baseline: str | None = None
     ) -> None:
         self.steps, self.last, self.baseline = steps, last, baseline
-        self.caveats: list[str] = []
+        self.assumed, self.caveats = assumptions(runs), doubts(runs)
         self.runs = self._usable(runs)
         self.variants = list(dict.fromkeys(run.variant for run in self.runs))
         self.games = sorted({run.game for run in self.runs})
@@ -43,16 +46,23 @@ class Study:
     @property
     def definition(self) -> str:
         moment = f"that ended within its first {self.steps:,} steps" if self.steps else "of its training"
-        return f"A run's final score is the mean of the last {self.last} whole, unclipped games {moment}."
+        averages = " Where a log holds averages of games, it is the last of those." * any(
+            run.averages and not run.is_summary for run in self.runs
+        )
+        return f"A run's final score is the mean of the last {self.last} whole, unclipped games {moment}.{averages}"
+
+    def coverage(self, part: str) -> list[str]:
+        """The games behind a figure. Improvement needs only the order of scores, and so no human score."""
+        return {"improvement": self.common, "curves": self.games}.get(part, self.rated)
 
     def length(self, run: Run) -> float:
         """The steps of a run that count."""
-        return self.steps or run.budget or run.end
+        return 0 if "budget" in run.unknown else self.steps or run.budget or run.end
 
     def score(self, run: Run, step: float | None = None) -> float:
         """NaN if no game had ended by `step`."""
-        count = self._games_by(run, step or self.steps)
-        return float(run.games["score"][max(0, count - self.last) : count].mean()) if count else np.nan
+        count, last = self._games_by(run, step or self.steps), 1 if run.averages else self.last
+        return float(run.games["score"][max(0, count - last) : count].mean()) if count else np.nan
 
     def raw(self, variant: str, game: str) -> np.ndarray:
         return np.array([self.score(run) for run in self.cells[variant, game]])
@@ -76,8 +86,10 @@ class Study:
             return f"{run.name} ({format_count(run.end)} of {format_count(self.length(run))} steps)"
 
         def short(run: Run) -> bool:
-            return run.end < self.length(run) * (1 if run.budget else 1 - _TOLERANCE)
+            return "budget" not in run.unknown and run.end < self.length(run) * (1 if run.budget else 1 - _TOLERANCE)
 
+        self._note("Left out, since their logs have lost rows", (run.name for run in runs if not run.complete))
+        runs = [run for run in runs if run.complete]
         self._note("Left out as unfinished", map(progress, filter(short, runs)))
         finished = [run for run in runs if not short(run)]
         self._note("Left out, since no game had ended", (run.name for run in finished if np.isnan(self.score(run))))
@@ -109,13 +121,17 @@ class Study:
 
         lengths = [self.length(run) for run in self.runs]
         if max(lengths) > min(lengths) * (1 + _TOLERANCE):
-            budgets = self._groups(lambda run: f"{format_count(self.length(run))} steps")
+            budgets = self._groups(lambda run: f"{format_count(self.length(run))} steps" if run.end else "unknown")
             self._note("Unequal budgets (pass --steps to compare at one)", budgets)
         if len({run.protocol for run in self.runs if run.is_atari}) > 1:
             self._note("Mixed protocols", self._groups(lambda run: run.protocol or "unknown"))
         given = dict.fromkeys(run.variant for run in self.runs if run.is_summary)
         self._note("Given as one score for each run, which is taken as it is", given)
-        logs = [run for run in self.runs if not run.is_summary]
+        logs = [run for run in self.runs if not run.is_summary and not run.averages]
+        even = dict.fromkeys(run.variant for run in logs if "rows" in run.unknown and _evenly_spaced(run.games["step"]))
+        self._note(
+            "Rows are read as single games, yet come at even steps. If they are means, pass --rows averages", even
+        )
         few = (f"{run.name} ({count})" for run in logs if (count := self._games_by(run, self.steps)) < self.last)
         self._note(f"Fewer than {self.last} games, so the final score covers the whole run (see --last)", few)
 
@@ -131,3 +147,8 @@ class Study:
     def _note(self, heading: str, items: Iterable[str]) -> None:
         if listed := "; ".join(items):
             self.caveats.append(f"{heading}: {listed}.")
+
+
+def _evenly_spaced(steps: np.ndarray) -> bool:
+    gaps = np.diff(steps)
+    return len(gaps) > 1 and bool(np.ptp(gaps) < _TOLERANCE * gaps.mean())

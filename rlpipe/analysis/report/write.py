@@ -8,7 +8,7 @@ from rlpipe.analysis.figures import game_title
 from rlpipe.analysis.human import normalize, reference_scores
 from rlpipe.analysis.plot import draw_curves
 from rlpipe.analysis.report import charts, tables
-from rlpipe.analysis.report.page import CELLS, FIGURES, render_page
+from rlpipe.analysis.report.page import CELLS, FIGURES, render_page, summary_coverage
 from rlpipe.analysis.report.study import Study
 from rlpipe.analysis.sources.record import Run
 from rlpipe.analysis.statistics import AGGREGATES, ATARI_5, Estimate, atari_5, bootstrap, improvement
@@ -43,7 +43,8 @@ def write_report(study: Study, out: Path) -> tuple[Path, str]:
 
     drawn = [name for name in FIGURES if paths[name][0].exists()]
     write_atomically(page := out / "index.html", render_page(study, overview, games, drawn))
-    return page, tables.as_text(overview if len(overview[0]) > 1 else games)
+    lines = [tables.as_text(overview if len(overview[0]) > 1 else games), summary_coverage(study), *study.assumed]
+    return page, "\n".join(filter(None, lines))
 
 
 def _estimate(study: Study) -> tuple[Estimates, Estimates]:
@@ -53,8 +54,9 @@ def _estimate(study: Study) -> tuple[Estimates, Estimates]:
     five = [variant for variant in study.variants if all((variant, game) in study.cells for game in ATARI_5)]
     extra = {"atari_5": {variant: bootstrap(atari_5, study.normalized(variant, ATARI_5)) for variant in five}}
     if study.baseline is not None and study.common:
-        # Only the order of scores matters here, so games without a human score count too.
-        raw = {variant: [study.raw(variant, game) for game in study.common] for variant in study.variants}
+        raw = {
+            variant: [study.raw(variant, game) for game in study.coverage("improvement")] for variant in study.variants
+        }
         baseline = raw.pop(study.baseline)
         extra["improvement"] = {variant: bootstrap(improvement, own, baseline) for variant, own in raw.items()}
     return summary if scores else {}, {name: found for name, found in extra.items() if found}

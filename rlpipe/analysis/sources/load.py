@@ -1,34 +1,50 @@
 """Finding results wherever the user points, and naming them apart."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
+from rlpipe.analysis.sources.facts import Statements, restate
+from rlpipe.analysis.sources.formats import read_path
 from rlpipe.analysis.sources.record import Run
-from rlpipe.analysis.sources.run_folder import read_run
-from rlpipe.analysis.sources.sb3_monitor import PATTERN, read_monitor_runs
-from rlpipe.analysis.sources.score_table import read_score_table
-from rlpipe.errors import InputError
-from rlpipe.store.folder import RunFolder
+from rlpipe.errors import InputError, as_path, require, warn
+
+Stated = str | float | Mapping[str, str | float] | None
 
 _WHOLE = ("step", "length", "env")
 
 
 def load_results(
-    *sources: str | os.PathLike[str], table: Literal["episodes", "metrics", "evaluations"] = "episodes"
+    *sources: str | os.PathLike[str],
+    table: Literal["episodes", "metrics", "evaluations"] = "episodes",
+    game: Stated = None,
+    unit: Stated = None,
+    rows: Stated = None,
+    budget: Stated = None,
 ) -> dict[str, np.ndarray]:
     """Tidy columns of equal length, which `pandas.DataFrame` takes as they are.
 
     They are `variant`, `game` and `seed`, then those of the `table`, with NaN where a run lacks one. Sources are
-    as for `rlpipe plot`: folders of runs, Monitor folders or tables of scores, each optionally as `LABEL=PATH`.
+    as for `rlpipe plot`, each optionally as `LABEL=PATH`. `game`, `unit`, `rows` and `budget` are as its flags: a
+    value for all sources that do not say, or a dict of values by label or path.
     """
     if table not in ("episodes", "metrics", "evaluations"):
         raise InputError(f'unknown table "{table}". Choose from: episodes, metrics, evaluations.')
-    runs = read_sources(os.fspath(source) for source in sources)
+    for source in sources:
+        require("each source", source, str | os.PathLike, "a path")
+    stated: dict[str, dict[str | None, str]] = {}
+    for fact, given in {"game": game, "unit": unit, "rows": rows, "budget": budget}.items():
+        if isinstance(given, Mapping):
+            stated[fact] = {str(source): str(value) for source, value in given.items()}
+        elif given is not None:
+            stated[fact] = {None: str(given)}
+    runs = read_sources([os.fspath(source) for source in sources], stated)
+    for doubt in doubts(runs):
+        warn(doubt)
     tables = [run.table(table) for run in runs]
     counts = [len(columns.get("step", ())) for columns in tables]
     tidy = {key: np.repeat([getattr(run, key) for run in runs], counts) for key in ("variant", "game", "seed")}
@@ -41,24 +57,39 @@ def load_results(
     return tidy
 
 
-def read_sources(sources: Iterable[str]) -> list[Run]:
+def read_sources(sources: Iterable[str], stated: Statements | None = None) -> list[Run]:
     """The runs of all sources. Variants of one name from different experiments get their experiment's name."""
     runs: dict[tuple[Path, str], Run] = {}
+    unused = {(fact, about) for fact, values in (stated or {}).items() for about in values}
     for source in sources:
         label, path = _split(source)
-        found = _qualified(_read(path)) if label else _read(path)
+        found = read_path(path)
+        for fact, values in (stated or {}).items():
+            named = (each for each in values if each and (each in (label, source) or as_path(fact, each) == path))
+            if (about := next(named, None)) in values and any(fact in run.unknown for run in found):
+                found = [restate(run, fact, values[about]) if fact in run.unknown else run for run in found]
+                unused.discard((fact, about))
+        found = _qualified(found) if label else found
         several = len({run.variant for run in found}) > 1
         for run in found:
             if label:  # sources with one label are one variant, wherever they come from
                 run = replace(run, variant=f"{label}/{run.variant}" if several else label, experiment="")
-            runs.setdefault((run.path.resolve(), run.name), run)
+            if runs.setdefault((run.path.resolve(), run.name), run) is not run and run.unknown:
+                _require_same(runs[run.path.resolve(), run.name], run)
     if not runs:
         raise InputError("name at least one folder or table of results.")
-    named: dict[str, Run] = {}
+    for fact, about in sorted(unused, key=str):
+        which = f'no source "{about}"' if about else "no source"
+        raise InputError(f"the {fact} is stated, but there is {which} that leaves it open.")
+    distinct: dict[str, Run] = {}
     for run in _qualified(list(runs.values())):
-        if (other := named.setdefault(run.name, run)) is not run:
+        if (other := distinct.setdefault(run.name, run)) is not run:
             raise InputError(f"{other.path} and {run.path} are both {run.name}. Name them apart with LABEL=PATH.")
-    return list(named.values())
+    return list(distinct.values())
+
+
+def doubts(runs: Sequence[Run]) -> list[str]:
+    return list(dict.fromkeys(doubt for run in runs for doubt in run.doubts))
 
 
 def _split(source: str) -> tuple[str | None, Path]:
@@ -70,14 +101,10 @@ def _split(source: str) -> tuple[str | None, Path]:
     raise InputError(f"{source}: there is no such file or folder.")
 
 
-def _read(path: Path) -> list[Run]:
-    if path.is_file() and RunFolder(path.parent).record.exists():
-        path = path.parent
-    if path.is_file():
-        return read_monitor_runs(path) if path.match(PATTERN) else read_score_table(path)
-    if runs := [*map(read_run, RunFolder.find_all(path)), *read_monitor_runs(path)]:
-        return runs
-    raise InputError(f"{path}: there are no runs here, neither rlpipe's (run.json) nor Monitor logs ({PATTERN}).")
+def _require_same(one: Run, other: Run) -> None:
+    """A source may be named twice, but two runs in one file must not hide each other."""
+    if not np.array_equal(one.games["score"], other.games["score"]):
+        raise InputError(f"{one.path} holds two runs that are both {one.name}. Rename one, or remove it.")
 
 
 def _qualified(runs: list[Run]) -> list[Run]:

@@ -1,29 +1,52 @@
 """Reading our own run folders."""
 
-import csv
 import functools
-import io
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from rlpipe.analysis.sources.record import Columns, Run
-from rlpipe.config.games import FRAME_SKIP, find_game
-from rlpipe.errors import InputError
+from rlpipe.analysis.sources.record import Run
+from rlpipe.config.games import FRAME_SKIP, find_game, game_of_id
+from rlpipe.errors import InputError, warn
 from rlpipe.store.folder import RunFolder, folder_name
-from rlpipe.store.log import last_rows, whole_lines
+from rlpipe.store.log import Columns, read_log
+from rlpipe.store.snapshot import read_settings
+
+_NO_GAMES = {"step": np.empty(0), "score": np.empty(0)}
 
 
-def read_run(folder: RunFolder) -> Run:
-    record = folder.read_record()
+def read_run(folder: RunFolder, log: Path | None = None) -> Run:
+    """Its games are those of `log`, which by default is episodes.csv."""
+    record, log = folder.read_record(), log or folder.episodes
     variant, game, seed = identify(folder, record)
-    games = {"step": np.empty(0), "score": np.empty(0)} | _read_log(folder, "episodes")
-    ends = [*(float(row["step"]) for row in last_rows(folder.metrics, 1)), *games["step"][-1:]]
-    budget, protocol = record.get("steps"), record.get("protocol")
-    end = max(ends, default=0) if record.get("state") != "finished" else max([*ends, budget or 0])
-    experiment = str(record.get("name", ""))
-    log = functools.partial(_read_log, folder)
-    skip = record.get("frame_skip") or FRAME_SKIP
-    return Run(variant, game, seed, games, end, folder.path, experiment, budget, protocol, log, skip)
+    games, budget = _NO_GAMES | read_log(log), record.get("steps")
+    if record.get("state") == "finished":
+        end = max(budget or 0, record.get("checkpoint_step") or 0, *games["step"][-1:])
+    else:
+        end = max([0, *read_log(folder.metrics).get("step", ())[-1:], *games["step"][-1:]])
+    losses = tuple(lost_rows(log, games, record))
+    run = Run(
+        *(variant, game, seed, games, end, folder.path, str(record.get("name", "")), budget, record.get("protocol")),
+        read_log=functools.partial(_read_checked, folder, record),
+        frame_skip=record.get("frame_skip") or FRAME_SKIP,
+        doubts=losses or tuple(_silence(log, games, record)),
+        complete=not losses,
+    )
+    return _as_game(run, folder) if game_of_id(game) else run
+
+
+def lost_rows(log: Path, columns: Columns, record: dict[str, Any]) -> Iterator[str]:
+    """Compares a log with what the run's last checkpoint counted."""
+    step, written = record.get("checkpoint_step"), (record.get("rows") or {}).get(log.name)
+    found = int((np.asarray(columns.get("step", ())) <= (step or 0)).sum())
+    if step and not log.exists() and (written or log.stem != "evaluations"):
+        yield f"{log} is missing."
+    elif written is not None and found != written:
+        yield f"{log} has {found:,} rows up to step {step:,}, but the run wrote {written:,}. Restore it from a backup."
 
 
 def identify(folder: RunFolder, record: dict) -> tuple[str, str, int]:
@@ -39,15 +62,31 @@ def identify(folder: RunFolder, record: dict) -> tuple[str, str, int]:
     return str(record.get("variant", "default")), game, record.get("seed", 0)
 
 
-def _read_log(folder: RunFolder, name: str) -> Columns:
-    """A log of ours as float64 columns, with NaN for an empty cell."""
-    header, _, body = whole_lines(path := getattr(folder, name)).partition("\n")
-    if not header:
-        return {}
-    names = next(csv.reader([header]))
-    body = body.replace(",,", ",nan,").replace(",,", ",nan,").replace(",\n", ",nan\n")
-    try:
-        rows = np.loadtxt(io.StringIO(body), delimiter=",", ndmin=2) if body.strip() else np.empty((0, len(names)))
-        return dict(zip(names, rows.T, strict=True))
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}") from None
+def _silence(log: Path, games: Columns, record: dict[str, Any]) -> Iterator[str]:
+    """For a run that counted no rows. An environment's games follow one another, so a hole between them shows."""
+    if record.get("rows") is not None or log.stem != "episodes" or not {"env", "length"} <= games.keys():
+        return
+    if not len(games["step"]) and record.get("state") == "finished":
+        yield f"{log} has no rows: they have been lost, or no game ended."
+    elif len(games["step"]):
+        steps = np.array([0, *games["step"], max(record.get("checkpoint_step") or 0, games["step"][-1])])
+        gaps, usual = np.diff(steps), (games["length"].max() + 1) * (games["env"].max() + 1)
+        if gaps[widest := gaps.argmax()] > 2 * usual:
+            span = f"from step {steps[widest]:,.0f} to {steps[widest + 1]:,.0f}"
+            yield f"{log} may have lost rows: it has no game {span}, which is over twice as long as any game took."
+
+
+def _read_checked(folder: RunFolder, record: dict[str, Any], name: str) -> Columns:
+    columns = read_log(log := getattr(folder, name))
+    for loss in lost_rows(log, columns, record):
+        warn(loss)
+    return columns
+
+
+def _as_game(run: Run, folder: RunFolder) -> Run:
+    """A run of a game that was named under `env.id`."""
+    run = replace(run, game=game_of_id(run.game) or run.game)
+    with suppress(InputError):
+        env = read_settings(folder).env
+        return replace(run, frame_skip=env.frames_per_step or FRAME_SKIP, protocol=env.protocol_label)
+    return run

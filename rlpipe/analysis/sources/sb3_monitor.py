@@ -1,65 +1,124 @@
 """Reading the Monitor logs of Stable-Baselines3."""
 
-import csv
-import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from rlpipe.analysis.sources.record import Run
-from rlpipe.config.games import FRAME_SKIP, find_game, parse_game
+from rlpipe.analysis.sources.record import Name, Run, foreign_run
+from rlpipe.config.games import FRAME_SKIP
 from rlpipe.config.text import read_text
 from rlpipe.errors import InputError
+from rlpipe.store.table import MAX_BYTES, Table, has_columns
 
 PATTERN = "*monitor.csv"
-_MAX_BYTES = 500_000_000
+# A spreadsheet cuts this line of JSON into cells and quotes them, so it is searched and not parsed.
+HEADER = re.compile(r"^\W*#\W*\{.*t_start.*$", re.MULTILINE)
+
+_START = re.compile(r"t_start[\"': ]+(\d{1,20}(?:\.\d+)?)")
+_ENV_ID = re.compile(r"env_id[\"': ]+([^\"',;\t}]+)")
+_EVALUATION = re.compile(r"(?<![a-z])(eval|evaluation|test|val|valid|validation)s?(?![a-z])", re.IGNORECASE)
+_OWN_RUN = re.compile(r"(?:seed|run|trial)[-_ ]?(\d{1,18})", re.IGNORECASE)
 
 
-def read_monitor_runs(path: Path) -> list[Run]:
-    """A run for each folder of Monitor files. In the RL Zoo's layout, ALGORITHM/ENV-ID_N, N is the seed."""
-    files = [path] if path.is_file() else sorted(path.rglob(PATTERN))
-    folders = dict.fromkeys(file.parent for file in files)
-    return [_read_run(folder, [file for file in files if file.parent == folder]) for folder in folders]
+class _File(NamedTuple):
+    """For each game: its `stretch`, which counts the times that the clock has restarted, and the time of day."""
+
+    path: Path
+    env_id: str | None
+    start: float
+    score: np.ndarray
+    length: np.ndarray
+    stretch: np.ndarray
+    clock: np.ndarray
+    resorted: bool
 
 
-def _read_run(folder: Path, files: list[Path]) -> Run:
-    logs = [_read_file(file) for file in files]
-    named = re.fullmatch(r"(.*?)(?:[_-](\d+))?", folder.absolute().name)
-    assert named is not None
-    env_id = next((str(header["env_id"]) for header, _ in logs if header.get("env_id") not in (None, "None")), named[1])
-    score, length, clock = np.array([row for _, rows in logs for row in rows]).reshape(-1, 3).T
-    order = np.argsort(clock, kind="stable")
-    # The Monitor sits inside the wrapper that skips frames, so with these ids it counts frames.
-    length = length[order] / (FRAME_SKIP if "noframeskip" in env_id.lower() else 1)
-    seconds = clock[order] - min(header["t_start"] for header, _ in logs)
-    games = {"step": length.cumsum(), "score": score[order], "length": length, "seconds": seconds}
-    try:
-        protocol = parse_game(env_id)[1]
-    except InputError:
-        protocol = None
-    variant, seed = folder.absolute().parent.name, int(named[2]) if named[2] else folder.absolute().name
-    experiment = folder.absolute().parent.parent.name
-    return Run(variant, find_game(env_id) or env_id, seed, games, length.sum(), folder, experiment, protocol=protocol)
+def read_monitor_runs(paths: Sequence[Path]) -> list[Run]:
+    """The runs in some files. Those of one folder that differ only in a number are one run's environments."""
+    files = [file for path in paths if (file := _read_file(path))]
+    aside = [file for file in files if _is_evaluation(file.path, files)]
+    aside = aside if len(aside) < len(files) else []
+    runs = []
+    for folder in dict.fromkeys(file.path.parent for file in files):
+        groups: dict[tuple[str, str | None], list[_File]] = {}
+        for file in files:
+            if file.path.parent == folder and not any(file is other for other in aside):
+                groups.setdefault((_family(file.path), file.env_id), []).append(file)
+        left_out = [str(file.path) for file in aside if folder in file.path.parents[:2]]
+        if any(family == "#" for family, _ in groups):  # the numbered files are the training environments
+            left_out += [str(file.path) for key in list(groups) if key[0] != "#" for file in groups.pop(key)]
+        doubts = [f"Left out, as not of the training environments: {', '.join(left_out)}."] * bool(left_out)
+        families = {family for family, _ in groups}
+        runs += [_join(group, key[0] if len(families) > 1 else None, doubts) for key, group in groups.items()]
+    return runs
 
 
-def _read_file(path: Path) -> tuple[dict, list[tuple[float, float, float]]]:
-    """The header, and each game's score, length and time of day."""
-    first, *lines = read_text(path, _MAX_BYTES).split("\n")
-    try:
-        header = json.loads(first.removeprefix("#"))
-        start = float(header["t_start"])
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f'{path}:1: a Monitor file begins with #{{"t_start": ...}}.') from None
-    return header | {"t_start": start}, list(_rows(path, lines, start))
+def _is_evaluation(path: Path, files: Sequence[_File]) -> bool:
+    below_others = any(other.path.parent == path.parent.parent for other in files)
+    named = _EVALUATION.fullmatch(path.parent.name) or (below_others and _EVALUATION.search(path.parent.name))
+    return bool(named or _EVALUATION.search(path.name))
 
 
-def _rows(path: Path, lines: list[str], start: float) -> Iterator[tuple[float, float, float]]:
-    reader = csv.DictReader(lines)
-    for row in reader:
-        try:
-            yield float(row["r"]), float(row["l"]), start + float(row["t"])
-        except (ValueError, KeyError, TypeError):
-            if reader.line_num < len(lines):  # else it is a last line that is still being written
-                raise InputError(f"{path}:{reader.line_num + 1}: expected numbers in the columns r, l and t.") from None
+def _family(path: Path) -> str:
+    stem = path.name.removesuffix("monitor.csv").strip("._-")
+    return stem if _OWN_RUN.search(stem) else re.sub(r"\d+$", "#", stem)
+
+
+def _join(files: Sequence[_File], family: str | None, doubts: list[str]) -> Run:
+    """`family` tells this run from others in its folder."""
+    folder = files[0].path.parent
+    name = Name.of_folder(folder)
+    if family is not None:
+        seed = _OWN_RUN.search(family)
+        name = name._replace(seed=int(seed[1]) if seed else family or "monitor")
+    name = name._replace(env_id=files[0].env_id or name.env_id)
+    score, length, stretch, clock = (
+        np.concatenate([getattr(file, column) for file in files]) for column in ("score", "length", "stretch", "clock")
+    )
+    order = np.lexsort([clock, stretch])
+    stretch, seconds = stretch[order], clock[order] - min(file.start for file in files)
+    for first in np.flatnonzero(np.diff(stretch)) + 1:
+        seconds[first:] += seconds[first - 1] if seconds[first] < seconds[first - 1] else 0
+    games = {"step": length[order].cumsum(), "score": score[order], "length": length[order], "seconds": seconds}
+    # The Monitor usually sits inside the wrapper that skips frames, so with these ids it counts frames.
+    unit = 1 / FRAME_SKIP if "noframeskip" in name.env_id.lower() else 1
+    unknown = ("unit",) if files[0].env_id else ("game", "unit")
+    return foreign_run(folder, name, games, unknown, unit=unit, doubts=(*doubts, *_oddities(files)))
+
+
+def _oddities(files: Sequence[_File]) -> Iterator[str]:
+    newest = max(files, key=lambda file: file.start)
+    if older := [file.path.name for file in files if file.clock.max() + 60 < newest.start]:
+        yield (
+            f"In {newest.path.parent}, {', '.join(older)} ended before {newest.path.name} began, and all are read as "
+            "one run. Move away any that an earlier run left."
+        )
+    yield from (f"{file.path} has been sorted, and is read in the order of t." for file in files if file.resorted)
+
+
+def _read_file(path: Path) -> _File | None:
+    """None if it holds no game."""
+    text = read_text(path, MAX_BYTES)
+    headers = [(text.count("\n", 0, found.start()) + 1, found[0]) for found in HEADER.finditer(text)]
+    if not (body := HEADER.sub("", text)).strip():
+        return None
+    starts = [_START.search(header) for _, header in headers]
+    if not starts or not all(starts):
+        raise InputError(f'{path}:1: a Monitor file begins with #{{"t_start": ...}}.')
+    if not (table := Table(path, body, has_columns("r", "l", "t"), growing=True)):
+        return None
+    score, length, t = table.numbers("r"), table.numbers("l", whole=True), table.numbers("t")
+    under = np.searchsorted([line for line, _ in headers[1:]], table.lines)  # the header above each row
+    clock = np.array([float(start[1]) for start in starts if start])[under] + t
+    falls = np.diff(clock) < 0
+    monotonic = any(
+        (np.diff(each) >= 0).all() or (np.diff(each) <= 0).all() for each in (score, length, t) if np.ptp(each)
+    )
+    resorted = bool(falls.sum() >= 3 and monotonic and len(set(t)) == len(t))
+    stretch = np.zeros(len(t)) if resorted else np.concatenate([[0], falls.cumsum()])
+    named = _ENV_ID.search(headers[0][1])
+    env_id = named[1].strip() if named and named[1].strip() not in ("None", "null", "") else None
+    return _File(path, env_id, clock[0] - t[0], score, length, stretch, clock, resorted)

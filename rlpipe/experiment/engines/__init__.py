@@ -34,6 +34,9 @@ class Engine(ABC):
         """How many of so many runs would share this machine at once."""
         return 0
 
+    def check(self, due: Sequence["Job"]) -> None:  # noqa: B027
+        """Refuses what this engine cannot train, before any folder is touched."""
+
     @abstractmethod
     def run(self, due: Sequence["Job"]) -> Failures:
         """One failure does not stop the rest."""

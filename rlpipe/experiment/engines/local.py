@@ -1,5 +1,6 @@
 """The local engine: runs on this machine, one after another or several at once."""
 
+import gc
 import os
 import signal
 import sys
@@ -16,19 +17,26 @@ from rlpipe.experiment.engines import Engine, Failures, Train
 from rlpipe.experiment.plan import Job
 from rlpipe.experiment.progress import Output, RunProgress, watch
 from rlpipe.store.folder import RunFolder
-from rlpipe.system import machine
+from rlpipe.system import machine, signals
 from rlpipe.system.signals import StopRequest
 
 _WORKER = (sys.executable, "-P", "-m", "rlpipe.experiment.engines.worker")
+_IN_THIS_PROCESS = threading.RLock()  # its runs share torch's threads and random state, so a second one waits
 
 
 class Local(Engine):
     def runs_here(self, runs: int) -> int:
         return min(self.jobs or 1, runs)
 
+    def check(self, due: Sequence[Job]) -> None:
+        if sys.platform == "win32" and self.runs_here(len(due)) > 1:
+            raise InputError("--jobs needs signals that Windows lacks. Use WSL, or start a command for each --variant.")
+
     def run(self, due: Sequence[Job]) -> Failures:
-        folders, jobs = [job.folder for job in due], self.runs_here(len(due))
-        return self._side_by_side(folders, jobs) if jobs > 1 else self._in_turn(folders)
+        if (jobs := self.runs_here(len(due))) > 1:
+            return self._side_by_side(due, jobs)
+        with _IN_THIS_PROCESS:
+            return self._in_turn([job.folder for job in due])
 
     def _in_turn(self, folders: Sequence[RunFolder]) -> Failures:
         """Trains in this process."""
@@ -45,11 +53,12 @@ class Local(Engine):
                 failures[folder] = str(error) if isinstance(error, InputError | RunError) else traceback.format_exc()
                 if number < len(folders):
                     output.warn(f"{folder.path} failed. Its cause is given at the end.")
+            gc.collect()  # a learner refers to itself through its gradient step, and to the whole buffer
         return failures
 
-    def _side_by_side(self, folders: Sequence[RunFolder], jobs: int) -> Failures:
+    def _side_by_side(self, due: Sequence[Job], jobs: int) -> Failures:
         """Trains in up to `jobs` processes, each with its share of the cores and one of the GPUs."""
-        waiting = list(folders)
+        waiting = list(due)
         failures: Failures = {}
         slots: list[_Worker | None] = [None] * jobs
         cores = max(1, machine.usable_cores() // len(slots))
@@ -69,7 +78,7 @@ class Local(Engine):
 
         with StopRequest() as stop:
             try:
-                watch(folders, self.output, poll)
+                watch([job.folder for job in due], self.output, poll)
             finally:
                 for worker in filter(None, slots):
                     worker.process.kill()
@@ -79,15 +88,16 @@ class Local(Engine):
 
 
 class _Worker:
-    def __init__(self, train: Train, folder: RunFolder, cores: int, slot: int, output: Output) -> None:
-        self.folder = folder
+    def __init__(self, train: Train, job: Job, cores: int, slot: int, output: Output) -> None:
+        self.folder = folder = job.folder
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}  # so that it finds the same plugins
-        if gpus := torch.cuda.device_count():
+        if ":" not in job.config.device and (gpus := torch.cuda.device_count()):  # cuda:N is where the user put it
             visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
-            # Rotated, not narrowed: `cuda` then means this slot's GPU, and any cuda:N still exists.
+            # Rotated, so that `cuda` means this slot's GPU.
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(visible[slot % gpus : gpus] + visible[: slot % gpus])
         command = [*_WORKER, f"{train.__module__}:{train.__name__}", str(folder.path), str(cores)]
-        self.process = Popen(command, env=environment, stdin=PIPE, stdout=PIPE, stderr=STDOUT, errors="replace")
+        with signals.sparing_children():
+            self.process = Popen(command, env=environment, stdin=PIPE, stdout=PIPE, stderr=STDOUT, errors="replace")
         self._relay = threading.Thread(target=self._relay_lines, args=(output,), daemon=True)
         self._relay.start()
 
@@ -102,7 +112,8 @@ class _Worker:
         ending = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
         cause = f"its process {ending}."
         if record["state"] != "interrupted" and not self.folder.is_locked():
-            self.folder.update_record(state="failed", error=cause)
+            stopped = -code in signals.SIGNALS  # before it had anything to save
+            self.folder.update_record(state="interrupted" if stopped else "failed", error=None if stopped else cause)
         return cause
 
     def _relay_lines(self, output: Output) -> None:

@@ -3,9 +3,10 @@
 import logging
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rlpipe.config.schema import Config
 from rlpipe.errors import InputError, Interrupted, RunError
 from rlpipe.experiment.engines import Engine, Failures, Train
 from rlpipe.experiment.engines.worker import train_folder
@@ -19,6 +20,10 @@ RETRIES = 5  # of a run whose worker or node is lost; each resumes from the last
 
 
 class Ray(Engine):
+    def check(self, due: Sequence[Job]) -> None:
+        if named := {job.config.device for job in due} - {"auto", "cpu", "cuda"}:
+            raise InputError(f"Ray picks each run's device, so it cannot be {min(named)}. Write device: cuda, or auto.")
+
     def run(self, due: Sequence[Job]) -> Failures:
         if "RAY_ADDRESS" not in os.environ:
             # Ray reads these when it is imported. The first keeps a local cluster on loopback.
@@ -43,9 +48,7 @@ class Ray(Engine):
         import ray
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        largest = max(1, int(max(node.get("CPU", 0) for node in nodes)))
-        share = max(1, min(largest, int(sum(node.get("CPU", 0) for node in nodes)) // jobs))
-        has_gpus = any(node.get("GPU") for node in nodes)
+        needs = {job.folder: resources(job.config, nodes, jobs) for job in due}
         # A fresh worker for each run, so that none inherits another's memory or thread pools.
         task = ray.remote(max_calls=1, max_retries=RETRIES)(_train)
         waiting = list(due)
@@ -55,9 +58,8 @@ class Ray(Engine):
         def poll() -> bool:
             while waiting and len(running) < jobs:
                 job = waiting.pop(0)
-                cores = share if job.config.threads == "auto" else job.config.threads
-                gpus = job.config.device.startswith("cuda") or (job.config.device == "auto" and has_gpus)
-                options = task.options(num_cpus=min(cores, largest), num_gpus=int(gpus))
+                cores, gpus = needs[job.folder]
+                options = task.options(num_cpus=cores, num_gpus=gpus)
                 running[options.remote(self.train, str(job.folder.path.absolute()), cores)] = job.folder
             for reference in ray.wait(list(running), timeout=0.2)[0]:
                 folder = running.pop(reference)
@@ -78,6 +80,19 @@ class Ray(Engine):
         if stop.number:
             raise Interrupted(stop.number)
         return failures
+
+
+def resources(config: Config, nodes: Sequence[Mapping[str, float]], jobs: int) -> tuple[int, int]:
+    """The CPUs and GPUs for one of `jobs` runs. No more runs share the CPUs of GPU nodes than those have GPUs."""
+    with_gpus = [node for node in nodes if node.get("GPU")]
+    if config.device == "cuda" and not with_gpus:
+        raise InputError("device is cuda, but no node of the Ray cluster has a GPU. Add one, or use device: auto.")
+    gpus = int(config.device != "cpu" and bool(with_gpus))
+    if gpus:
+        nodes, jobs = with_gpus, min(jobs, int(sum(node["GPU"] for node in with_gpus)))
+    cpus = [int(node.get("CPU", 0)) for node in nodes]
+    wanted = sum(cpus) // max(jobs, 1) if config.threads == "auto" else config.threads
+    return max(1, min(wanted, max(cpus))), gpus
 
 
 def _train(train: Train, path: str, cores: int) -> str | None:

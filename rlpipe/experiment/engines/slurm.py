@@ -1,5 +1,7 @@
 """The Slurm engine: a job array, submitted through submitit."""
 
+import json
+import re
 import shutil
 import signal
 import subprocess
@@ -9,7 +11,7 @@ from typing import Any
 
 import submitit
 
-from rlpipe.config.schema import SlurmConfig
+from rlpipe.config.schema import Config
 from rlpipe.errors import Interrupted, RunError
 from rlpipe.experiment.engines import Engine, Failures, Train
 from rlpipe.experiment.engines.worker import train_folder
@@ -32,27 +34,35 @@ class Slurm(Engine):
         fresh = [job for job in due if not ((file := job.folder.slurm_job).exists() and file.read_text() in queued)]
         if len(fresh) < len(due):
             self.output.note(f"Already in the queue: {len(due) - len(fresh)} of these runs.")
-        arrays: dict[str, list[Job]] = {}
+        alike: dict[str, list[Job]] = {}
         for job in fresh:
-            arrays.setdefault(job.config.slurm.model_dump_json(), []).append(job)
-        submitted = []
-        for members in arrays.values():
-            config, logs = members[0].config, members[0].folder.path.absolute().parents[2] / "slurm"
-            executor = submitit.AutoExecutor(logs, cluster=cluster, slurm_max_num_timeout=REQUEUES)
-            executor.update_parameters(
-                name=config.name, slurm_array_parallelism=self.jobs or len(members), **_parameters(config.slurm)
-            )
-            paths = [str(job.folder.path.absolute()) for job in members]
-            try:
-                tasks = executor.map_array(_Task(self.train, config.slurm.cpus, list(sys.path)), paths)
-            except submitit.core.utils.FailedJobError as error:
-                raise RunError(f"Slurm refused the jobs: {str(error).strip()}") from None
-            for job, task in zip(members, tasks, strict=True):
-                write_atomically(job.folder.slurm_job, task.job_id)  # not in run.json, which the job may be writing
-            array = tasks[0].job_id.split("_")[0]
-            self.output.note(f"Submitted {len(tasks)} run(s) as job {array}. Slurm's logs go to {logs}")
-            submitted += tasks
+            alike.setdefault(json.dumps(_parameters(job.config)), []).append(job)
+        submitted, limit = list[Any](), _largest_array()
+        for members in alike.values():
+            for start in range(0, len(members), limit):
+                # Slurm caps each array by itself, so under --jobs the parts of a long one take turns.
+                after = submitted[-1].job_id.split("_")[0] if start and self.jobs else None
+                submitted += self._submit_array(members[start : start + limit], cluster, after)
         return submitted
+
+    def _submit_array(self, members: Sequence[Job], cluster: str, after: str | None) -> list[Any]:
+        config, logs = members[0].config, members[0].folder.path.absolute().parents[2] / "slurm"
+        parameters = _parameters(config)
+        if after:
+            parameters["slurm_additional_parameters"]["dependency"] = f"afterany:{after}"
+        executor = submitit.AutoExecutor(logs, cluster=cluster, slurm_max_num_timeout=REQUEUES)
+        executor.update_parameters(name=config.name, slurm_array_parallelism=self.jobs or len(members), **parameters)
+        paths = [str(job.folder.path.absolute()) for job in members]
+        try:
+            tasks = executor.map_array(_Task(self.train, config.slurm.cpus, list(sys.path)), paths)
+        except submitit.core.utils.FailedJobError as error:
+            raise RunError(f"Slurm refused the jobs: {str(error).strip()}") from None
+        for job, task in zip(members, tasks, strict=True):
+            write_atomically(job.folder.slurm_job, task.job_id)  # not in run.json, which the job may be writing
+        self.output.note(
+            f"Submitted {len(tasks)} run(s) as job {tasks[0].job_id.split('_')[0]}. Slurm's logs go to {logs}"
+        )
+        return tasks
 
 
 class _Task(submitit.helpers.Checkpointable):
@@ -72,11 +82,14 @@ class _Task(submitit.helpers.Checkpointable):
             sys.exit(128 + interruption.signal)
 
 
-def _parameters(slurm: SlurmConfig) -> dict[str, Any]:
+def _parameters(config: Config) -> dict[str, Any]:
+    slurm = config.slurm
+    needs_gpu = config.device.startswith("cuda") and not any(key.startswith(("gres", "gpus")) for key in slurm.sbatch)
     parameters = {
         "timeout_min": slurm.minutes,
         "cpus_per_task": slurm.cpus,
-        "gpus_per_node": slurm.gpus,
+        "gpus_per_node": slurm.gpus or int(needs_gpu),
+        "slurm_srun_args": [f"--cpus-per-task={slurm.cpus}"],  # some versions of srun do not inherit it
         "slurm_mem": slurm.memory_gb and f"{round(slurm.memory_gb * 1024)}M",
         "slurm_partition": slurm.partition,
         "slurm_account": slurm.account,
@@ -87,7 +100,14 @@ def _parameters(slurm: SlurmConfig) -> dict[str, Any]:
 
 
 def _queued_jobs() -> set[str]:
-    if not shutil.which("squeue"):
-        return set()
-    command = ["squeue", "--me", "--array", "--noheader", "--format=%i"]
-    return set(subprocess.run(command, capture_output=True, text=True).stdout.split())
+    return set(_ask("squeue", "--me", "--array", "--noheader", "--format=%i").split())
+
+
+def _largest_array() -> int:
+    """An array's indices must stay below MaxArraySize, which is 1001 unless the cluster says otherwise."""
+    found = re.search(r"^MaxArraySize\s*=\s*(\d+)", _ask("scontrol", "show", "config"), re.MULTILINE)
+    return max(1, int(found[1])) if found else 1001
+
+
+def _ask(*command: str) -> str:
+    return subprocess.run(command, capture_output=True, text=True).stdout if shutil.which(command[0]) else ""

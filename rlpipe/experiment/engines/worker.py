@@ -11,7 +11,7 @@ from rlpipe.errors import InputError, RunError, exit_status
 from rlpipe.experiment.engines import Train
 from rlpipe.experiment.progress import Output
 from rlpipe.store.folder import RunFolder
-from rlpipe.system import machine
+from rlpipe.system import machine, signals
 
 
 def train_folder(train: Train, path: str, cores: int) -> None:
@@ -28,6 +28,8 @@ def _stop_with_parent() -> None:
 
 
 def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # until training begins there is nothing to save, and nothing to say
+    signals.block(False)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
         train_folder(pkgutil.resolve_name(sys.argv[1]), sys.argv[2], int(sys.argv[3]))

@@ -1,0 +1,109 @@
+"""What the engines ask of other programs, held to those programs' documentation."""
+
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+import rlpipe
+from rlpipe import InputError
+from rlpipe.config.sweep import read_experiment
+from rlpipe.experiment.api import train_run
+from rlpipe.experiment.engines import local
+from rlpipe.experiment.engines.ray import resources
+from rlpipe.experiment.plan import plan, prepare
+from rlpipe.experiment.progress import Output
+from rlpipe.system import devices
+from rlpipe.system.ranks import ALONE
+from support import TINY_CARTPOLE, settings, trainer_for
+
+
+def planned(**changes):
+    return plan(read_experiment(settings(TINY_CARTPOLE, **changes)), Path("results"), False, 0, ALONE)
+
+
+def test_on_ray_the_runs_on_a_gpu_node_share_its_cores_by_its_gpus():
+    config, nodes = planned(threads="auto", device="auto")[0].config, [{"CPU": 4}, {"CPU": 32, "GPU": 4}]
+    assert resources(config, nodes, jobs=100) == (8, 1) and resources(config, nodes[:1], jobs=2) == (2, 0)
+    with pytest.raises(InputError, match="no node of the Ray cluster has a GPU"):
+        resources(config.model_copy(update={"device": "cuda"}), nodes[:1], jobs=1)
+
+
+def test_slurm_gets_short_arrays_and_the_cores_and_gpu_that_a_run_needs(monkeypatch, tmp_path):
+    pytest.importorskip("submitit")
+    from rlpipe.experiment.engines.slurm import Slurm
+
+    scripts = {
+        "sbatch": 'cat "$1" >>submitted; echo Submitted batch job 7$$',
+        "scontrol": "echo MaxArraySize = 2",
+        "srun": "",
+    }
+    for name, script in scripts.items():
+        Path(name).write_text(f"#!/bin/sh\n{script}\n")
+        Path(name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    jobs = prepare(planned(device="cuda", sweep={"seed": [1, 2, 3, 4]}), Path(), Output())
+    assert len(Slurm(train_run, Output(), 1, ALONE).submit(jobs)) == 4
+    submitted = Path("submitted").read_text()
+    assert submitted.count("--array=0-1%1") == submitted.count("--gpus-per-node=1") == 2
+    assert submitted.count("--dependency=afterany:7") == 1
+    assert [line.count("--cpus-per-task=4") for line in submitted.splitlines() if line.startswith("srun")] == [1, 1]
+
+
+@pytest.mark.parametrize(("device", "visible"), [("cuda", "1,0"), ("auto", "1,0"), ("cuda:1", None)])
+def test_jobs_share_the_gpus_out_unless_one_is_named(device, visible, monkeypatch):
+    (job,) = planned(device=device)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with mock.patch.object(local, "Popen") as popen:
+        local._Worker(train_run, job, 1, 1, Output())
+    assert popen.call_args.kwargs["env"].get("CUDA_VISIBLE_DEVICES") == visible
+
+
+def test_jobs_are_refused_on_windows(monkeypatch):
+    monkeypatch.setattr(local, "sys", mock.Mock(sys, platform="win32"))
+    with pytest.raises(InputError, match="Windows"):
+        rlpipe.run(settings(TINY_CARTPOLE, sweep={"seed": [1, 2]}), jobs=2)
+    assert not Path("results").exists()
+
+
+def test_auto_does_not_take_mps(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert (devices.pick_device("auto").type, devices.pick_device("mps").type) == ("cpu", "mps")
+
+
+def test_a_device_without_float64_is_given_none(monkeypatch):
+    for module in ("system.devices", "data.staging"):
+        monkeypatch.setattr(f"rlpipe.{module}.has_float64", lambda device: False)
+    Path("wide.py").write_text(
+        "import gymnasium\n"
+        "def make():\n"
+        "    return gymnasium.wrappers.DtypeObservation(gymnasium.make('CartPole-v1'), float)\n"
+    )
+    values = settings(TINY_CARTPOLE, env__id="wide.py:make", preprocessors=["standardize_obs", "scale_reward"])
+    with trainer_for(settings(values, learner__normalize_values=True)) as trainer:
+        trainer.update()
+        assert trainer.parts.spaces.observations["state"].dtype == np.float64
+        kept = [*trainer.learner.state_dict().values(), *trainer.collector.buffer.dump(0, 1).values()]
+    assert torch.float64 not in {tensor.dtype for tensor in kept}
+
+
+def test_every_compiled_run_of_a_sweep_is_compiled(monkeypatch):
+    graphs, compile = [], torch.compile
+
+    def backend(graph, inputs):
+        graphs.append(sum(path.exists() for path in Path().rglob("checkpoint.pt")))
+        return graph
+
+    def only_the_loss(function, **options):
+        return compile(function, backend=backend, dynamic=False) if function.__name__ == "loss" else function
+
+    monkeypatch.setattr(torch, "compile", only_the_loss)
+    values = settings(TINY_CARTPOLE, compile=True, steps=64, sweep={"learner.minibatch": [16, 32]})
+    with torch._dynamo.config.patch(recompile_limit=1):
+        rlpipe.run(values)
+    assert set(graphs) == {0, 1}

@@ -1,18 +1,30 @@
-"""Kills real Atari runs with SIGKILL at random moments, resumes them, and compares each with its unbroken twin."""
+"""Breaks runs, has the same command finish them, and compares each with its unbroken twin.
+
+`points` makes every write, rename, sync and delete of a tiny run go wrong in turn. `kills` sends SIGKILL to real Atari
+runs at random moments.
+"""
 
 import argparse
+import gc
+import itertools
 import json
 import random
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
 from pathlib import Path
+from unittest import mock
 
 from common import ROOT, finish, read_log, start
 
+from rlpipe.store.files import write_atomically
+from rlpipe.store.folder import RunFolder
+
 sys.path.append(str(ROOT / "tests"))
 from support import outcome
+from support.crashes import SCENES, try_every_point
 
 BASE = {
     "env": {"game": "breakout", "protocol": "sticky", "num_envs": 2, "size": 42},
@@ -63,10 +75,33 @@ def torture(name: str, kills: int, scratch: Path) -> bool:
     return one == other and landed == kills
 
 
+def every_point() -> None:
+    for scene, how in itertools.product(SCENES, ("kill", "error")):
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            chdir(scratch),
+            mock.patch("rlpipe.experiment.api.draw_curve", draw),
+        ):
+            print(f"{scene}, {how}: {try_every_point(scene, how)} points, all recovered", flush=True)
+            gc.freeze()
+
+
+def draw(folder: RunFolder) -> None:
+    """The curve's write, without the second that drawing it takes."""
+    write_atomically(folder.curve, b"a curve")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50, help="in all")
-    kills = parser.parse_args().kills
+    parser.add_argument("part", nargs="?", choices=["points", "kills"], help="by default, both")
+    arguments = parser.parse_args()
+    if arguments.part != "kills":
+        gc.freeze()  # each run ends with a collection
+        every_point()
+    if arguments.part == "points":
+        return
+    kills = arguments.kills
     shares = [len(range(index, kills, len(CASES))) for index in range(len(CASES))]
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
         sys.exit(not all(list(pool.map(torture, CASES, shares, [Path(scratch)] * len(CASES)))))

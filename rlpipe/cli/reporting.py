@@ -21,14 +21,15 @@ _FACTS = {
 }
 
 
-def _sources(command: Callable[..., None]) -> Callable[..., None]:
-    """The paths, and the flags that state what they leave open."""
+def _facts(command: Callable[..., None]) -> Callable[..., None]:
+    """The flags that state what a source leaves open."""
     for fact, (value, help_text) in _FACTS.items():
         command = click.option(f"--{fact}", multiple=True, metavar=f"[SOURCE=]{value}", help=help_text)(command)
-    return click.argument("sources", nargs=-1, required=True, metavar="PATH...")(command)
+    return command
 
 
 @click.command(cls=Command)
+@click.argument("sources", nargs=-1, required=True, metavar="PATH...")
 @click.option(
     "-o",
     "--output",
@@ -50,7 +51,7 @@ def _sources(command: Callable[..., None]) -> Callable[..., None]:
 @click.option(
     "--band", type=click.Choice(["std", "sem", "range"]), default="std", show_default=True, help="Over seeds."
 )
-@_sources
+@_facts
 def plot(
     sources: tuple[str, ...],
     output: tuple[Path, ...],
@@ -77,13 +78,14 @@ def plot(
 
 
 @click.command(cls=Command)
+@click.argument("sources", nargs=-1, required=True, metavar="PATH...")
 @click.option("-o", "--out", type=PATH, metavar="DIR", help="[default: report in the first PATH]")
 @click.option("--baseline", metavar="VARIANT", help="Give each other variant's probability of improving on this one.")
 @click.option(
     "--steps", type=Count(), metavar="N", help="Compare all runs after this many steps.  [default: at their ends]"
 )
 @click.option("--last", type=Count(), default=100, show_default=True, metavar="N", help="Games in a run's final score.")
-@_sources
+@_facts
 def report(
     sources: tuple[str, ...], out: Path | None, baseline: str | None, steps: int | None, last: int, **facts: Any
 ) -> None:

@@ -52,7 +52,8 @@ class Table:
         self._delimiter, self._header_line, self.titles = _find_header(path, text, is_header)
         self.names = [title.lower() for title in self.titles]
         self._read_rows(text)
-        if growing and self.rows and not text.endswith("\n") and not _is_number(self.rows[-1][-1]):
+        ends = [_is_number(row[-1]) for row in self.rows[-2:]]
+        if growing and not text.endswith("\n") and ends in ([False], [True, False]):
             del self.rows[-1], self.lines[-1]
 
     def __len__(self) -> int:

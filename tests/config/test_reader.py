@@ -223,6 +223,8 @@ def test_set_and_variant_narrow_a_sweep():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "experiments").glob("*.yaml")), ids=lambda path: path.name)
 def test_every_ready_experiment_passes_a_dry_run(path, monkeypatch):
+    if path.stem == "pretrained":
+        pytest.skip("needs timm, and downloads its weights")
     monkeypatch.syspath_prepend(ROOT)
     result = cli("run", path, "--dry-run", "--set", "device=cpu", "--set", "env.num_envs=8")
     assert result.exit_code == 0 and "Nothing was created" in result.stdout and not list(Path().iterdir())

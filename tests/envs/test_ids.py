@@ -41,11 +41,12 @@ def test_a_function_or_a_registered_id_which_wins(source, monkeypatch, tmp_path)
         shape("nothing")
 
 
+@pytest.mark.filterwarnings("ignore:.*Overriding")
 def test_the_file_of_an_environment_is_guarded_like_a_plugins():
     Path("late.py").write_text(SOURCE)
     values = settings(TINY_CARTPOLE, env__id="late.py:make", steps=64)
     rlpipe.run(values)
-    Path("late.py").write_text(SOURCE.replace("CartPole-v1", "CartPole-v0"))
+    Path("late.py").write_text(SOURCE.replace("CartPole-v1", "Acrobot-v1"))
     with pytest.raises(InputError, match=r"late\.py has changed"):
         rlpipe.run(values)
 

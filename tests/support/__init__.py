@@ -105,4 +105,5 @@ def outcome(folder):
 
     checkpoint = torch.load(folder / "checkpoint.pt", weights_only=True)
     del checkpoint["replay"]  # how the ring is cut into files depends on when it was saved
+    del checkpoint["rows"]  # the logs themselves are compared
     return plain(checkpoint | {path.name: rows(path) for path in sorted(folder.glob("*.csv"))})

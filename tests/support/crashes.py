@@ -95,8 +95,8 @@ def is_whole_somewhere(files):
     return any(files.items() <= contents(place).items() for place in places)
 
 
-def try_every_point(scene, how):
-    """Returns how many points there were. Works in the current folder."""
+def try_every_point(scene, how, stride=1):
+    """Returns how many points there were. Works in the current folder. A `stride` tries only some of the kills."""
     earlier, command = SCENES[scene]
     Path("idea.py").write_text(PLUGIN)
     Path("exp.yaml").write_text(json.dumps(BASE))
@@ -123,8 +123,9 @@ def try_every_point(scene, how):
             state = {path: b"" if ".partial" in str(path) else data for path, data in files.items()}
             if state not in seen:
                 seen.append(state)
-                restore(files)
-                recovers((point, name))
+                if len(seen) % stride == 0:
+                    restore(files)
+                    recovers((point, name))
         else:
             restore(start)
             countdown = iter(range(point, -(10**6), -1))

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing import resource_tracker
 
@@ -43,12 +43,15 @@ class GymEnvs(VectorEnv):
         if isinstance(self._envs, SyncVectorEnv):
             self._envs.close()
             return
-        # Workers ignore SIGTERM, and one that is stuck or dead must not hold us up.
-        for pipe in filter(None, self._envs.parent_pipes):
-            pipe.close()
-        for process in self._envs.processes:
+        pipes = list(filter(None, self._envs.parent_pipes))
+        for pipe in pipes:
+            with suppress(OSError):
+                pipe.send(("close", None))
+        for process in self._envs.processes:  # they ignore SIGTERM, and one that is stuck must not hold us up
             process.join(timeout=1)
             process.kill()
+        for pipe in pipes:  # only now, or the workers would end with a traceback
+            pipe.close()
         self._envs.closed = True
 
     def _spawn(self, make: Callable[[], gymnasium.Env]) -> None:

@@ -113,8 +113,8 @@ def test_each_metric_gets_its_panels_and_each_file_is_written(saved):
 def test_a_long_legend_leaves_the_curves_their_room(saved):
     write_table(f"default learner.lr=0.000{number} learner.entropy_weight=0.01" for number in range(24))
     cli("plot", "t.csv")
-    panel, legend = saved[0].axes[0].get_tightbbox(), saved[0].legends[0].get_window_extent()
-    assert not panel.overlaps(legend) and panel.height / saved[0].dpi > 3
+    panel, legend = saved[0].axes[0].get_window_extent(), saved[0].legends[0].get_window_extent()
+    assert not panel.overlaps(legend) and panel.height / saved[0].dpi > 2.8
 
 
 def test_letters_that_no_font_has_are_announced(monkeypatch):

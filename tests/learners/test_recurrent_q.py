@@ -39,7 +39,7 @@ def test_the_loss_equals_a_step_by_step_loop(memory, sequence, options):
     def unroll(network):
         state, found = batch["state"], []
         for obs, first in zip(batch["obs/state"], batch["first"], strict=True):
-            (step,), state = network({"obs/state": obs}, state, first[None])
+            (step,), _, state = network({"obs/state": obs}, state, first[None])
             found.append(step)
         return torch.stack(found)[q.burn_in :].detach()
 

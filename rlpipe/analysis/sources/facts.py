@@ -31,7 +31,11 @@ def assumptions(runs: Sequence[Run]) -> list[str]:
                 variants.setdefault(_assumed(run, fact), {})[run.variant] = None
     for variant, names in games.items():
         variants.setdefault(f"the game is {', '.join(names)}, by the name alone (--game NAME)", {})[variant] = None
-    return [f"Assumed for {', '.join(names)}: {what}." for what, names in variants.items()]
+    return [f"Assumed for {_some(list(names))}: {what}." for what, names in variants.items()]
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names) if len(names) <= 6 else f"{names[0]} and {len(names) - 1} more variants"
 
 
 def _assumed(run: Run, fact: str) -> str:

@@ -5,6 +5,7 @@ A host is a network namespace whose only link leads to the other. This needs roo
 
 import json
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -21,6 +22,7 @@ sys.path.append(str(ROOT / "tests"))
 from support import outcome
 
 RAY = [sys.executable, "-m", "ray.scripts.scripts"]
+TOKEN = secrets.token_hex(32)  # by which the nodes know each other
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 EXPERIMENT = {
     "env": {"game": "breakout", "protocol": "sticky", "num_envs": 2, "size": 42},
@@ -47,6 +49,7 @@ class Host:
         # With this file in its home, Ray does not ask which cloud it is in.
         Path("ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
         variables |= {"HOME": str(Path.cwd()), "RAY_USAGE_STATS_ENABLED": "0", "GLOO_SOCKET_IFNAME": "wire"}
+        variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN}
         with Path(f"{self.name}.log").open("a") as log:
             inside = ["ip", "netns", "exec", self.name, *command]
             return subprocess.Popen(inside, env=os.environ | variables, stdout=log, stderr=log)

@@ -47,11 +47,11 @@ class CountBonus(Bonus):
                 raise ValueError(f"size is for images, and this observation is {list(frame.shape[1:])}")
             frame = adaptive_avg_pool2d(frame, self.size)
         resolution = self.resolution or (0.1 if raw.is_floating_point() else 1)
-        levels = (frame.flatten(1) / resolution).round().long() % _PRIME
+        levels = (frame.flatten(1) / resolution).round_().long().remainder_(_PRIME)
         factors = torch.arange(1, levels.shape[1] + 1, device=raw.device)
         for _ in range(3):  # scrambles the positions into factors that look unrelated
             factors = (factors * factors + 1_234_567_891) % _PRIME
-        return (levels * factors % _PRIME).sum(1) % _PRIME % len(self.counts)
+        return levels.mul_(factors).remainder_(_PRIME).sum(1) % _PRIME % len(self.counts)
 
     def metrics(self) -> dict[str, Tensor | float]:
         return {"states": self.counts.count_nonzero()}

@@ -114,6 +114,8 @@ def _read_table(path: Path) -> Table | None:
 
 
 def _numeric(table: Table) -> Columns:
+    if table.titles[:2] in (["step", "score"], ["step", "seconds"]) and (matrix := table.matrix()) is not None:
+        return dict(zip(table.titles, matrix.T, strict=True))
     own = ("step", "seconds") if table.path.stem == "metrics" else GAME_COLUMNS
     columns = {}
     for position, (name, title) in enumerate(zip(table.names, table.titles, strict=True)):

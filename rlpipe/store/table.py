@@ -42,19 +42,21 @@ class Table:
 
     Attributes:
         titles: The header as it is written. `names` has it in lower case.
-        lines: Each row's line in the file.
     """
 
     def __init__(self, path: Path, text: str, is_header: IsHeader, growing: bool = False) -> None:
         self.path = path
-        self.lines: list[int] = []
-        self.rows: list[list[str]] = []
         self._delimiter, self._header_line, self.titles = _find_header(path, text, is_header)
         self.names = [title.lower() for title in self.titles]
-        self._read_rows(text)
-        ends = [_is_number(row[-1]) for row in self.rows[-2:]]
-        if growing and not text.endswith("\n") and ends in ([False], [True, False]):
-            del self.rows[-1], self.lines[-1]
+        self._body, self._growing = [*text.split("\n", self._header_line), ""][self._header_line], growing
+
+    @property
+    def rows(self) -> list[list[str]]:
+        return self._cells[0]
+
+    @property
+    def lines(self) -> list[int]:
+        return self._cells[1]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -99,7 +101,17 @@ class Table:
         raise self.error(row, f'the {name} "{cells[row]}" could be {first[row]:g} or {last[row]:g}. {advice}')
 
     def keep_rows(self, kept: Sequence[bool]) -> None:
-        self.rows, self.lines = list(compress(self.rows, kept)), list(compress(self.lines, kept))
+        self.rows[:], self.lines[:] = list(compress(self.rows, kept)), list(compress(self.lines, kept))
+
+    def matrix(self) -> np.ndarray | None:
+        """[rows, columns], if the rows are as a program writes numbers. That is far quicker to read."""
+        if self._delimiter != "," or not re.fullmatch(r"\d[-+\d.,e\n]*\n", self._body, re.ASCII):
+            return None
+        try:
+            values = np.loadtxt(io.StringIO(self._body), delimiter=",", ndmin=2)
+        except ValueError:
+            return None
+        return values if values.shape[1] == len(self.names) and np.isfinite(values).all() else None
 
     def error(self, row: int, message: str) -> InputError:
         return InputError(f"{self.path}:{self.lines[row]}: {message}")
@@ -110,9 +122,11 @@ class Table:
         marks = {found["mark"] for row in self.rows for cell in row if (found := _FRACTION.fullmatch(cell))}
         return marks.pop() if len(marks) == 1 else "." if self._delimiter == "," else None
 
-    def _read_rows(self, text: str) -> None:
-        width, body = len(self.titles), [*text.split("\n", self._header_line), ""][self._header_line]
-        reader = csv.reader(io.StringIO(body), delimiter=self._delimiter, skipinitialspace=True)
+    @functools.cached_property
+    def _cells(self) -> tuple[list[list[str]], list[int]]:
+        """The rows, and the line of each."""
+        width, rows, lines = len(self.titles), [], []
+        reader = csv.reader(io.StringIO(self._body), delimiter=self._delimiter, skipinitialspace=True)
         try:
             for written in reader:
                 cells = [cell.strip() for cell in written]
@@ -120,10 +134,14 @@ class Table:
                     continue
                 if any(cells[width:]):
                     raise csv.Error("this row has more cells than the header. Is there a comma in a number?")
-                self.lines.append(self._header_line + reader.line_num)
-                self.rows.append(cells[:width] + [""] * (width - len(cells)))
+                lines.append(self._header_line + reader.line_num)
+                rows.append(cells[:width] + [""] * (width - len(cells)))
         except csv.Error as error:
             raise InputError(f"{self.path}:{self._header_line + reader.line_num}: {error}") from None
+        ends = [_is_number(row[-1]) for row in rows[-2:]]
+        if self._growing and not self._body.endswith("\n") and ends in ([False], [True, False]):
+            del rows[-1], lines[-1]
+        return rows, lines
 
 
 def has_columns(*wanted: str) -> IsHeader:

@@ -1,19 +1,18 @@
 """A Ray sweep that loses a node, and a torchrun job, each over two hosts. Both must equal their local twins.
 
-A host is a network namespace whose only link leads to the other. This needs root and iproute2.
+A host has its own namespaces for processes and for the network, where the only link leads to the other host.
+This needs root, util-linux and iproute2.
 """
 
 import json
 import os
 import secrets
-import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 
 from common import RLPIPE, ROOT, read_log
@@ -40,63 +39,48 @@ PLUGIN = (
 )
 
 
-@dataclass(frozen=True)
 class Host:
-    name: str
-    address: str
+    def __init__(self, number: int) -> None:
+        self.address, self.log = f"192.0.2.{number}", Path(f"host-{number}.log")
+        apart = ["unshare", "--net", "--pid", "--mount-proc", "--fork", "--kill-child"]
+        self.init = subprocess.Popen([*apart, "sh", "-c", "echo up; sleep infinity & wait"], stdout=subprocess.PIPE)
+        if not self.init.stdout.readline():
+            sys.exit("the namespaces could not be made")
 
     def start(self, *command: str, **variables: str) -> subprocess.Popen:
-        # With this file in its home, Ray does not ask which cloud it is in.
-        Path("ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
         variables |= {"HOME": str(Path.cwd()), "RAY_USAGE_STATS_ENABLED": "0", "GLOO_SOCKET_IFNAME": "wire"}
         variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN}
-        with Path(f"{self.name}.log").open("a") as log:
-            inside = ["ip", "netns", "exec", self.name, *command]
-            return subprocess.Popen(inside, env=os.environ | variables, stdout=log, stderr=log)
+        own = f"/proc/{self.init.pid}/ns"
+        enter = ["nsenter", f"--net={own}/net", f"--pid={own}/pid_for_children", f"--mount={own}/mnt", "--wd=."]
+        with self.log.open("a") as log:
+            return subprocess.Popen([*enter, *command], env=os.environ | variables, stdout=log, stderr=log)
 
     def finish(self, process: subprocess.Popen) -> None:
         if process.wait(timeout=900):
-            sys.exit(f"{process.args} failed:\n{Path(f'{self.name}.log').read_text()[-3000:]}")
+            sys.exit(f"{process.args} failed:\n{self.log.read_text()[-3000:]}")
+
+    def ip(self, command: str) -> None:
+        self.finish(self.start("ip", *command.split()))
 
     def kill(self) -> None:
-        """Every process on it, as a power cut would."""
-        while pids := ip("netns", "pids", self.name).split():
-            for pid in pids:
-                with suppress(ProcessLookupError):
-                    os.kill(int(pid), signal.SIGKILL)
-
-
-def ip(*arguments: str) -> str:
-    return subprocess.run(["ip", *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
+        """Every process on it ends with the first, as in a power cut."""
+        self.init.kill()
+        self.init.wait()
 
 
 @contextmanager
 def two_hosts() -> Iterator[list[Host]]:
-    hosts = [Host(f"rlpipe-{os.getpid()}-{number}", f"192.0.2.{number}") for number in (1, 2)]
     with ExitStack() as stack:
+        hosts = []
+        for number in (1, 2):
+            hosts.append(Host(number))
+            stack.callback(hosts[-1].kill)
+        ends = [f"name wire netns {host.init.pid}" for host in hosts]
+        subprocess.run(f"ip link add {ends[0]} type veth peer {ends[1]}".split(), check=True)
         for host in hosts:
-            ip("netns", "add", host.name)
-            stack.callback(ip, "netns", "delete", host.name)
-            stack.callback(host.kill)
-        ip(
-            "-n",
-            hosts[0].name,
-            "link",
-            "add",
-            "name",
-            "wire",
-            "type",
-            "veth",
-            "peer",
-            "name",
-            "wire",
-            "netns",
-            hosts[1].name,
-        )
-        for host in hosts:
-            ip("-n", host.name, "address", "add", f"{host.address}/24", "dev", "wire")
-            for device in ("lo", "wire"):
-                ip("-n", host.name, "link", "set", "dev", device, "up")
+            host.ip(f"address add {host.address}/24 dev wire")
+            host.ip("link set dev lo up")
+            host.ip("link set dev wire up")
         yield hosts
 
 
@@ -114,13 +98,12 @@ def ray_sweep(head: Host, node: Host) -> bool:
     driver = head.start(*sweep, "--engine", "ray", "--out", "ray", RAY_ADDRESS=address)
     while len(saved := list(Path("ray").rglob("checkpoint.previous.pt"))) < 2:  # then each node is in a run
         if driver.poll() is not None:
-            sys.exit(f"the sweep ended early:\n{Path(f'{head.name}.log').read_text()[-3000:]}")
+            sys.exit(f"the sweep ended early:\n{head.log.read_text()[-3000:]}")
         time.sleep(0.05)
     node.kill()
     reached = [int(read_log(file.parent, "metrics.csv")[-1]["step"]) for file in saved]
     head.finish(driver)
-    resumed = Path(f"{head.name}.log").read_text().count("Resuming from step")
-    head.kill()
+    resumed = head.log.read_text().count("Resuming from step")
     head.finish(head.start(*sweep, "--out", "local", "--jobs", "2"))
     equal = same("ray", "local", 4)
     print(f"Ray: a node was killed with runs at steps {reached}; {resumed} resumed; equal to the local sweep: {equal}")
@@ -144,10 +127,16 @@ def torchrun_job(*hosts: Host) -> bool:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch, chdir(scratch), two_hosts() as hosts:
+    passed = []
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         Path("exp.yaml").write_text(json.dumps(EXPERIMENT))
         Path("idea.py").write_text(PLUGIN)
-        sys.exit(not all([ray_sweep(*hosts), torchrun_job(*hosts)]))
+        # With this file in its home, Ray does not ask which cloud it is in.
+        Path("ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+        for trial in (ray_sweep, torchrun_job):
+            with two_hosts() as hosts:
+                passed.append(trial(*hosts))
+    sys.exit(not all(passed))
 
 
 if __name__ == "__main__":

@@ -79,6 +79,7 @@ def two_hosts() -> Iterator[list[Host]]:
         subprocess.run(f"ip link add {ends[0]} type veth peer {ends[1]}".split(), check=True)
         for host in hosts:
             host.ip(f"address add {host.address}/24 dev wire")
+            host.ip(f"address add {host.address}/32 dev lo")  # the link goes when either host does
             host.ip("link set dev lo up")
             host.ip("link set dev wire up")
         yield hosts

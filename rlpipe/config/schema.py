@@ -132,7 +132,7 @@ class Config(Settings):
     steps: Count = 10_000_000
     device: Annotated[str, AfterValidator(check_device)] = "auto"
     threads: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"] = "auto"
-    precision: Literal["float32", "bf16"] = "float32"
+    precision: Literal["float32", "tf32", "bf16"] = "float32"
     compile: bool = False
     env: EnvConfig
     preprocessors: list[PreprocessorConfig] | None = None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from rlpipe.data.batch import Batch, require
 
@@ -48,6 +49,8 @@ class Buffer:
     Each lane has a cursor: the time of its open row. Time counts up from 0 and never wraps; only storage does.
     A row is filled by any number of `write`s and closed by `advance`, so an observation can be stored, read
     back as a stack and acted on before its action and reward exist.
+
+    Inside a compiled graph only the device's side is kept. Nothing is checked, and the caller moves `cursor`.
     """
 
     def __init__(
@@ -75,14 +78,22 @@ class Buffer:
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in self._storage.values())
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        """All that it keeps on the device. They are only ever changed in place."""
+        return [self._clock, self._lane, self._offsets, *self._storage.values()]
+
     def add(self, row: Mapping[str, Tensor], lanes: Lanes = ALL) -> None:
         """Writes `row` and advances. `row` must hold every field that the open row still lacks."""
-        self._require_complete(self._ids(lanes), besides=row)
+        if not is_compiling():
+            self._require_complete(self._ids(lanes), besides=row)
         self.write(row, lanes)
         self._close(lanes)
 
     def write(self, row: Mapping[str, Tensor], lanes: Lanes = ALL) -> None:
         """Writes some fields, each [len(lanes), *shape], into the open row. On an error it writes none."""
+        if is_compiling():
+            return self._write_by_clock(row, lanes)
         ids = self._ids(lanes)
         for key, value in row.items():
             field = self._field(key)
@@ -118,7 +129,7 @@ class Buffer:
         keys = [key for key, field in self.fields.items() if field.every is None] if keys is None else list(keys)
         fields = {key: self._field(key) for key in keys}
         time, lane = torch.broadcast_tensors(time, lane)
-        if time.is_cpu:
+        if time.is_cpu and not is_compiling():
             self._require_held(time.numpy(), lane.numpy(), fields)
         time, lane = time.to(self.device), lane.to(self.device)
         return {key: self._read(key, time, lane) for key in keys}
@@ -128,7 +139,7 @@ class Buffer:
         where = lanes if isinstance(lanes, slice) else self._ids(lanes).tolist()
         fields = {key: self._field(key) for key in keys}
         time, lane = self._clock[where], self._lane[where]
-        if time.is_cpu:
+        if time.is_cpu and not is_compiling():
             self._require_written(self.cursor[where], where, fields)
         return {key: self._read(key, time, lane) for key in fields}
 
@@ -173,10 +184,21 @@ class Buffer:
 
     def _close(self, lanes: Lanes) -> None:
         where = lanes if isinstance(lanes, slice) else list(lanes)
-        self.cursor[where] += 1
         self._clock[where] += 1
-        for written in self._written.values():
-            written[where] = False
+        if not is_compiling():
+            self.cursor[where] += 1
+            for written in self._written.values():
+                written[where] = False
+
+    def _write_by_clock(self, row: Mapping[str, Tensor], lanes: Lanes) -> None:
+        time, lane = self._clock[lanes], self._lane[lanes]
+        for key, value in row.items():
+            storage, every = self._storage[key], self.fields[key].period
+            slot = time // every % len(storage)
+            if every > 1:
+                value = value.where((time % every == 0).view(-1, *[1] * (value.ndim - 1)), storage[slot, lane])
+            if value.numel():
+                storage[slot, lane] = value
 
     def _read(self, key: str, time: Tensor, lane: Tensor) -> Tensor:
         stack = self.fields[key].stack

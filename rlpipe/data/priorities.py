@@ -3,7 +3,7 @@
 import math
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
 
 class Priorities:
@@ -17,20 +17,23 @@ class Priorities:
         self._width = max(1, math.isqrt(size) // 4)  # narrow, since each draw reads a whole block
         self._blocks = torch.zeros(math.ceil(size / self._width), self._width, device=device)
         self._sums = self._blocks.sum(1)
-        self.weights = self._blocks.view(-1)[:size]
+        self._size, self.tensors = size, [self._blocks, self._sums]
+
+    @property
+    def weights(self) -> Tensor:
+        return self._blocks.view(-1)[: self._size]
 
     def set(self, index: Tensor, weight: Tensor) -> None:
-        self.weights[index] = weight
         block = index // self._width
+        self._blocks[block, index % self._width] = weight
         self._sums[block] = self._blocks[block].sum(1)
 
     def load(self, weights: Tensor) -> None:
         self.weights.copy_(weights)
-        self._sums = self._blocks.sum(1)
+        self._sums.copy_(self._blocks.sum(1))
 
-    def draw(self, count: int, generator: Generator) -> Tensor:
-        """`count` indices, with replacement. An item of weight 0 is never drawn."""
-        uniform = torch.rand(2, count, generator=generator, device=generator.device).to(self._sums.device)
+    def pick(self, uniform: Tensor) -> Tensor:
+        """N indices, with replacement, for `uniform` [2, N] from 0 to 1. An item of weight 0 is never picked."""
         block = _pick(self._sums, uniform[0])
         return block * self._width + _pick(self._blocks[block], uniform[1].unsqueeze(1)).squeeze(1)
 

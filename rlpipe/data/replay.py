@@ -60,6 +60,11 @@ class SequenceReplay:
         low, high = self._whole_windows()
         return bool((high > low).any() and self.buffer.cursor.sum() >= self.min_fill)
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        """All that it keeps on the device. They are only ever changed in place."""
+        return [self._start, self._largest, *self._priorities.tensors]
+
     def sample(
         self,
         batch_size: int,
@@ -80,22 +85,32 @@ class SequenceReplay:
             index, time, lane: [B]. Which windows these are, and where each starts.
             weight: [B]. Importance weights, probability ** -beta, scaled so that the batch's largest is 1.
         """
+        if rewards and preprocess_rew:
+            raise ValueError("give rewards or preprocess_rew, not both")
+        if preprocess_rew:
+            return self.read(
+                self.draw(batch_size, generator), beta, lambda rows: preprocess_rew(rows["reward"].clone())
+            )
+        return self.read(self.draw(batch_size, generator), beta, rewards)
+
+    def draw(self, batch_size: int, generator: Generator) -> Tensor:
+        """The half of `sample` that needs the host: random numbers for `read`."""
         if not self.ready:
             raise RuntimeError(
                 f"replay is not ready: it needs {self.min_fill} rows in all and {self.window} in one lane, "
                 f"but the lanes have {self.buffer.cursor.tolist()}. Check `ready` first."
             )
-        if rewards and preprocess_rew:
-            raise ValueError("give rewards or preprocess_rew, not both")
         self._refresh()
-        index = self._priorities.draw(batch_size, generator)
+        return torch.rand(2, batch_size, generator=generator, device=generator.device).to(self.buffer.device)
+
+    def read(self, drawn: Tensor, beta: float, rewards: Callable[[Batch], Tensor] | None) -> Batch:
+        index = self._priorities.pick(drawn)
         time, lane = self._start[index], index % self.buffer.lanes
         batch = self.buffer.read(time + torch.arange(self.window, device=time.device).unsqueeze(1), lane)
         rows = {key: value[self.burn_in : -1] for key, value in batch.items()}
         batch |= self.buffer.read(time, lane, [key for key in self.buffer.fields if key not in batch])
 
         reward, nonterminal, valid = rewards(rows) if rewards else rows["reward"], rows["nonterminal"], rows["valid"]
-        reward = preprocess_rew(reward.clone()) if preprocess_rew else reward
         targets = n_step_returns(reward, nonterminal, valid, gamma=self.gamma, n=self.n)
         batch |= {key: value[: self.length] for key, value in (targets._asdict() | {"mask": valid.bool()}).items()}
         priority = self._priorities.weights[index]
@@ -110,7 +125,7 @@ class SequenceReplay:
         weight = priority.detach().float().nan_to_num(0, 0, 0).clamp(min=1e-6) ** self.alpha
         before = self._priorities.weights[index]
         self._priorities.set(index, weight.where((self._start[index] == batch["time"]) & (before > 0), before))
-        self._largest = self._largest.maximum(weight.max())
+        self._largest.copy_(self._largest.maximum(weight.max()))
 
     def state_dict(self) -> Batch:
         live = torch.tensor(self._live)

@@ -9,7 +9,7 @@ import torch
 from rlpipe.data.batch import Batch
 from rlpipe.system.devices import has_float64
 
-_ALIGNMENT = 8  # bytes: the largest item size
+_ALIGNMENT = 16  # bytes; a compiled graph copies an input that is aligned to less
 
 
 class Fence(Protocol):
@@ -40,10 +40,10 @@ class Uploader:
         self._host = torch.empty(end, dtype=torch.uint8, pin_memory=cuda)
         self._device = torch.empty(end, dtype=torch.uint8, device=device)
         self._staged: dict[str, np.ndarray] = {}
-        self._uploaded: Batch = {}
+        self.uploaded: Batch = {}
         for key, array in example.items():
             self._staged[key] = self._host.numpy()[self.spans[key]].view(array.dtype).reshape(array.shape)
-            self._uploaded[key] = self._device[self.spans[key]].view(torch_dtype(array.dtype)).view(array.shape)
+            self.uploaded[key] = self._device[self.spans[key]].view(torch_dtype(array.dtype)).view(array.shape)
 
     def __call__(self, arrays: Mapping[str, np.ndarray]) -> Batch:
         """The arrays on the device. They are views, which the next call overwrites."""
@@ -55,7 +55,7 @@ class Uploader:
         if self._fence:
             with torch.cuda.device_of(self._device):  # an event goes into the current device's queue
                 self._fence.record()
-        return self._uploaded
+        return self.uploaded
 
 
 def stored_dtype(dtype: np.dtype, device: torch.device) -> np.dtype:

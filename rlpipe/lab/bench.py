@@ -96,7 +96,7 @@ def teach(chain: Chain, sample: Sample) -> Batch:
         chain.update_rew(sample.outcome)
         if stage.has_loss:
             with torch.enable_grad():
-                results["loss"], _ = gradient_step(stage, ALONE)(sample.transitions(chain, flat=True))
+                results["loss"] = gradient_step(stage, ALONE)(sample.transitions(chain, flat=True))["loss"]
     return results
 
 

@@ -12,9 +12,10 @@ from rlpipe.data.batch import Batch
 from rlpipe.data.buffer import Buffer, Field, Rollout
 from rlpipe.envs.interface import Actions
 from rlpipe.learners.options import OptimizerOptions
-from rlpipe.learners.step import GradientStep, Loss, P, R, compiled, make_optimizer
+from rlpipe.learners.step import GradientStep, Loss, make_optimizer
 from rlpipe.networks.trunk import Trunk
 from rlpipe.preprocess.chain import Chain
+from rlpipe.system.graphs import Graphs, P, R
 from rlpipe.system.ranks import Ranks
 
 
@@ -30,7 +31,11 @@ class Task:
     device: torch.device
     ranks: Ranks
     bf16: bool
-    compile: bool
+    graphs: Graphs
+
+    @property
+    def compile(self) -> bool:
+        return self.graphs.enabled
 
     def trunk(self) -> Trunk:
         """A new network as the `network` section describes it, on the device."""
@@ -38,15 +43,15 @@ class Task:
         return Trunk(shapes, self.chain.images, self.network, self.bf16).to(self.device)
 
     def compiled(self, function: Callable[P, R]) -> Callable[P, R]:
-        """`function`, through `torch.compile` if the settings ask for that."""
-        return compiled(function, self.device) if self.compile else function
+        """`function`, as one graph if the settings ask for that."""
+        return self.graphs.compile(getattr(function, "__name__", "a function"), function)
 
     def gradient_step(
-        self, loss: Loss[P, R], parameters: Iterable[nn.Parameter], options: OptimizerOptions
-    ) -> GradientStep[P, R]:
+        self, loss: Loss[P], parameters: Iterable[nn.Parameter], options: OptimizerOptions
+    ) -> GradientStep[P]:
         detached = self.chain.detached_parameters()
         optimizer = make_optimizer((each for each in parameters if each not in detached), options, self.compile)
-        return GradientStep(loss, optimizer, self.ranks, self.compile, options.max_grad_norm)
+        return GradientStep(loss, optimizer, self.ranks, self.graphs, options.max_grad_norm)
 
 
 class Learner(nn.Module):

@@ -1,6 +1,6 @@
-"""What a subclass of a stock learner can override."""
+"""What the stock learners share, and what a subclass of one can override."""
 
-from torch import Tensor
+from torch import Generator, Tensor
 
 from rlpipe.data.batch import Batch
 from rlpipe.data.masked import masked_mean
@@ -13,6 +13,16 @@ HOOKS = ("auxiliary_loss", "after_step")
 class StockLearner(Learner):
     augments = True
     takes_bonuses = True
+
+    def act(self, batch: Batch, generator: Generator, greedy: bool = False) -> Batch:
+        return self.decide(batch, self.draw_noise(len(batch["first"]), generator, greedy))
+
+    def draw_noise(self, count: int, generator: Generator, greedy: bool) -> Tensor | None:
+        """The half of `act` that stays outside a graph, which cannot draw from a generator."""
+        raise NotImplementedError
+
+    def decide(self, batch: Batch, noise: Tensor | None) -> Batch:
+        raise NotImplementedError
 
     def auxiliary_loss(self, batch: Batch, features: Tensor) -> Tensor | None:
         """A loss [T, B], whose mean over the valid rows is added to the learner's, and logged.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -64,10 +65,9 @@ class PPO(StockLearner):
         # Minibatches are made of chunks of `sequence` steps. Without memory, a chunk is a single row.
         natural = default_sequence(math.gcd(self.rollout, self.minibatch), 32) if self.state_size else 1
         self.sequence = self.options.sequence or natural
-        self._decide = task.compiled(self.decide)
 
     def setup(self, buffer: Buffer) -> None:
-        self.gradient_step = self.task.gradient_step(self.loss, self.parameters(), self.options)
+        self.gradient_step = self.task.gradient_step(self._minibatch_loss, self.parameters(), self.options)
 
     def declared_state(self) -> dict[str, Any]:
         return {"optimizer": self.gradient_step}
@@ -84,8 +84,8 @@ class PPO(StockLearner):
             values["bonus_value"] = self.stream(value_features)
         return Output(policy, values, features, state)
 
-    def act(self, batch: Batch, generator: Generator, greedy: bool = False) -> Batch:
-        return self._decide(batch, None if greedy else self.policy.noise(len(batch["first"]), generator))
+    def draw_noise(self, count: int, generator: Generator, greedy: bool) -> Tensor | None:
+        return None if greedy else self.policy.noise(count, generator)
 
     def decide(self, batch: Batch, noise: Tensor | None) -> Batch:
         policy, values, _, state = self(one_step(batch))
@@ -93,12 +93,12 @@ class PPO(StockLearner):
         return batches.index({"action": action, "log_prob": policy.log_prob(action)} | values, 0) | {"state": state}
 
     def learn(self, rollout: Rollout, step: int, generator: Generator) -> Mapping[str, Tensor | float]:
-        options, sampler = self.options, SAMPLERS[self.options.sampler]
+        options, sampler, graphs = self.options, SAMPLERS[self.options.sampler], self.task.graphs
         elapsed = options.elapsed(step, self.task.steps)
         self.gradient_step.set_rate(rate := scheduled(options.lr, options.lr_schedule, elapsed))
         clip = scheduled(options.clip, options.clip_schedule, elapsed)
-        clip_on_device = torch.full((), clip, device=self.task.device)  # a float would recompile as it changed
-        old = self.estimate(rollout)
+        old = graphs.hold(self.estimate(rollout) | {"clip": torch.full((), clip, device=self.task.device)})
+        clip_on_device, rollout = old.pop("clip"), replace(rollout, start=graphs.number("start", rollout.start))
         if options.normalize_values:
             self._rescale_values(old)
 
@@ -107,12 +107,9 @@ class PPO(StockLearner):
         for _ in range(options.epochs):
             epoch_start = len(steps)
             for chunks in sampler(rollout.size // self.sequence, self.minibatch // self.sequence, generator):
-                time, lane = rollout.locate(chunks.to(self.task.device), self.sequence)
-                batch = batches.index(old, (time, lane)) | rollout.at(time, lane, self.chain.fields)
-                batch |= rollout.at(time[0], lane, ["state"])
-                clean = {"ratio_error": self._clean_ratio_error(batch)} if self.direct and not steps else {}
-                metrics, norm = self.gradient_step(batch, clip_on_device)
-                steps.append(metrics | clean | {"grad_norm": norm})
+                picked = rollout, old, chunks.to(self.task.device)
+                clean = {"ratio_error": self._clean_ratio_error(*picked)} if self.direct and not steps else {}
+                steps.append(self.gradient_step(*picked, clip_on_device) | clean)
                 with torch.no_grad():
                     self.after_step()
             if options.target_kl and self._mean_kl(steps[epoch_start:]) > options.target_kl:
@@ -157,6 +154,14 @@ class PPO(StockLearner):
             loss, metrics[name] = loss + weights[name] * extra, extra.detach()
         return loss, metrics
 
+    def _minibatch(self, rollout: Rollout, old: Batch, chunks: Tensor) -> Batch:
+        time, lane = rollout.locate(chunks, self.sequence)
+        batch = batches.index(old, (time, lane)) | rollout.at(time, lane, self.chain.fields)
+        return batch | rollout.at(time[0], lane, ["state"])
+
+    def _minibatch_loss(self, rollout: Rollout, old: Batch, chunks: Tensor, clip: Tensor) -> tuple[Tensor, Batch]:
+        return self.loss(self._minibatch(rollout, old, chunks), clip)
+
     def _rescale_values(self, old: Batch) -> None:
         gather = self.task.ranks.gather
         self.value.rescale(gather(old["target"]), gather(old["valid"]))
@@ -164,8 +169,9 @@ class PPO(StockLearner):
             self.stream.rescale(gather(old["bonus_target"]), gather(old["valid"]))
 
     @torch.no_grad()
-    def _clean_ratio_error(self, batch: Batch) -> Tensor:
+    def _clean_ratio_error(self, rollout: Rollout, old: Batch, chunks: Tensor) -> Tensor:
         """Augmented observations move the ratio by design, which would hide a stage that moves it by mistake."""
+        batch = self._minibatch(rollout, old, chunks)
         log_ratio = self(batch).policy.log_prob(batch["action"]) - batch["log_prob"]
         return log_ratio.where(batch["valid"], 0).expm1().abs().max()
 

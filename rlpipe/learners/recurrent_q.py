@@ -73,7 +73,6 @@ class RecurrentQ(StockLearner):
         if self.history < (needed := self.burn_in + 2 * self.sequence + self.options.n_step):
             message = f"must be at least {needed * task.num_envs}, for a whole sequence in each environment."
             raise InputError(f"learner.capacity {message}", ("learner", "capacity"))
-        self._decide = task.compiled(self.decide)
 
     @property
     def trunk(self) -> Trunk:
@@ -81,10 +80,11 @@ class RecurrentQ(StockLearner):
 
     def setup(self, buffer: Buffer) -> None:
         options = self.options
-        self.gradient_step = self.task.gradient_step(self.loss, self.parameters(), options)
+        self.gradient_step = self.task.gradient_step(self._replayed_loss, self.parameters(), options)
         alpha = options.priority_exponent if options.sampler == "prioritized" else 0.0
         window = {"length": self.sequence, "burn_in": self.burn_in, "n": options.n_step}
         self.replay = SequenceReplay(buffer, **window, gamma=options.gamma, alpha=alpha, min_fill=options.min_fill)
+        self.task.graphs.pin(self.replay.tensors)
 
     def declared_state(self) -> dict[str, Any]:
         return {"optimizer": self.gradient_step, "replay": self.replay}
@@ -92,12 +92,15 @@ class RecurrentQ(StockLearner):
     def batch_rows(self) -> int:
         return self.options.minibatch // self.sequence * (self.burn_in + self.sequence + self.options.n_step)
 
-    def act(self, batch: Batch, generator: Generator, greedy: bool = False) -> Batch:
-        uniform = torch.rand(2, len(batch["first"]), generator=generator, device=generator.device)
-        chance, pick = uniform.to(self.task.device)
-        return self._decide(batch, chance < (0 if greedy else self.epsilon), pick)
+    def draw_noise(self, count: int, generator: Generator, greedy: bool) -> Tensor:
+        """[2, N]: below 0 where a lane explores, and which action it then takes, from 0 to 1."""
+        noise = torch.rand(2, count, generator=generator, device=generator.device).to(self.task.device)
+        noise[0].sub_(0 if greedy else self.epsilon)
+        return noise
 
-    def decide(self, batch: Batch, explores: Tensor, pick: Tensor) -> Batch:
+    def decide(self, batch: Batch, noise: Tensor | None) -> Batch:
+        assert noise is not None
+        explores, pick = noise[0] < 0, noise[1]
         batch = one_step(batch)
         (values,), _, state = self.online(self.preprocess_sequences(batch), batch["state"], batch["first"])
         best, choices = best_action(values), values.shape[-1]
@@ -119,14 +122,9 @@ class RecurrentQ(StockLearner):
         self.online.train()
         steps = []
         for _ in range(options.gradient_steps):
-            windows, beta = options.minibatch // self.sequence, options.importance_exponent
-            batch = self.replay.sample(windows, generator, beta=beta, rewards=self.chain.rewards)
-            (priority, parts), norm = self.gradient_step(batch)
-            steps.append(parts | {"grad_norm": norm})
+            steps.append(self.gradient_step(self.replay.draw(options.minibatch // self.sequence, generator)))
             with torch.no_grad():
                 self.after_step()
-            if options.sampler == "prioritized":
-                self.replay.update_priorities(batch, priority)
             self.updates += 1
             if self.updates % options.target_period == 0:
                 self.target.load_state_dict(self.online.state_dict())
@@ -161,6 +159,13 @@ class RecurrentQ(StockLearner):
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.epsilon, self.updates = state["epsilon"], state["updates"]
+
+    def _replayed_loss(self, drawn: Tensor) -> tuple[Tensor, Batch]:
+        batch = self.replay.read(drawn, self.options.importance_exponent, self.chain.rewards)
+        loss, (priority, metrics) = self.loss(batch)
+        if self.options.sampler == "prioritized":
+            self.replay.update_priorities(batch, priority)
+        return loss, metrics
 
     def _unroll(self, batch: Batch) -> _Pass:
         start, stop, first = self.burn_in, self.burn_in + self.sequence, batch["first"]

@@ -1,8 +1,8 @@
-"""The one gradient step, and all that is compiled."""
+"""The one gradient step."""
 
-import functools
+import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,41 +13,49 @@ from rlpipe.config import components
 from rlpipe.data.batch import Batch
 from rlpipe.errors import InputError, about
 from rlpipe.learners.options import OptimizerOptions
+from rlpipe.system.graphs import Graphs, P
 from rlpipe.system.ranks import Ranks
 
-P = ParamSpec("P")
-R = TypeVar("R")
-Loss = Callable[P, tuple[Tensor, R]]  # a scalar to minimise, and whatever else its caller wants
+Loss = Callable[P, tuple[Tensor, Batch]]  # a scalar to minimise, and scalars to log
 
 _EXECUTION = ("fused", "foreach", "capturable")  # how an optimiser runs, which may change between a save and a resume
 
 
-class GradientStep(Generic[P, R]):
+class _Metrics(NamedTuple):
+    """In one tensor, which leaves a graph in one copy."""
+
+    names: list[str]
+    values: Tensor
+
+
+class GradientStep(Generic[P]):
     """Forward, backward, the mean over ranks, the bound on the gradient's norm, and the optimiser."""
 
     def __init__(
-        self, loss: Loss[P, R], optimizer: Optimizer, ranks: Ranks, compile: bool, max_norm: float | None = None
+        self, loss: Loss[P], optimizer: Optimizer, ranks: Ranks, graphs: Graphs, max_norm: float | None = None
     ) -> None:
-        self._optimizer, self._ranks, self._compile, self._max_norm = optimizer, ranks, compile, max_norm
+        self._loss, self._optimizer, self._ranks, self._graphs = loss, optimizer, ranks, graphs
+        self._max_norm = max_norm
         self._parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        self._loss = compiled(loss, self._parameters[0].device) if compile else loss
-        self._descend = torch.compile(_descend, dynamic=False) if compile else _descend
+        self._bare_step = inspect.unwrap(type(optimizer).step)  # torch's wrappers would break a graph
+        self._step = graphs.compile("a gradient step", self._traceable, otherwise=self._plain)
+        for parameter in self._parameters if graphs.enabled else ():
+            parameter.grad = torch.zeros_like(parameter)
+            graphs.pin(parameter.grad)
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> tuple[R, Tensor]:
-        """Returns the rest of what `loss` gave, and the gradient's norm before it was bounded."""
-        self._optimizer.zero_grad()
-        loss, rest = self._loss(*args, **kwargs)
-        loss.backward()
-        reached = [parameter for parameter in self._parameters if parameter.grad is not None]
-        self._ranks.average(parameter.grad for parameter in reached)
-        return rest, self._descend(self._optimizer, reached, self._max_norm)
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Batch:
+        """Returns the loss's metrics, and as `grad_norm` the gradient's norm before it was bounded."""
+        names, values = self._step(*args, **kwargs)
+        return dict(zip(names, values.unbind(), strict=True))
 
     def forget_gradients(self) -> None:
         self._optimizer.zero_grad()
 
     def set_rate(self, rate: float) -> None:
+        # In a graph, Adam divides by the rate.
+        held = self._graphs.number("lr", max(rate, 1e-20) if self._graphs.enabled else rate)
         for group in self._optimizer.param_groups:
-            group["lr"] = torch.tensor(rate) if self._compile else rate  # a float would recompile as it changed
+            group["lr"] = held
 
     def state_dict(self) -> dict[str, Any]:
         return self._optimizer.state_dict()
@@ -56,6 +64,33 @@ class GradientStep(Generic[P, R]):
         groups = zip(state["param_groups"], self._optimizer.param_groups, strict=True)
         merged = [saved | {key: own[key] for key in _EXECUTION if key in own} for saved, own in groups]
         self._optimizer.load_state_dict(state | {"param_groups": merged})
+
+    def _plain(self, *args: P.args, **kwargs: P.kwargs) -> _Metrics:
+        self._optimizer.zero_grad()
+        loss, metrics = self._loss(*args, **kwargs)
+        loss.backward()
+        packed = self._bound([parameter for parameter in self._parameters if parameter.grad is not None], metrics)
+        for group in self._optimizer.param_groups:
+            group["lr"] = float(group["lr"])  # outside a graph, optimisers refuse a rate on the device
+        self._optimizer.step()
+        return packed
+
+    def _traceable(self, *args: P.args, **kwargs: P.kwargs) -> _Metrics:
+        """The same, with gradients that stay at one address."""
+        loss, metrics = self._loss(*args, **kwargs)
+        gradients = torch.autograd.grad(loss, self._parameters)
+        with torch.no_grad():
+            torch._foreach_copy_([parameter.grad for parameter in self._parameters], gradients)
+            packed = self._bound(self._parameters, metrics)
+            self._bare_step(self._optimizer)
+        return packed
+
+    def _bound(self, parameters: list[Any], metrics: Batch) -> _Metrics:
+        self._ranks.average([parameter.grad for parameter in parameters])
+        norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters])
+        if self._max_norm:
+            nn.utils.clip_grads_with_norm_(parameters, self._max_norm, norm)
+        return _Metrics([*metrics, "grad_norm"], torch.stack([*metrics.values(), norm]))
 
 
 def make_optimizer(parameters: Iterable[nn.Parameter], options: OptimizerOptions, compile: bool = False) -> Optimizer:
@@ -82,33 +117,6 @@ def try_optimizer(options: OptimizerOptions) -> None:
             raise InputError(f"the optimiser cannot be used: {cause}") from None
 
 
-def compiled(function: Callable[P, R], device: torch.device) -> Callable[P, R]:
-    graph = torch.compile(function, dynamic=False, mode="reduce-overhead" if device.type == "cuda" else None)
-
-    @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        torch.compiler.cudagraph_mark_step_begin()
-        return _cloned(graph(*args, **kwargs))  # a CUDA graph writes each call's results over the last call's
-
-    return call
-
-
 def mean_metrics(steps: Sequence[Batch]) -> Batch:
     """Each metric's mean over some gradient steps."""
     return {key: torch.stack([step[key] for step in steps]).mean() for key in steps[0]}
-
-
-def _descend(optimizer: Optimizer, parameters: list[Any], max_norm: float | None) -> Tensor:
-    norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters])
-    if max_norm:
-        nn.utils.clip_grads_with_norm_(parameters, max_norm, norm)
-    optimizer.step()
-    return norm
-
-
-def _cloned(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _cloned(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return getattr(value, "_make", type(value))(map(_cloned, value))
-    return value.clone() if isinstance(value, Tensor) else value

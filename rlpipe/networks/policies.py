@@ -21,11 +21,11 @@ class Categoricals(NamedTuple):
 
     def pick(self, noise: Tensor | None) -> Tensor:
         """A sample, given `CategoricalHead.noise`, or else the mode."""
-        return best_action(self.log_probs if noise is None else self.log_probs + noise)
+        return best_action(self.log_probs if noise is None else self.log_probs + _gumbel(noise))
 
     def sample(self) -> Tensor:
         """A sample from torch's global generator, which a compiled graph can draw from."""
-        return self.pick(_gumbel(torch.rand_like(self.log_probs)))
+        return self.pick(torch.rand_like(self.log_probs))
 
     def log_prob(self, action: Tensor) -> Tensor:
         return self.log_probs.gather(-1, action.clamp(min=0).unsqueeze(-1)).sum((-2, -1))
@@ -66,9 +66,8 @@ class CategoricalHead(nn.Module):
         return Categoricals((self.logits(features).unflatten(-1, self.padding.shape) + self.padding).log_softmax(-1))
 
     def noise(self, count: int, generator: Generator) -> Tensor:
-        """Gumbel noise: the largest of log-probability plus noise is a sample."""
         uniform = torch.rand(count, *self.padding.shape, generator=generator, device=generator.device)
-        return _gumbel(uniform).to(self.padding.device)
+        return uniform.to(self.padding.device)
 
 
 class GaussianHead(nn.Module):
@@ -98,4 +97,5 @@ def best_action(scores: Tensor) -> Tensor:
 
 
 def _gumbel(uniform: Tensor) -> Tensor:
+    """The largest of log-probability plus this is a sample."""
     return -(-uniform.clamp(min=1e-20).log()).log()

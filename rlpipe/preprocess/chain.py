@@ -109,7 +109,7 @@ class Chain(nn.Module):
         """The environment's newest observations [N, ...] as the buffer stores them."""
         for stage in self.stages:
             if stage.filters and stage.key in frames:
-                frames = frames | {stage.key: stage.filter(frames[stage.key])}
+                frames = frames | {stage.key: stage.filter(frames[stage.key].clone())}
         return frames
 
     def filter_stacks(self, batch: Batch) -> Batch:

@@ -1,5 +1,7 @@
 """Where tensors live."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -19,6 +21,19 @@ def pick_device(name: str) -> torch.device:
     if not available[device.type] or (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()):
         raise InputError(f'device: torch sees no "{name}" on this machine. Use auto or cpu.', ("device",))
     return torch.device("cuda", torch.cuda.current_device()) if device == torch.device("cuda") else device
+
+
+@contextmanager
+def matrix_precision(precision: str) -> Iterator[None]:
+    """`tf32` lets CUDA round the factors of matrix products to 10 bits, as torch lets it in convolutions anyway."""
+    if precision != "tf32":
+        yield
+        return
+    before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = before
 
 
 def has_float64(device: torch.device) -> bool:

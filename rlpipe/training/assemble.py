@@ -20,6 +20,7 @@ from rlpipe.preprocess.chain import Chain, Entry
 from rlpipe.preprocess.kinds import Context
 from rlpipe.preprocess.placement import PREFIX
 from rlpipe.system.devices import move
+from rlpipe.system.graphs import Graphs
 from rlpipe.system.ranks import ALONE, Ranks
 from rlpipe.system.seeds import Stream, seeded
 
@@ -77,8 +78,8 @@ def assemble(settings: Config, device: torch.device, ranks: Ranks = ALONE) -> As
         chain = _chain(config, spaces, device)
 
     _complete_network(config, chain)
-    lanes, bf16 = config.env.num_envs, config.precision == "bf16"
-    task = Task(chain, spaces.actions, config.network, config.steps, lanes, device, ranks, bf16, config.compile)
+    lanes, bf16, graphs = config.env.num_envs, config.precision == "bf16", Graphs(device, config.compile)
+    task = Task(chain, spaces.actions, config.network, config.steps, lanes, device, ranks, bf16, graphs)
     with seeded(Stream.NETWORK, config.seed, device=device), about("learner"), blame(_culprit(config)):
         learner: Learner = components.construct("learner", config.learner, task)
     _require_support(learner, _culprit(config))

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
-from torch import Generator
+from torch import Generator, Tensor
 
 from rlpipe.data.batch import Batch
 from rlpipe.data.buffer import Buffer, Rollout
 from rlpipe.data.staging import Uploader
-from rlpipe.envs.episodes import Episode, EpisodeTracker
+from rlpipe.envs.episodes import OUTCOME, Episode, EpisodeTracker
 from rlpipe.envs.interface import Arrays, VectorEnv
 from rlpipe.envs.make import make_envs
 from rlpipe.errors import NonFiniteError, RunError, blame
+from rlpipe.learners.hooks import StockLearner
 from rlpipe.training.assemble import Assembly
 from rlpipe.training.diagnostics import blame_stage
 
@@ -56,23 +57,26 @@ class Collector:
             own = slice(index * group.num_envs, (index + 1) * group.num_envs)
             numbers = range(rank * lanes, (rank + 1) * lanes)[own]
             self._groups.append(_Group(EpisodeTracker(group, parts.config.env, entropy, numbers), own))
+        self._graphs = self.learner.task.graphs
+        self._graphs.pin(self.buffer.tensors, self.state, self._no_bonus)
+        self._graph = self._graphs.compile("an acting step", self._store_and_decide)
+        self.acts_as_graph = self._graphs.enabled and type(self.learner).act is StockLearner.act
 
     def start(self) -> Self:
         for group in self._groups:
             group.tracker.start()
-            self._open_row(group, {})
+            self._store(group.lanes, self._upload(group, {}))
         return self
 
     @torch.no_grad()
     def collect(self, generator: Generator, *, greedy: bool = False, at_random: bool = False) -> Rollout:
         self.learner.eval()
+        turn = self._play_at_random if at_random else self._play
         for step in range(self.length):
             for group in self._groups:
-                if step:
-                    self._receive(group)
-                self._send(group, self._random(group, generator) if at_random else self._act(group, generator, greedy))
+                self._send(group, turn(group, self._receive(group) if step else {}, generator, greedy))
         for group in self._groups:
-            self._receive(group)
+            self._store(group.lanes, self._receive(group))
         return self.buffer.rollout(self.length)
 
     def state_dict(self) -> dict[str, Any]:
@@ -103,28 +107,51 @@ class Collector:
         for group, same in zip(self._groups, exact, strict=True):
             if not same:
                 self.buffer.cut(group.lanes)
-            self._open_row(group, {})
+            self._store(group.lanes, self._upload(group, {}))
         return all(exact)
 
-    def _act(self, group: _Group, generator: Generator, greedy: bool) -> Batch:
-        batch = self.buffer.current([*self.chain.keys, "first"], group.lanes)
+    def _play(self, group: _Group, arrived: Batch, generator: Generator, greedy: bool) -> Tensor:
+        """Stores what has `arrived`, of which a rollout's first step has nothing, and returns the next actions."""
         with blame(f"act of {self._culprit}"):
-            decision = dict(self.learner.act(batch | {"state": self.state[group.lanes]}, generator, greedy))
-            if "state" in decision:
-                self.state[group.lanes] = decision.pop("state")
-            self.buffer.write(decision, group.lanes)
-            return decision
+            if arrived and self.acts_as_graph:
+                time = self.buffer.cursor[group.lanes] + 1
+                action = self._graph(group.lanes, arrived, self.learner.draw_noise(len(time), generator, greedy))
+                self.buffer.cursor[group.lanes] = time
+                return action
+            self._store(group.lanes, arrived)
+            return self._keep(group.lanes, self.learner.act(self._current(group.lanes), generator, greedy))
 
-    def _random(self, group: _Group, generator: Generator) -> Batch:
+    def _store_and_decide(self, lanes: slice, arrived: Batch, noise: Tensor | None) -> Tensor:
+        self._store(lanes, arrived)
+        return self._keep(lanes, self.learner.decide(self._current(lanes), noise))
+
+    def _play_at_random(self, group: _Group, arrived: Batch, generator: Generator, greedy: bool) -> Tensor:
+        self._store(group.lanes, arrived)
         actions, count = group.tracker.envs.actions, group.tracker.envs.num_envs
         uniform = torch.rand(count, actions.size, generator=generator, device=generator.device).cpu()
         action = (uniform.double() * torch.tensor(actions.classes)).long() if actions.classes else 2 * uniform - 1
         blank = {key: torch.zeros(count, *field.shape, dtype=field.dtype) for key, field in self.learner.fields.items()}
-        self.buffer.write(blank | {"action": action}, group.lanes)
-        return {"action": action}
+        return self._keep(group.lanes, blank | {"action": action})
 
-    def _send(self, group: _Group, decision: Batch) -> None:
-        actions = decision["action"].cpu().numpy()  # the step's one wait for the device
+    def _store(self, lanes: slice, arrived: Batch) -> None:
+        """Closes the open row with the last action's outcome, and opens the next with the new observation."""
+        if outcome := {key: value for key, value in arrived.items() if key in OUTCOME}:
+            self.buffer.add(outcome, lanes)
+        if now := {key: value for key, value in arrived.items() if key not in OUTCOME}:
+            unpaid = dict.fromkeys(self._unpaid, self._no_bonus[lanes])
+            self.buffer.write(self.chain.filter_frames(now) | unpaid | {"state": self.state[lanes]}, lanes)
+
+    def _current(self, lanes: slice) -> Batch:
+        return self.buffer.current([*self.chain.keys, "first"], lanes) | {"state": self.state[lanes]}
+
+    def _keep(self, lanes: slice, decision: Batch) -> Tensor:
+        if "state" in decision:
+            self.state[lanes] = decision["state"]
+        self.buffer.write({key: value for key, value in decision.items() if key != "state"}, lanes)
+        return decision["action"]
+
+    def _send(self, group: _Group, action: Tensor) -> None:
+        actions = action.cpu().numpy()  # the step's one wait for the device
         if not group.tracker.envs.actions.allows(actions):
             blame_stage(self.chain, self.buffer.current(self.chain.fields, group.lanes))
             if actions.dtype.kind == "f" or actions.min() == -1:
@@ -132,22 +159,18 @@ class Collector:
             raise RunError(f"the learner chose actions outside {group.tracker.envs.actions}: {actions.tolist()}.")
         group.tracker.send(actions)
 
-    def _receive(self, group: _Group) -> None:
+    def _receive(self, group: _Group) -> Batch:
         outcome, episodes = group.tracker.recv()
-        self._open_row(group, outcome)
-        self.episodes += [(int(self.buffer.cursor[group.lanes.start]), episode) for episode in episodes]
+        self.episodes += [(int(self.buffer.cursor[group.lanes.start]) + 1, episode) for episode in episodes]
+        return self._upload(group, outcome)
 
-    def _open_row(self, group: _Group, outcome: Arrays) -> None:
-        """Uploads the last action's `outcome` and the new observation together, and writes each to its row."""
+    def _upload(self, group: _Group, outcome: Arrays) -> Batch:
+        """The last action's `outcome` and the new observation, in one copy."""
         arrays = outcome | group.tracker.now
         if group.upload is None or group.upload.spans.keys() != arrays.keys():
             group.upload = Uploader(arrays, self.buffer.device)
-        uploaded = group.upload(arrays)
-        if outcome:
-            self.buffer.add({key: uploaded[key] for key in outcome}, group.lanes)
-        now = self.chain.filter_frames({key: uploaded[key] for key in group.tracker.now})
-        now |= dict.fromkeys(self._unpaid, self._no_bonus[group.lanes]) if self._unpaid else {}
-        self.buffer.write(now | {"state": self.state[group.lanes]}, group.lanes)
+            self._graphs.pin(group.upload.uploaded)
+        return group.upload(arrays)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from rlpipe.store.files import writing
 from rlpipe.store.folder import RunFolder
 from rlpipe.store.provenance import record_machine
 from rlpipe.store.snapshot import read_settings
-from rlpipe.system.devices import pick_device
+from rlpipe.system.devices import matrix_precision, pick_device
 from rlpipe.system.ranks import Ranks
 from rlpipe.system.signals import StopRequest
 from rlpipe.training.archive import RingArchive
@@ -48,6 +48,9 @@ def open_session(folder: RunFolder, observer: Observer, cores: int, ranks: Ranks
             stack.callback(torch.compiler.reset)
 
         parts = assemble(config, pick_device(config.device), ranks)
+        stack.enter_context(matrix_precision(config.precision))
+        if config.precision == "tf32" and parts.device.type != "cuda" and ranks.leads:
+            observer.warn(f"precision: tf32 needs CUDA. On {parts.device.type}, this run is in float32.")
         estimate(parts).require_room(parts.device)
         groups = 1 + config.env.double_buffer
         lanes = config.env.num_envs // ranks.size // groups

@@ -14,10 +14,12 @@ from rlpipe.data.buffer import Rollout
 from rlpipe.data.masked import masked_mean
 from rlpipe.data.samplers import permuted_batches
 from rlpipe.errors import InputError, PluginError
-from rlpipe.learners.step import GradientStep
+from rlpipe.learners.step import GradientStep, mean_metrics
 from rlpipe.preprocess.chain import TRANSITION, Chain
 from rlpipe.preprocess.kinds import Transitions
 from rlpipe.preprocess.stage import Stage
+from rlpipe.system.devices import CPU
+from rlpipe.system.graphs import Graphs
 from rlpipe.system.ranks import Ranks
 from rlpipe.system.seeds import Stream, seeded
 
@@ -55,9 +57,9 @@ class StageWork:
                 for _ in range(epochs):
                     for rows in permuted_batches(rollout.size, math.ceil(minibatch / self._ranks.size), generator):
                         rows = rows.to(buffer.device)
-                        losses.append(descend(self._read(stage, rollout, rows // buffer.lanes, rows % buffer.lanes))[0])
+                        losses.append(descend(self._read(stage, rollout, rows // buffer.lanes, rows % buffer.lanes)))
             descend.forget_gradients()  # a learner's own optimiser may hold these parameters too
-            means[f"{stage.name}/loss"] = torch.stack(losses).mean()
+            means[f"{stage.name}/loss"] = mean_metrics(losses)["loss"]
         return means
 
     def _read(self, stage: Stage, rollout: Rollout, time: Tensor, lane: Tensor) -> Transitions:
@@ -68,18 +70,18 @@ class StageWork:
         return self._chain.transitions(stage, *joined)
 
 
-def gradient_step(stage: Stage, ranks: Ranks) -> GradientStep[[Transitions], Tensor]:
-    """A step on the mean of the stage's loss over the valid rows, which it returns. It is never compiled."""
+def gradient_step(stage: Stage, ranks: Ranks) -> GradientStep[[Transitions]]:
+    """A step on the mean of the stage's loss over the valid rows, which it returns as `loss`. It is never compiled."""
 
-    def loss(transitions: Transitions) -> tuple[Tensor, Tensor]:
+    def loss(transitions: Transitions) -> tuple[Tensor, Batch]:
         mean = masked_mean(stage.loss(transitions), transitions.valid)
-        return mean, mean.detach()
+        return mean, {"loss": mean.detach()}
 
     if not any(parameter.requires_grad for parameter in stage.plugin.parameters()):
         raise PluginError(f"{stage.name} has a loss, but no parameter to train. Create its layers in setup.")
     if not isinstance(optimizer := stage.call("optimizer"), torch.optim.Optimizer):
         raise PluginError(f"{stage.culprit('optimizer')} returned {type(optimizer).__name__}, not an optimiser.")
-    return GradientStep(loss, optimizer, ranks, compile=False)
+    return GradientStep(loss, optimizer, ranks, Graphs(CPU, enabled=False))
 
 
 def passes(stage: Stage) -> tuple[int, int]:

@@ -28,6 +28,7 @@ from rlpipe.training.diagnostics import (
     ratio_mistakes,
     scaling_mistakes,
 )
+from rlpipe.training.refusals import explain
 from rlpipe.training.stages import StageWork
 
 STATISTICS_BATCH = 1024  # the most observations that one call of `update_obs` receives from a process
@@ -135,10 +136,11 @@ class Trainer:
         for name, value in (work | learnt | inputs).items():
             if not math.isfinite(value):
                 self._explain_non_finite(f"the metric {name}", rollout, work)
-        precise = self.config.precision == "float32" and self.parts.device.type == "cpu"  # CUDA convolves in TF32
+        precise = self.config.precision != "bf16" and self.parts.device.type == "cpu"  # CUDA convolves in TF32
         mistakes = *ratio_mistakes(learnt.get("ratio_error", 0), precise), *scaling_mistakes(self.chain, *ranges)
         if self.step == 0:
             mistakes += (*faint_augmentations(self.chain, rollout),)
+        mistakes += tuple((each.work, explain(each, self.parts)) for each in self.learner.task.graphs.refusals)
         for topic, message in mistakes:
             if topic not in self._warned:
                 self._warned.add(topic)

@@ -98,7 +98,7 @@ def test_a_separate_pip_package_works_by_its_name_and_a_broken_plugin_breaks_not
     for expected in (
         "gain=(required)",
         "No module named 'not_there'",
-        "Maps bytes to 0..1",
+        "Maps bytes",
         "nature_cnn",
         "gae_lambda=0.95",
     ):

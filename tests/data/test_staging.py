@@ -15,7 +15,7 @@ def arrays(value):
 
 def test_arrays_travel_in_their_own_dtypes_largest_first_through_one_reused_buffer():
     upload = Uploader(arrays(0), torch.device("cpu"))
-    assert upload.spans == {"frame": slice(0, 35), "reward": slice(40, 64), "flag": slice(64, 65)}
+    assert upload.spans == {"frame": slice(0, 35), "reward": slice(48, 72), "flag": slice(80, 81)}
     address = upload(arrays(2))["frame"].data_ptr()
     uploaded = upload(arrays(3))
     assert uploaded["frame"].data_ptr() == address

@@ -6,7 +6,6 @@ import torch
 import rlpipe
 from rlpipe import Buffer
 from support import KINDS, TINY_CARTPOLE, TINY_FRAMES, TINY_Q, assembled, rows, settings, toy, trainer_for
-from support.compiling import compiling
 
 CHAIN = ["frame_difference", "standardize_obs", "affine_obs", "center_reward", "scale_reward"]
 FRAMES = settings(TINY_FRAMES, preprocessors=CHAIN)
@@ -91,12 +90,12 @@ def test_bf16_stays_near_float32_and_keeps_all_state_in_float32_or_better(case):
     assert torch.bfloat16 not in {value.dtype for value in state.values() if isinstance(value, torch.Tensor)}
 
 
-@pytest.mark.parametrize("case", ["ppo", "lstm", "r2d2", "kinds"])
-def test_acting_the_loss_and_the_optimiser_compile_once_and_give_the_eager_results(case):
-    with compiling() as graphs:
-        compiled = first_metrics(CASES[case], compile=True)
-    assert compiled == pytest.approx(first_metrics(CASES[case]), rel=1e-4, abs=1e-6)
-    assert sum("addcdiv" in graph for graph in graphs) == 1 and len(graphs) >= 3  # only Adam has that operation
+def test_tf32_holds_for_the_run_alone_and_says_where_it_does_nothing(capsys, monkeypatch):
+    seen = []
+    monkeypatch.setattr(rlpipe.PPO, "after_step", lambda self: seen.append(torch.backends.cuda.matmul.allow_tf32))
+    rlpipe.run(settings(TINY_CARTPOLE, steps=64, precision="tf32"))
+    assert set(seen) == {True} and not torch.backends.cuda.matmul.allow_tf32
+    assert "tf32 needs CUDA" in capsys.readouterr().err
 
 
 @pytest.mark.gpu

@@ -1,0 +1,103 @@
+"""`compile: true`, held to what a CUDA graph needs."""
+
+import pytest
+import torch
+
+import rlpipe
+from rlpipe.training.refusals import explain
+from rlpipe.training.review import review
+from support import KINDS, TINY_CARTPOLE, TINY_FRAMES, TINY_Q, assembled, settings, trainer_for
+from support.compiling import Launches, compiling
+
+CHAIN = ["standardize_obs", "affine_obs", "scale_reward"]
+SMALL = settings(TINY_CARTPOLE, network={"encoder": {"type": "mlp", "hidden": [4]}, "share": "all"})
+CASES = {
+    # The rate falls to 0 in the second update, and the third shows what that did.
+    "ppo": settings(
+        SMALL,
+        preprocessors=CHAIN,
+        network__memory={"type": "lstm", "size": 4},
+        learner=SMALL["learner"] | {"sequence": 2, "anneal_steps": 64, "clip_schedule": "linear"},
+    ),
+    "r2d2": settings(
+        SMALL,
+        preprocessors=CHAIN,
+        network__memory={"type": "gru", "size": 4},
+        learner=TINY_Q | {"sequence": 2, "n_step": 2, "sampler": "prioritized", "gradient_steps": 3, "capacity": 100},
+    ),
+    "kinds": settings(TINY_FRAMES, preprocessors=KINDS, network={}, learner__bonus_stream={}),
+}
+
+
+def losses(metrics):
+    return {key: value for key, value in metrics.items() if not key.endswith("seconds")}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_step_is_one_graph_on_memory_that_stays_put_and_gives_the_eager_results(case):
+    with compiling() as graphs, trainer_for(settings(CASES[case], compile=True)) as trainer:
+        compiled = [losses(trainer.update()) for _ in range(2)]
+        with Launches() as launches:
+            compiled.append(losses(trainer.update()))
+        assert not trainer.learner.task.graphs.refusals
+    with trainer_for(CASES[case]) as trainer:
+        for metrics in compiled:
+            assert metrics == pytest.approx(losses(trainer.update()), rel=1e-3, abs=1e-5)
+
+    acting, learning = graphs
+    assert "log_softmax" in acting.code or case == "r2d2"
+    assert all(part in learning.code for part in ("index_select", "_backward", "vector_norm", "sqrt"))
+    for graph in graphs:
+        assert graph.written and set(graph.written) <= set(graph.static) and len(graph.addresses) == 1
+    # Dynamo looks at a float64 scalar only while that is on the CPU.
+    between = " ".join(name for name in launches.names if "_local_scalar" not in name).split("graph")
+    assert len(between) - 1 == 15 + (3 if case == "r2d2" else 4)
+    steady = [*between[1:15], between[-2]]
+    assert max(len(names.split()) for names in steady) <= 5
+
+
+class Reads(rlpipe.Preprocessor):
+    def preprocess_obs(self, obs):
+        return obs if obs.max() > 1e9 else obs / 2
+
+
+class Counts(rlpipe.Preprocessor):
+    factor = 1
+
+    def preprocess_obs(self, obs):
+        return obs * self.factor
+
+
+class Acts(rlpipe.PPO):
+    def act(self, batch, generator, greedy=False):
+        decision = super().act(batch, generator, greedy)
+        return decision | {"action": decision["action"] * 0}
+
+
+def test_a_plugin_that_cannot_be_traced_is_named_and_the_run_goes_on_uncompiled(capsys):
+    values = settings(SMALL, preprocessors=["clip_obs", f"{__name__}:Reads"])
+    with compiling() as graphs, trainer_for(settings(values, compile=True)) as trainer, trainer_for(values) as eager:
+        for _ in range(2):
+            assert losses(trainer.update()) == pytest.approx(losses(eager.update()), rel=1e-3, abs=1e-5)
+    lines = capsys.readouterr().out.splitlines()
+    assert not graphs and [line.partition(" runs")[0][9:] for line in lines] == ["an acting step", "a gradient step"]
+    assert all('preprocess_obs of the preprocessor "Reads" (line' in line for line in lines)
+
+
+def test_an_attribute_that_keeps_changing_is_never_stale_and_is_named():
+    with compiling():
+        parts = assembled(settings(SMALL, preprocessors=["clip_obs", f"{__name__}:Counts"], compile=True))
+        chain, task = parts.chain, parts.learner.task
+        preprocess = task.compiled(lambda batch: chain.preprocess_obs(batch))
+        for chain.plugins[1].factor in range(2, 9):
+            (obs,) = preprocess({chain.keys[0]: torch.ones(1, 4)}).values()
+            assert obs.unique().item() == chain.plugins[1].factor
+    (refusal,) = task.graphs.refusals
+    assert 'because of factor of the preprocessor "Counts": it reads a Python value' in explain(refusal, parts)
+
+
+def test_a_subclasss_own_act_is_never_skipped():
+    values = settings(SMALL, compile=True, learner__type=f"{__name__}:Acts")
+    assert "has its own act" in review(assembled(values))[0]
+    with compiling(), trainer_for(values) as trainer:
+        assert not trainer.collector.collect(torch.Generator()).read(["action"])["action"].any()

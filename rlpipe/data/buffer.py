@@ -68,7 +68,9 @@ class Buffer:
         self._lane = torch.arange(lanes, device=device)
         self._offsets = torch.arange(1 - self.stack, 1, device=device)
         self._floor = 0  # no row before this time was ever held
-        self._written = {key: np.zeros(lanes, bool) for key in fields}  # in the open row
+        self._column = {key: column for column, key in enumerate(fields)}
+        self._periods = np.array([[field.period] for field in fields.values()])
+        self._written = np.zeros((len(fields), lanes), bool)  # in the open row
         self._storage = {
             key: torch.zeros((field.slots(capacity), lanes, *field.shape), dtype=field.dtype, device=device)
             for key, field in fields.items()
@@ -98,17 +100,17 @@ class Buffer:
         for key, value in row.items():
             field = self._field(key)
             require(key, value, (len(ids), *field.shape), field.dtype)
-        time = self.cursor[ids]
-        in_step, now = isinstance(lanes, slice) and (time == time[0]).all(), int(time[0])
+        times = self.cursor[ids].tolist()
+        in_step, now = isinstance(lanes, slice) and min(times) == max(times), times[0]
         for key, value in row.items():
             storage, every = self._storage[key], self.fields[key].period
             if not in_step:
-                due = np.flatnonzero(time % every == 0).tolist()
-                slots = time[due] // every % len(storage)
-                storage[slots.tolist(), ids[due].tolist()] = value.detach()[due].to(self.device)
+                due = [place for place, time in enumerate(times) if time % every == 0]
+                slots = [times[place] // every % len(storage) for place in due]
+                storage[slots, ids[due].tolist()] = value.detach()[due].to(self.device)
             elif now % every == 0 and value.numel():  # a plain copy: no index crosses to the device
-                storage[now // every % len(storage), lanes] = value.detach()
-            self._written[key][ids] = True
+                storage[now // every % storage.shape[0], lanes] = value.detach() if value.requires_grad else value
+            self._written[self._column[key], lanes if in_step else ids] = True
 
     def advance(self, lanes: Lanes = ALL) -> None:
         """Closes the open row, which must be complete."""
@@ -155,7 +157,7 @@ class Buffer:
 
     def oldest(self) -> np.ndarray:
         """[lanes]: the earliest time that can still be read, its whole stack included."""
-        begun = np.any(list(self._written.values()), axis=0)
+        begun = self._written.any(0)
         held = np.maximum(self.cursor + begun - self.capacity, self._floor)
         return np.where(held > 0, held + self.stack - 1, 0)
 
@@ -174,8 +176,7 @@ class Buffer:
         self.cursor[:] = time
         self._clock.fill_(time)
         self._floor = floor
-        for written in self._written.values():
-            written[:] = False
+        self._written[:] = False
 
     def cut(self, lanes: slice) -> None:
         """Ends the episodes in `lanes` as a time limit would: the last closed row becomes their final observation."""
@@ -187,8 +188,7 @@ class Buffer:
         self._clock[where] += 1
         if not is_compiling():
             self.cursor[where] += 1
-            for written in self._written.values():
-                written[where] = False
+            self._written[:, where] = False
 
     def _write_by_clock(self, row: Mapping[str, Tensor], lanes: Lanes) -> None:
         time, lane = self._clock[lanes], self._lane[lanes]
@@ -230,14 +230,14 @@ class Buffer:
 
     def _ids(self, lanes: Lanes) -> np.ndarray:
         ids = np.arange(self.lanes)[lanes if isinstance(lanes, slice) else list(lanes)]
-        if not len(ids) or len(set(ids.tolist())) < len(ids):
+        if not len(ids) or (not isinstance(lanes, slice) and len(set(ids.tolist())) < len(ids)):
             raise ValueError(f"lanes must name at least one lane, and none twice, not {lanes}")
         return ids
 
     def _require_complete(self, ids: np.ndarray, besides: Iterable[str] = ()) -> None:
         given = {key: self._field(key) for key in besides}
-        due = {key: self.cursor[ids] % field.period == 0 for key, field in self.fields.items() if key not in given}
-        if missing := [key for key in due if (due[key] & ~self._written[key][ids]).any()]:
+        lacking = ((self.cursor % self._periods == 0) & ~self._written)[:, ids].any(1).tolist()
+        if missing := [key for key, lacks in zip(self.fields, lacking, strict=True) if lacks and key not in given]:
             raise KeyError(f"the row is not complete: it lacks {missing}")
 
     def _require_held(self, time: np.ndarray, lane: np.ndarray, fields: Mapping[str, Field]) -> None:
@@ -249,7 +249,8 @@ class Buffer:
 
     def _require_written(self, time: np.ndarray, lane: np.ndarray | Lanes, fields: Mapping[str, Field]) -> None:
         for key, field in fields.items():
-            written = self._written[key] & self._written["first"] if field.stack > 1 else self._written[key]
+            written = self._written[self._column[key]]
+            written = written & self._written[self._column["first"]] if field.stack > 1 else written
             if (time >= (self.cursor + written)[lane]).any():
                 raise IndexError(f"{key} has not been written yet at a time that was asked for")
             if field.period > 1 and (time % field.period).any():

@@ -78,7 +78,7 @@ class _Graph(Generic[P, R]):
                 return tree_map_only(Tensor, torch.clone, result)  # type: ignore[no-any-return]  # the next call reuses them
             except torch._dynamo.exc.FailOnRecompileLimitHit:
                 failures = torch._dynamo.utils.guard_failures[getattr(self._function, "__code__", None)]
-                changed = failures[-1].reason if failures else ""
+                changed = str(failures[-1]) if failures else ""
                 self._refuse("it reads a Python value that keeps changing", [], changed)
             except torch._dynamo.exc.TorchDynamoException as error:  # nothing has run yet
                 self._refuse(str(error).strip().partition("\n")[0], getattr(error, "real_stack", None) or [])

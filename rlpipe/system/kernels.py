@@ -29,14 +29,18 @@ class Dense(nn.Linear):
 
 
 class Convolution(nn.Conv2d):
-    """Without padding. Reads the columns within one stride as channels, which makes the input's gradient cheaper."""
+    """Without padding. Reads the columns within one stride as channels, which makes the gradients cheaper."""
 
     def __init__(self, inputs: int, outputs: int, kernel: tuple[int, int], stride: int) -> None:
         super().__init__(inputs, outputs, kernel, stride)
 
     def forward(self, input: Tensor) -> Tensor:
         stride = self.stride[1]
-        if not (input.requires_grad and _rearranges(input)) or input.shape[3] % stride or self.kernel_size[1] % stride:
+        if (
+            not (torch.is_grad_enabled() and _rearranges(input))
+            or input.shape[3] % stride
+            or self.kernel_size[1] % stride
+        ):
             return super().forward(input)
         return conv2d(_fold(input, stride), _fold(self.weight, stride), self.bias, (stride, 1))
 

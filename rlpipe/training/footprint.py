@@ -16,6 +16,7 @@ _PROCESS = 400e6  # Python, torch and the emulator's library
 _EMULATOR = 1e6  # one game
 _SUBPROCESS = 60e6
 _COPIES_OF_A_BATCH = 6  # in float32: the stages' outputs, and the network's activations and their gradients
+_LIGHT = 2**25  # multiplications in one matrix product
 
 
 @dataclass(frozen=True)
@@ -72,3 +73,11 @@ def estimate(parts: Assembly) -> Footprint:
     settings["warmup_steps"] = parts.chain.learns_from_obs and config.warmup_steps
     drivers = ", ".join(f"{key} ({value})" for key, value in settings.items() if value)
     return Footprint(buffer, learning, int(host), int(disk), drivers)
+
+
+def is_light(parts: Assembly) -> bool:
+    """Whether no product is worth sharing out. Threads would then only wait for each other, and long on a busy CPU."""
+    weights = list(parts.learner.parameters())
+    if any(len(field.shape) > 1 for field in parts.chain.fields.values()) or any(each.ndim > 2 for each in weights):
+        return False
+    return parts.learner.batch_rows() * max((each.numel() for each in weights), default=0) < _LIGHT

@@ -20,7 +20,7 @@ from rlpipe.system.signals import StopRequest
 from rlpipe.training.archive import RingArchive
 from rlpipe.training.assemble import Assembly, assemble
 from rlpipe.training.checkpoint import Checkpoint, load_checkpoint, record_checkpoint, save_checkpoint
-from rlpipe.training.footprint import estimate
+from rlpipe.training.footprint import estimate, is_light
 from rlpipe.training.recorder import Observer, Recorder
 from rlpipe.training.trainer import Trainer
 
@@ -48,6 +48,8 @@ def open_session(folder: RunFolder, observer: Observer, cores: int, ranks: Ranks
             stack.callback(torch.compiler.reset)
 
         parts = assemble(config, pick_device(config.device), ranks)
+        if config.threads == "auto" and is_light(parts):
+            torch.set_num_threads(1)
         stack.enter_context(matrix_precision(config.precision))
         if config.precision == "tf32" and parts.device.type != "cuda" and ranks.leads:
             observer.warn(f"precision: tf32 needs CUDA. On {parts.device.type}, this run is in float32.")

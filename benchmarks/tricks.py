@@ -1,0 +1,98 @@
+"""What each trick for a CPU gains: a run with all of them, beside one without it, on the recipe that it is meant for.
+
+A trick that gains under 3% on every machine is not worth its code.
+"""
+
+import argparse
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+from unittest import mock
+
+from common import machine, print_table
+from race import ours, race, ratio
+from speed import VECTORS
+
+from rlpipe.system.machine import prepare_process, processor_name
+
+# Shorter rollouts than the presets' keep the turns close in time, and the work for each step the same.
+RECIPES = {
+    "`standard`": ours(256, learner={"rollout": 32}),
+    "`fast`": ours(512, extends="fast", learner={"rollout": 32}),
+    "An LSTM on vectors": ours(**VECTORS),
+}
+
+
+class Trick(NamedTuple):
+    recipes: list[str]
+    switch_off: Callable[[], None]  # in place of `prepare_process`
+    busy: bool = False  # whether it is for a machine with other work
+
+
+def replacing(name: str, plain: Callable[..., object]) -> Callable[[], None]:
+    def switch_off() -> None:
+        prepare_process()
+        mock.patch(name, plain).start()
+
+    return switch_off
+
+
+def setting(name: str, value: str) -> Callable[[], None]:
+    def switch_off() -> None:
+        os.environ[name] = value
+        prepare_process()
+
+    return switch_off
+
+
+def keep_malloc() -> None:
+    with mock.patch("platform.libc_ver", return_value=("", "")):
+        prepare_process()
+
+
+def copy_to_channels_last(images):
+    return images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+
+
+def as_parent(layer, inputs):
+    return type(layer).__base__.forward(layer, inputs)
+
+
+IMAGES, SMALL = ["`standard`", "`fast`"], ["An LSTM on vectors"]
+TRICKS = {
+    "Folded convolutions": Trick(IMAGES, replacing("rlpipe.system.kernels.Convolution.forward", as_parent)),
+    "Bytes shuffled to channels_last": Trick(
+        IMAGES[:1], replacing("rlpipe.preprocess.cast.channels_last", copy_to_channels_last)
+    ),
+    "Sums in memory order": Trick(
+        IMAGES[1:], replacing("rlpipe.data.moments.sum_samples", lambda values: values.sum(0))
+    ),
+    "The fused LSTM": Trick(SMALL, replacing("rlpipe.networks.memory.fused_lstm", lambda *arguments: None)),
+    "Huge pages": Trick(IMAGES, setting("THP_MEM_ALLOC_ENABLE", "0")),
+    "malloc keeps its memory": Trick(IMAGES[:1], keep_malloc),
+    "Idle threads sleep soon": Trick(IMAGES[1:], setting("GOMP_SPINCOUNT", "300000"), busy=True),  # libgomp's default
+    "One thread for small networks": Trick(
+        SMALL, replacing("rlpipe.training.session.is_light", lambda parts: False), True
+    ),
+}
+if "AMD" in processor_name():
+    TRICKS["The dense layer on oneDNN"] = Trick(IMAGES, replacing("rlpipe.system.kernels.Dense.forward", as_parent))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=21)
+    rounds, table = parser.parse_args().rounds, [["Trick", "Recipe", "Gain"]]
+    for busy in (False, True):
+        for recipe, whole in RECIPES.items():
+            names = [name for name, trick in TRICKS.items() if recipe in trick.recipes and trick.busy == busy]
+            if others := {name: whole.without(name) for name in names}:
+                race([whole, *others.values()], rounds, busy)
+            where = recipe + ", beside a busy process" * busy
+            table += [[name, where, ratio(whole.total[-rounds:], other.total)] for name, other in others.items()]
+    print(f"{machine()}, {rounds} rounds\n")
+    print_table(table)
+
+
+if __name__ == "__main__":
+    main()

@@ -5,13 +5,14 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := -m pytest --numprocesses 2 --dist worksteal
 PUBLISHED := results/published
 
-.PHONY: run test test-oldest lint format benchmark figures
+.PHONY: run test test-oldest lint format benchmark gpu-check figures
 
 run: .venv/installed
 	$(BIN)/rlpipe run experiments/pong.yaml
 	$(BIN)/rlpipe plot results/pong
 
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q rlpipe preprocessors
 	$(BIN)/python $(PYTEST)
 
 test-oldest: .venv-oldest/installed
@@ -29,6 +30,9 @@ format: .venv/installed-dev
 
 benchmark: .venv/installed-dev
 	$(BIN)/python benchmarks/speed.py
+
+gpu-check: .venv/installed-dev
+	$(BIN)/python benchmarks/gpu_check.py
 
 figures: .venv/installed
 	$(BIN)/rlpipe plot fast=$(PUBLISHED)/pong --band range -o $(PUBLISHED)/pong.png

@@ -1,4 +1,4 @@
-"""One side of a race: `contender.py rlpipe SETTINGS [TRICK]`, `bare SETTINGS`, or `peer ppo|lstm|dqn`.
+"""One side of a race: `contender.py rlpipe SETTINGS [TRICK]`, `bare SETTINGS [EMULATOR]`, or `peer ppo|lstm|dqn`.
 
 It trains one update at a time. After each it prints the seconds spent collecting, and waits for a line.
 SETTINGS are JSON, and a TRICK of tricks.py is switched off.
@@ -42,7 +42,7 @@ def train_rlpipe(settings: str, without: str | None = None) -> None:
         train_run(job.folder, Turns(quiet=True), usable_cores(), ALONE)
 
 
-def work_bare(settings: str) -> None:
+def work_bare(settings: str, only_emulator: str = "") -> None:
     """An update's emulation, acting and learning, each alone in a tight loop. What it prints is the emulation.
 
     The network reads ready floats and descends a trivial loss: there is no buffer, preprocessing or sampling.
@@ -82,6 +82,8 @@ def work_bare(settings: str) -> None:
             for action in actions:
                 emulator.step(action)
             emulating = time.perf_counter() - began
+            if only_emulator:
+                continue
             with torch.no_grad():
                 for batch in [acting] * learner.rollout + [learning] * steps * replays:  # the latter for the targets
                     learner.trunk(*batch)[0][0, 0, 0].item()

@@ -54,6 +54,9 @@ class Contender:
     def bare(self) -> "Contender":
         return Contender("bare", self.arguments[1], rows=self.rows, updates=self.updates)
 
+    def emulator(self) -> "Contender":
+        return Contender("bare", self.arguments[1], "only the emulator", rows=self.rows, updates=self.updates)
+
     def without(self, trick: str) -> "Contender":
         return Contender(*self.arguments, trick, rows=self.rows, updates=self.updates)
 

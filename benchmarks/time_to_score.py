@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import fmean, median
 
 from common import ROOT, machine, read_log, start
-from speed import Contender
+from race import Contender
 
 TARGET, GAMES = 18, 20
 ZOO_STEPS = 2.0e6  # at which the RL Zoo's published PPO run first meets the target
@@ -48,15 +48,16 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=ROOT / "results/time_to_score")
     options = parser.parse_args()
     print(machine(), flush=True)
-    peer, times = Contender("peer", "none", updates=2), []
+    peer, times = Contender("peer", "ppo", updates=2), []
+    peer.start()
     peer.wait()
-    peer.turn()  # a warm-up
-    peer.turn()
+    peer.turn(counts=False)
+    peer.turn(counts=True)
     for seed in options.seeds:
         times.append(measure(seed, options.out.absolute()))
-        peer.turn()
+        peer.turn(counts=True)
     peer.close()
-    rate = 1e3 / median(peer.total[1:])
+    rate = peer.rate
     ours, theirs = median(times), ZOO_STEPS / rate
     print(f"At {rate:.0f} steps/s the peer needs {theirs:.0f} s.")
     print(f"Median: {ours:.0f} s, {theirs / ours:.1f} times sooner." if ours < math.inf else "The median never scored.")

@@ -164,3 +164,12 @@ def test_two_ranks_keep_identical_weights_and_statistics_and_resume_exactly():
     assert moments == pytest.approx([1, 1, 64 + 256])
     whole, parts = (next(Path(out).rglob("run.json")).parent for out in ("whole", "parts"))
     assert outcome(whole) == outcome(parts) and {row["env"] for row in rows(whole / "episodes.csv")} == set("0123")
+
+
+@pytest.mark.parametrize(("hidden", "threads"), [([64], 1), ([2048, 2048], 3)])
+def test_only_a_network_that_can_use_them_gets_all_cores(hidden, threads, monkeypatch):
+    monkeypatch.setattr("rlpipe.system.machine.usable_cores", lambda: 3)
+    network = {"encoder": {"type": "mlp", "hidden": hidden}, "share": "all"}
+    monkeypatch.setattr(torch.nn.init, "orthogonal_", lambda *arguments: None)
+    (folder,) = rlpipe.run(settings(TINY_CARTPOLE, steps=64, threads="auto", network=network))
+    assert f'"threads": {threads}' in (folder / "run.json").read_text()

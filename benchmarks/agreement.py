@@ -1,0 +1,93 @@
+"""Whether a device computes what the CPU does in eager float32: `agreement.py CASE...`.
+
+Both sides play and learn with the same random numbers, at a rate too small for rounding to grow into other actions.
+"""
+
+import sys
+from contextlib import nullcontext
+from importlib.metadata import entry_points
+
+import torch
+from common import ROOT
+from torch.overrides import TorchFunctionMode
+
+from rlpipe.system.devices import pick_device
+
+sys.path.append(str(ROOT / "tests"))
+from support import TINY_FRAMES, TINY_Q, settings, toy, trainer_for
+
+UPDATES = 3  # enough for CUDA to warm a graph up, record it and replay it
+TOLERANCE = 1e-2  # of a metric's size, or of 0.1 if that is larger
+
+_BASE = settings(TINY_FRAMES, env=toy("Spaces", observation="image_first") | {"num_envs": 2, "stack": 2}, learner__lr=1e-5)
+_Q = TINY_Q | {"lr": 1e-5, "sampler": "prioritized"}
+_OPTIONS = {"crop": {"top": 2}, "resize": {"size": 16}, "count_bonus": {"buckets": 999}, "re3": {"memory": 50}}
+_LEARNERS = {
+    "ppo": settings(_BASE, preprocessors=["standardize_obs", "scale_reward"]),
+    "ppo with an LSTM": settings(_BASE, network__memory={"type": "lstm", "size": 8}, learner__sequence=4),
+    "recurrent_q": settings(_BASE, learner=_Q),
+    "recurrent_q with a GRU": settings(_BASE, network__memory={"type": "gru", "size": 8}, learner=_Q | {"sequence": 4}),
+}
+STOCK = {
+    name: settings(_BASE, preprocessors=[{"type": name, **_OPTIONS.get(name, {})}, "standardize_obs"], network={})
+    for name in sorted(each.name for each in entry_points(group="rlpipe.preprocessors") if each.dist.name == "rlpipe")
+}
+CASES = STOCK | _LEARNERS | {f"{name}, compiled": values | {"compile": True} for name, values in _LEARNERS.items()}
+
+
+class DrawsOnTheCpu(TorchFunctionMode):
+    """Each device's generators give other numbers, so all are drawn from one on the CPU, and moved."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.generator = torch.Generator().manual_seed(0)
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name, kwargs = getattr(function, "__name__", ""), dict(kwargs or {})
+        if name in ("rand_like", "randn_like"):
+            function, args, kwargs = getattr(torch, name[:-5]), [args[0].shape], {"device": args[0].device}
+        elif name not in ("rand", "randn", "randint", "randperm"):
+            return function(*args, **kwargs)
+        return function(*args, **kwargs | {"device": "cpu", "generator": self.generator}).to(kwargs.get("device"))
+
+
+def metrics(values: dict, device: torch.device, redraw: bool) -> list[dict[str, float]]:
+    found, generator = [], torch.Generator().manual_seed(0)
+    with DrawsOnTheCpu() if redraw else nullcontext(), trainer_for(values, device, start=False) as trainer:
+        trainer.collector.start()
+        for _ in range(UPDATES):
+            lesson = trainer.learn(rollout := trainer.collector.collect(generator), generator)
+            scalars = {**lesson.learner, **lesson.work, **lesson.stages, **lesson.inputs.metrics}
+            found.append({name: float(value) for name, value in scalars.items()})
+            trainer.update_observations(rollout)
+            trainer.step += rollout.size
+        if refusals := trainer.learner.task.graphs.refusals:
+            raise RuntimeError(f"{refusals[0].work} is no graph: {refusals[0].reason}")
+    if skips := torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]:
+        raise RuntimeError(f"{skips} compiled graph(s) were not captured by CUDA")
+    return found
+
+
+def disagreement(expected: list[dict[str, float]], found: list[dict[str, float]]) -> float:
+    pairs = torch.tensor([(one[key], other[key]) for one, other in zip(expected, found, strict=True) for key in one])
+    return float(((pairs[:, 0] - pairs[:, 1]).abs() / pairs[:, 0].abs().clamp(min=0.1)).max())  # which keeps a NaN
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    torch.backends.cudnn.allow_tf32 = False
+    worst, failed = 0.0, []
+    for name in sys.argv[1:]:
+        try:
+            redraw = not CASES[name].get("compile")  # what is compiled here draws nothing of its own
+            expected = metrics(CASES[name] | {"compile": False}, torch.device("cpu"), redraw)
+            difference = disagreement(expected, metrics(CASES[name], pick_device("auto"), redraw))
+            failed += [f"{name} differs by {difference:.1e}"] * (not difference <= TOLERANCE)
+            worst = max(worst, difference)
+        except Exception as error:
+            failed.append(f"{name}: {' '.join(str(error).split())[:200]}")
+    sys.exit("; ".join(failed)) if failed else print(f"the largest difference is {worst:.1e}")
+
+
+if __name__ == "__main__":
+    main()

@@ -19,7 +19,9 @@ from support import TINY_FRAMES, TINY_Q, settings, toy, trainer_for
 UPDATES = 3  # enough for CUDA to warm a graph up, record it and replay it
 TOLERANCE = 1e-2  # of a metric's size, or of 0.1 if that is larger
 
-_BASE = settings(TINY_FRAMES, env=toy("Spaces", observation="image_first") | {"num_envs": 2, "stack": 2}, learner__lr=1e-5)
+_BASE = settings(
+    TINY_FRAMES, env=toy("Spaces", observation="image_first") | {"num_envs": 2, "stack": 2}, learner__lr=1e-5
+)
 _Q = TINY_Q | {"lr": 1e-5, "sampler": "prioritized"}
 _OPTIONS = {"crop": {"top": 2}, "resize": {"size": 16}, "count_bonus": {"buckets": 999}, "re3": {"memory": 50}}
 _LEARNERS = {

@@ -94,7 +94,12 @@ def main() -> None:
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else "No GPU"
     print(f"{device}; {machine()}; torch {torch.__version__}; {(time.monotonic() - began) / 60:.1f} minutes\n")
     outcomes += [each for each in races if not each.passed]
-    print_table([["Check", "Result", ""], *([each.step, "passed" if each.passed else "FAILED", each.summary] for each in outcomes)])
+    print_table(
+        [
+            ["Check", "Result", ""],
+            *([each.step, "passed" if each.passed else "FAILED", each.summary] for each in outcomes),
+        ]
+    )
     print()
     print_table([HEADER, *(row.split("\t") for each in races if each.passed for row in each.output.splitlines())])
     sys.exit(not all(each.passed for each in outcomes))

@@ -68,7 +68,6 @@ TRICKS = {
         IMAGES[1:], replacing("rlpipe.data.moments.sum_samples", lambda values: values.sum(0))
     ),
     "The fused LSTM": Trick(SMALL, replacing("rlpipe.networks.memory.fused_lstm", lambda *arguments: None)),
-    "Huge pages": Trick(IMAGES, setting("THP_MEM_ALLOC_ENABLE", "0")),
     "malloc keeps its memory": Trick(IMAGES[:1], keep_malloc),
     "Idle threads sleep soon": Trick(IMAGES[1:], setting("GOMP_SPINCOUNT", "300000"), busy=True),  # libgomp's default
     "One thread for small networks": Trick(

@@ -23,3 +23,8 @@ def format_duration(seconds: float) -> str:
 
 def format_runs(count: int) -> str:
     return f"{count} run{'s' * (count > 1)}"
+
+
+def folder_name(text: str) -> str:
+    """An environment's id as one folder's name."""
+    return re.sub(r"[/\\:]", "_", text)

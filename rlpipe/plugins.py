@@ -18,16 +18,16 @@ class Kind(NamedTuple):
     """Packages register a kind's plugins in the entry-point group `rlpipe.<kind>s`."""
 
     base: str  # the class that each must derive from
-    places: tuple[str, ...]  # the settings that name one; * stands for each item of a list
+    places: tuple[str, ...]  # the settings that name one; * stands for each item of a list, and ? of a map
     arguments: int = 1  # how many rlpipe passes before the options
     supplied: tuple[str, ...] = ()  # keyword arguments that are rlpipe's to set, and so are not options
 
 
 KINDS = {
-    "preprocessor": Kind("rlpipe.Preprocessor", ("preprocessors.*",), arguments=0),
+    "preprocessor": Kind("rlpipe.Preprocessor", ("preprocessors.*", "evaluation.conditions.?.perturb.*"), arguments=0),
     "encoder": Kind("torch.nn.Module", ("network.encoder", "network.vector_encoder")),
     "learner": Kind("rlpipe.Learner", ("learner",)),
-    "wrapper": Kind("gymnasium.Wrapper", ("env.wrappers.*",)),
+    "wrapper": Kind("gymnasium.Wrapper", ("env.wrappers.*", "evaluation.conditions.?.env.wrappers.*")),
     "optimizer": Kind(
         "torch.optim.Optimizer",
         ("learner.optimizer",),
@@ -38,7 +38,8 @@ KINDS = {
 
 def kind_at(key: Key) -> str | None:
     """The kind of plugin that the setting at `key` names, if it names one."""
-    place = ".".join("*" if isinstance(part, int) else part for part in key)
+    named = (*key[:2], "?", *key[3:]) if key[:2] == ("evaluation", "conditions") else key
+    place = ".".join("*" if isinstance(part, int) else part for part in named)
     return next((name for name, kind in KINDS.items() if place in kind.places), None)
 
 

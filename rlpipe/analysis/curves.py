@@ -7,16 +7,15 @@ import numpy as np
 
 
 class Curve(NamedTuple):
-    """y[i] holds from x[i] until the next x, and the last until `end`."""
+    """Points that straight lines join. The last holds until `end`."""
 
     x: np.ndarray
     y: np.ndarray
     end: float
 
     def at(self, grid: np.ndarray) -> np.ndarray:
-        """The latest value at each point, and NaN before the first and after `end`."""
-        index = np.searchsorted(self.x, grid, side="right")
-        return np.where(grid <= self.end, np.concatenate([[np.nan], self.y])[index], np.nan)
+        """NaN before the first point and after `end`."""
+        return np.where(grid <= self.end, np.interp(grid, self.x, self.y, left=np.nan), np.nan)
 
 
 class Band(NamedTuple):
@@ -34,7 +33,18 @@ def smooth(curve: Curve, window: int) -> Curve:
     return Curve(curve.x[window - 1 :], curve.y if window == 1 else means, curve.end)
 
 
-def over_seeds(curves: Sequence[Curve], band: str, points: int = 500) -> Band:
+def smooth_over(curve: Curve, span: float) -> Curve:
+    """The mean of the values within the last `span` of x.
+
+    Only the last point in each third of a span is kept. Games tend to end in bursts, and a point for each would draw
+    a stair at every burst.
+    """
+    kept = np.flatnonzero(np.diff(np.ceil(3 * curve.x / span), append=np.inf))
+    sums, first = np.concatenate([[0], np.cumsum(curve.y)]), np.searchsorted(curve.x, curve.x[kept] - span, "right")
+    return Curve(curve.x[kept], (sums[kept + 1] - sums[first]) / (kept + 1 - first), curve.end)
+
+
+def over_seeds(curves: Sequence[Curve], band: str, points: int = 300) -> Band:
     """The mean of curves that are not empty, from where the last begins. Each counts until its own end.
 
     `band` is `std` or `sem` to either side of the mean, or `range` from the lowest to the highest.

@@ -38,6 +38,11 @@ def mean(scores: Scores) -> np.ndarray:
     return np.mean([game.mean(-1) for game in scores], axis=0)
 
 
+def iqm_of_means(scores: Scores) -> np.ndarray:
+    """What can be set beside a table that gives only each game's mean."""
+    return iqm([game.mean(-1, keepdims=True) for game in scores])
+
+
 def optimality_gap(scores: Scores) -> np.ndarray:
     """How far a run falls short of 1, on average."""
     return mean([np.maximum(1 - game, 0) for game in scores])

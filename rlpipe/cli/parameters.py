@@ -1,5 +1,6 @@
 """What several commands take."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,28 @@ class Count(click.ParamType):
         if not isinstance(number, int) or number < 1:
             self.fail(f"{value} is not a whole number of at least 1.", param, ctx)
         return number
+
+
+class Limit(click.ParamType):
+    """One end of an axis."""
+
+    name = "limit"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float | None:
+        number = parse_number(str(value))
+        if value != "auto" and (number is None or not abs(number) < 1e300):
+            self.fail(f"{value} is neither a number nor auto.", param, ctx)
+        return number
+
+
+class Size(click.ParamType):
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[float, float]:
+        sides = [parse_number(side.strip()) or 0 for side in re.split("[xX,\N{MULTIPLICATION SIGN}]", str(value))]
+        if len(sides) != 2 or not all(0.5 <= side <= 100 for side in sides):
+            self.fail(f"{value} is not a width and a height of 0.5 to 100 inches, such as 3.3x2.5.", param, ctx)
+        return sides[0], sides[1]
 
 
 def assignments(help_text: str) -> Any:

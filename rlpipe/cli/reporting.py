@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rlpipe.cli.parameters import PATH, Command, Count
+from rlpipe.cli.parameters import PATH, Command, Count, Limit, Size
 from rlpipe.errors import InputError, as_path, warn
 
 if TYPE_CHECKING:
@@ -36,44 +36,62 @@ def _facts(command: Callable[..., None]) -> Callable[..., None]:
     type=PATH,
     multiple=True,
     metavar="FILE",
-    help="A .png, .pdf or .svg. Repeatable.  [default: curves.png in the first PATH]",
+    help="A .png, .pdf or .svg, or a .csv for the numbers. Repeatable.  [default: curves.png in the first PATH]",
 )
 @click.option("-x", "--x", "x", type=click.Choice(["steps", "frames", "time"]), default="steps", show_default=True)
 @click.option(
     "-y",
     "--metric",
+    "metrics",
     multiple=True,
     default=["score"],
     show_default=True,
     help="score, length, eval_score or a column of metrics.csv. Repeatable.",
 )
-@click.option("--window", type=Count(), metavar="N", help="Average the last N games or updates.  [default: up to 20]")
+@click.option(
+    "--window",
+    type=Count(),
+    metavar="N",
+    help="Average the last N games or updates.  [default: a twentieth of the run]",
+)
 @click.option(
     "--band", type=click.Choice(["std", "sem", "range"]), default="std", show_default=True, help="Over seeds."
 )
+@click.option("--normalize", is_flag=True, help="Draw human-normalised scores.")
+@click.option(
+    "--references",
+    type=click.Choice(["near", "always", "never"]),
+    default="near",
+    show_default=True,
+    help="Lines for random and human play. near leaves out those that would flatten the curves.",
+)
+@click.option(
+    "--variant", "variants", multiple=True, metavar="NAME[=LABEL]", help="Draw only these, in this order. Repeatable."
+)
+@click.option("--columns", type=Count(), metavar="N", help="Of panels.")
+@click.option("--xlim", type=Limit(), nargs=2, metavar="LOW HIGH", help="Either may be auto.")
+@click.option("--ylim", type=Limit(), nargs=2, metavar="LOW HIGH", help="Either may be auto.")
+@click.option("--size", type=Size(), metavar="WxH", help="In inches.  [default: as wide as a paper's column or page]")
+@click.option("--font-size", type=click.FloatRange(1, 100), metavar="POINTS", help="[default: 8, or 6 with many games]")
+@click.option("--title")
+@click.option("--style", metavar="NAME|FILE", help="A matplotlib style.")
 @_facts
-def plot(
-    sources: tuple[str, ...],
-    output: tuple[Path, ...],
-    x: str,
-    metric: tuple[str, ...],
-    window: int | None,
-    band: str,
-    **facts: tuple[str, ...],
-) -> None:
+def plot(sources: tuple[str, ...], output: tuple[Path, ...], **flags: Any) -> None:
     """Draw curves: a panel per game, a colour per variant, a band over seeds.
 
     A PATH is a folder of runs; logs of Stable-Baselines3, CleanRL or Dopamine; a chart exported from W&B; a paper's
-    table; or a table with the columns variant,game,seed,step,score. LABEL=PATH names it.
+    table; a table with the columns variant,game,seed,step,score; or published:NAME. LABEL=PATH names it.
     """
-    from rlpipe.analysis.plot import draw_curves
+    from rlpipe.analysis.figures import Look
+    from rlpipe.analysis.plot import Options, draw_curves
     from rlpipe.analysis.sources.facts import assumptions
     from rlpipe.analysis.sources.load import doubts
 
-    runs, paths = _read(sources, facts), output or (_home(sources) / "curves.png",)
+    runs, paths = _read(sources, {fact: flags.pop(fact) for fact in _FACTS}), output or (_home(sources) / "curves.png",)
     for doubt in doubts(runs):
         warn(doubt)
-    draw_curves(runs, paths, x=x, y=metric, window=window, band=band)
+    look = Look(*(flags.pop(name) for name in Look._fields))
+    draw_curves(runs, paths, Options(**flags, look=look))
     click.echo("\n".join([*assumptions(runs), *(f"Wrote {path}" for path in paths)]))
 
 
@@ -85,10 +103,14 @@ def plot(
     "--steps", type=Count(), metavar="N", help="Compare all runs after this many steps.  [default: at their ends]"
 )
 @click.option("--last", type=Count(), default=100, show_default=True, metavar="N", help="Games in a run's final score.")
+@click.option(
+    "--score",
+    type=click.Choice(["train", "eval"]),
+    help="Go by the last games of training, or by those that rlpipe eval played.  [default: train]",
+)
+@click.option("--condition", metavar="NAME", help="With --score eval, the one to compare under.  [default: default]")
 @_facts
-def report(
-    sources: tuple[str, ...], out: Path | None, baseline: str | None, steps: int | None, last: int, **facts: Any
-) -> None:
+def report(sources: tuple[str, ...], out: Path | None, score: str | None, condition: str | None, **flags: Any) -> None:
     """Write aggregate statistics, tables and figures for a paper.
 
     PATHs are as for plot.
@@ -96,9 +118,12 @@ def report(
     from rlpipe.analysis.report.study import Study
     from rlpipe.analysis.report.write import write_report
 
-    study = Study(_read(sources, facts), steps=steps, last=last, baseline=baseline)
-    page, summary = write_report(study, out or _home(sources) / "report")
-    for caveat in study.caveats:
+    if condition and score == "train":
+        raise click.UsageError("--condition is of evaluation games, so it needs --score eval.")
+    runs = _read(sources, {fact: flags.pop(fact) for fact in _FACTS})
+    study = Study(runs, condition=condition or ("default" if score == "eval" else None), **flags)
+    page, summary, caveats = write_report(study, out or _home(sources) / "report")
+    for caveat in caveats:
         click.echo(f"Warning: {caveat}", err=True)
     click.echo(f"{summary}\nWrote {page}")
 

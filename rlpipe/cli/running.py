@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from rlpipe.cli.parameters import PATH, Command, Count, assignments
 from rlpipe.experiment.engines import ENGINES
@@ -43,48 +44,36 @@ def run(
 
 
 @click.command("eval", cls=Command)
-@click.argument("path", type=PATH, metavar="RUN")
-@click.option("--episodes", type=Count(), default=10, show_default=True, metavar="N", help="Whole games to play.")
-@click.option("--greedy", is_flag=True, help="Take the best action instead of sampling one.")
+@click.argument("path", type=PATH)
+@click.option(
+    "--condition",
+    multiple=True,
+    metavar="NAME",
+    help="default, or one of evaluation.conditions. Repeatable.  [default: all]",
+)
+@click.option(
+    "--episodes", type=Count(), default=10, metavar="N", help="Whole games.  [default: evaluation.episodes, 10]"
+)
+@click.option(
+    "--greedy/--sample", default=None, help="Take the best action, or draw one.  [default: evaluation.greedy]"
+)
 @click.option("--protocol", type=click.Choice(["classic", "sticky"]), help="[default: the run's own]")
 @click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Picks other fresh games.")
+@click.option("--steps", type=Count(), metavar="N", help="Play each run's milestone of this many steps.")
+@click.option("--jobs", type=Count(), default=1, show_default=True, metavar="N", help="Evaluations at once.")
 @click.option("--device", default="auto", show_default=True)
 @click.option("--video", type=PATH, metavar="FILE", help="Also record one game, as .webm (for browsers) or .mp4.")
 @click.option("--show-input", is_flag=True, help="In the video, show what the network sees beside the game.")
-def evaluate(
-    path: Path,
-    episodes: int,
-    greedy: bool,
-    protocol: str | None,
-    seed: int,
-    device: str,
-    video: Path | None,
-    show_input: bool,
-) -> None:
-    """Play a trained agent, and save its scores in the run's folder.
+def evaluate(path: Path, **flags: Any) -> None:
+    """Play trained agents, and save the scores in their runs' folders.
 
-    RUN is that folder, or one of its checkpoint files.
+    PATH is a folder of runs, one run, or one of its checkpoint files. What has been played before is not played again.
     """
-    machine.prepare_process()
-    from rlpipe.evaluation.agent import load_agent
-    from rlpipe.evaluation.summary import describe, save, summarize
-    from rlpipe.evaluation.video import check_video, record_video
-    from rlpipe.experiment.progress import Output
-
-    if show_input and not video:
+    if flags["show_input"] and not flags["video"]:
         raise click.UsageError("--show-input needs --video FILE.")
-    agent = load_agent(path, device=device)
-    env = agent.environment(protocol)
-    if video:
-        check_video(agent, video, show_input)
-    games = agent.evaluate(episodes, greedy=greedy, protocol=protocol, seed=seed)
-    summary = summarize(games, game=env.label, step=agent.step, protocol=env.protocol_label, greedy=greedy, seed=seed)
-    output = Output()  # which a closed pipe does not end
-    try:
-        saved = save(agent.folder, summary)
-    finally:
-        output.note(describe(summary))
-    output.note(f"Saved in {saved}")
-    if video:
-        game = record_video(agent, video, env, greedy=greedy, seed=seed, show_input=show_input)
-        output.note(f"Wrote {video}: one more game, with a score of {game.score:g}.")
+    if click.get_current_context().get_parameter_source("episodes") is ParameterSource.DEFAULT:
+        flags["episodes"] = None
+    machine.prepare_process()
+    from rlpipe.experiment import evaluate
+
+    evaluate.evaluate(path, evaluate.Request(**flags))

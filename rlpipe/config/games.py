@@ -6,6 +6,7 @@ import re
 import unicodedata
 from pathlib import Path
 
+from rlpipe.config.suites import find_suite
 from rlpipe.errors import InputError, suggest
 
 FRAME_SKIP = 4
@@ -61,6 +62,8 @@ def parse_game(name: str) -> tuple[str, str | None]:
     """The game, and the protocol that a versioned id implies."""
     stem, skip, version = _split(name)
     game = find_game(name)
+    if find_suite(name):
+        raise InputError(f'"{name}" is a suite of games, and a run has one. Write sweep: {{env.game: {name}}}.')
     if game is None:
         advice = suggest(stem, set(all_games()) - _TWO_PLAYERS_ONLY)
         advice = advice if advice.startswith("Did") else "For an environment that is not an Atari game, use env.id."

@@ -156,7 +156,7 @@ def _still_meant(base: Node, over: Node, key: Key) -> Node:
         # One component's options mean nothing to another.
         if changes("type", "ppo" if key == ("learner",) else None):
             return replace(base, value={}, replaced=(*base.replaced, base))
-    elif key == ("env",):
+    elif key == ("env",) or (key[:2], key[3:]) == (("evaluation", "conditions"), ("env",)):
         stale = list(PROTOCOLS["classic"]) if changes("protocol") else []
         stale += ["id", "kwargs"] if over.get("game") else []
         return without(base, *stale, *(["game"] if over.get("id") else []))

@@ -1,19 +1,20 @@
 """The settings of one run. The defaults are CleanRL's PPO recipe for Atari."""
 
-import functools
 import os
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, PrivateAttr, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, PrivateAttr, model_validator
 
-from rlpipe.config.environment import EnvConfig
+from rlpipe.config.environment import PROTOCOLS, EnvConfig
 from rlpipe.config.validation import INHERITED, Component, Count, Natural, Positive, Settings, validate
-from rlpipe.errors import InputError, Key
+from rlpipe.errors import InputError, Key, dotted
+from rlpipe.formatting import folder_name
 from rlpipe.plugins import KINDS
 
 MAX_NAME_BYTES = 200
+DEFAULT_CONDITION = "default"
 
 
 def _check_name(name: str) -> str:
@@ -84,12 +85,54 @@ class NetworkConfig(Settings):
 class CheckpointConfig(Settings):
     every_minutes: Positive = 5
     every_steps: Count | None = None
+    keep_every_steps: Count | None = None
+
+
+class EnvChanges(Settings):
+    """Any keys of `env`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    wrappers: list[Component] = Field(default_factory=lambda: [Component(type=INHERITED)])
+
+
+class Condition(Settings):
+    """How some games of evaluation differ from training's."""
+
+    env: EnvChanges = Field(default_factory=EnvChanges)
+    perturb: list[PreprocessorConfig] = Field(default_factory=list)
+
+    def applied_to(self, env: EnvConfig, key: Key = ()) -> EnvConfig:
+        """`key` is where this condition stands. Another protocol brings all its settings, and `kwargs` merge."""
+        changes = dict(self.env.model_extra or {})
+        for name in changes.keys() & {"game", "id", "num_envs", "double_buffer"}:
+            advice = "To go on to another game, use init_from." if name in ("game", "id") else "Remove it."
+            raise InputError(
+                f"{dotted((*key, 'env', name))}: a condition cannot change this. {advice}", (*key, "env", name)
+            )
+        stale = PROTOCOLS["classic"] if changes.get("protocol", env.protocol) != env.protocol else ()
+        kept = {name: value for name, value in env.model_dump().items() if name not in stale}
+        if isinstance(changes.get("kwargs"), dict):
+            changes["kwargs"] = (env.kwargs or {}) | changes["kwargs"]
+        lists = (env.wrappers or () if each.type == INHERITED else [each] for each in self.env.wrappers)
+        wrappers = [wrapper.model_dump() for each in lists for wrapper in each]
+        return validate(EnvConfig, kept | changes | {"wrappers": wrappers}, (*key, "env"))
 
 
 class EvaluationConfig(Settings):
     every_steps: Count | None = None
     episodes: Annotated[int, Field(ge=1, le=100_000)] = 10
     greedy: bool = False
+    conditions: dict[Name, Condition] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_conditions(self) -> Self:
+        for name, condition in self.conditions.items():
+            if name == DEFAULT_CONDITION:
+                raise InputError("this is what training's own conditions are called. Rename it.", ("conditions", name))
+            if condition.model_dump() == Condition().model_dump():
+                raise InputError("this changes nothing. Give it env or perturb.", ("conditions", name))
+        return self
 
 
 class SlurmConfig(Settings):
@@ -139,6 +182,7 @@ class Config(Settings):
     warmup_steps: Count = 2048
     network: NetworkConfig = Field(default_factory=NetworkConfig)
     learner: LearnerConfig = Field(default_factory=LearnerConfig)
+    init_from: Annotated[str, Field(min_length=1)] | None = None
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
     tensorboard: bool = False
@@ -148,13 +192,9 @@ class Config(Settings):
         """Every plugin that is named: its kind, its place in the settings, and its entry."""
         for name, kind in KINDS.items():
             for place in kind.places:
-                key = tuple(place.removesuffix(".*").split("."))
-                value = functools.reduce(lambda section, part: getattr(section, part, None), key, self)  # type: ignore[arg-type, return-value]
-                if isinstance(value, list) and place.endswith("*"):
-                    named = ((index, item) for index, item in enumerate(value) if item.type != INHERITED)
-                    yield from ((name, (*key, index), item) for index, item in named)
-                elif isinstance(value, Component):
-                    yield name, key, value
+                for key, value in _at(self, place.split(".")):
+                    if isinstance(value, Component) and value.type != INHERITED:
+                        yield name, key, value
 
     def references(self) -> list[Reference]:
         environment = [Reference("environment", ("env", "id"), self.env)] if self.env.id else []
@@ -164,8 +204,30 @@ class Config(Settings):
     def of(cls, values: dict[str, Any]) -> Self:
         return validate(cls, {"env": {}} | values)
 
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.init_from:
+            places = {"{game}": folder_name(self.env.label), "{seed}": str(self.seed)}
+            self.init_from = re.sub(r"{game}|{seed}", lambda found: places[found[0]], self.init_from)
+        for name, condition in self.evaluation.conditions.items():
+            try:
+                condition.applied_to(self.env, ("evaluation", "conditions", name))
+            except InputError as error:
+                raise InputError(str(error).removeprefix(f"{dotted(error.key or ())}: "), error.key) from None
+        return self
+
     @model_validator(mode="before")
     @classmethod
     def _drop_null_sections(cls, values: Any) -> Any:
         sections = ("network", "learner", "checkpoint", "evaluation", "slurm")
         return {key: value for key, value in values.items() if value is not None or key not in sections}
+
+
+def _at(value: Any, place: list[str], key: Key = ()) -> Iterator[tuple[Key, Any]]:
+    """Each setting at one of the `places` of a plugin's kind."""
+    if not place:
+        yield key, value
+    elif value is not None:
+        many: Any = enumerate(value) if place[0] == "*" else value.items() if place[0] == "?" else None
+        for part, item in many if many is not None else [(place[0], getattr(value, place[0], None))]:
+            yield from _at(item, place[1:], (*key, part))

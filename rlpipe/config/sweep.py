@@ -12,8 +12,10 @@ from typing import Any
 
 from rlpipe import plugins
 from rlpipe.config.document import Node, Origin
+from rlpipe.config.games import find_game
 from rlpipe.config.merge import extend, load, merge, override, without
 from rlpipe.config.schema import MAX_NAME_BYTES, Config
+from rlpipe.config.suites import SUITES, find_suite
 from rlpipe.config.validation import Component
 from rlpipe.errors import InputError, about, suggest
 
@@ -92,13 +94,26 @@ def _variants(root: Node, chosen: str | None) -> Iterator[Node]:
 
 def _axes(root: Node) -> dict[str, list[Node]]:
     axes = _section(root, "sweep", "dotted keys to lists, such as {seed: [1, 2, 3]}")
+    axes = {key: _with_suites(values) if key == "env.game" else values for key, values in axes.items()}
     for key, values in axes.items():
         if key == "extends":
             raise values.origin.error("extends cannot be swept. Write a file for each, and report on them together.")
         if not isinstance(values.value, list) or not values.value:
             example = f"{key}.{next(iter(values.value))}" if isinstance(values.value, dict) and values.value else key
-            raise values.origin.error(f"sweep.{key} must be a list of values. Write {example}: [a, b].")
+            suites = f" Or name a suite: {', '.join(SUITES)}." * (key == "env.game")
+            raise values.origin.error(f"sweep.{key} must be a list of values. Write {example}: [a, b].{suites}")
     return {key: values.value for key, values in axes.items()}
+
+
+def _with_suites(games: Node) -> Node:
+    """Each suite becomes those of its games that are not there yet."""
+    items = games.value if isinstance(games.value, list) else [games] if find_suite(games.value) else []
+    seen, expanded = {find_game(item.text) for item in items}, list[Node]()
+    for item in items:
+        suite = find_suite(item.value)
+        expanded += [Node.of(game, item.origin) for game in suite if game not in seen] if suite else [item]
+        seen |= set(suite or ())
+    return replace(games, value=expanded) if items else games
 
 
 def _section(root: Node, name: str, shape: str) -> dict[str, Node]:

@@ -18,8 +18,7 @@ class SingleAtari(gymnasium.Wrapper):
 
     def __init__(self, config: EnvConfig) -> None:
         assert config.game and config.height_width and config.observe
-        ALEInterface.setLoggerMode(LoggerMode.Error)
-        game = AtariEnv(
+        game = bare_game(
             config.game,
             mode=config.mode,
             difficulty=config.difficulty,
@@ -62,10 +61,14 @@ class SingleAtari(gymnasium.Wrapper):
         return frame if self._names == ["pixels"] else {name: available[name] for name in self._names}
 
 
+def bare_game(game: str, **options: Any) -> AtariEnv:
+    ALEInterface.setLoggerMode(LoggerMode.Error)
+    return AtariEnv(game, **options)
+
+
 def check_switches(config: EnvConfig) -> None:
     """Refuses a mode or a difficulty that the cartridge lacks."""
-    ALEInterface.setLoggerMode(LoggerMode.Error)
-    ale = AtariEnv(str(config.game)).ale
+    ale = bare_game(str(config.game)).ale
     for key, offered in (("mode", ale.getAvailableModes()), ("difficulty", ale.getAvailableDifficulties())):
         if getattr(config, key) not in (None, *offered):
             choices = ", ".join(map(str, offered))

@@ -11,7 +11,7 @@ import numpy as np
 from rlpipe import plugins
 from rlpipe.config.environment import EnvConfig
 from rlpipe.envs.atari import AtariEnvs
-from rlpipe.envs.atari_single import SingleAtari, check_switches
+from rlpipe.envs.atari_single import SingleAtari, bare_game, check_switches
 from rlpipe.envs.gym import GymEnvs
 from rlpipe.envs.interface import Actions, Observation, VectorEnv
 from rlpipe.envs.spaces import ActionCodec
@@ -38,6 +38,16 @@ def make_envs(config: EnvConfig, num_envs: int, threads: int, time_limit: int | 
 def probe_spaces(config: EnvConfig) -> Spaces:
     """Makes one environment to see its spaces, so that any fault in the `env` section shows before a run starts."""
     return _probe_game(config.model_dump_json()) if config.game and not config.wrappers else _probe(config)
+
+
+def action_meanings(config: EnvConfig) -> tuple[str, ...]:
+    """Two games may have as many actions, but not the same ones. Other environments do not say."""
+    return _meanings(config.game, bool(config.full_action_space)) if config.game else ()
+
+
+@cache
+def _meanings(game: str, full: bool) -> tuple[str, ...]:
+    return tuple(bare_game(game, full_action_space=full).get_action_meanings())
 
 
 @cache

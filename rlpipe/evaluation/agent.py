@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlpipe.config.environment import PROTOCOLS, EnvConfig
-from rlpipe.config.schema import check_device
+from rlpipe.config.schema import DEFAULT_CONDITION, check_device
 from rlpipe.data.staging import stored_dtype, torch_dtype
 from rlpipe.envs.episodes import Episode
-from rlpipe.errors import InputError, NonFiniteError, as_path, require, suggest, warn
+from rlpipe.errors import InputError, NonFiniteError, as_path, require, warn
+from rlpipe.evaluation.conditions import under
 from rlpipe.evaluation.play import play_games
 from rlpipe.preprocess.placement import PREFIX
 from rlpipe.store.folder import RunFolder
@@ -37,15 +37,22 @@ class Agent:
         self._generator = torch.Generator().manual_seed(parts.config.seed)
 
     def evaluate(
-        self, episodes: int = 10, *, greedy: bool = False, protocol: str | None = None, seed: int = 0
+        self,
+        episodes: int = 10,
+        *,
+        greedy: bool = False,
+        protocol: str | None = None,
+        seed: int = 0,
+        condition: str = DEFAULT_CONDITION,
     ) -> list[Episode]:
         """Plays whole games that training never saw. Each has a `score`, a `length` and `truncated`."""
         require("episodes", episodes, Integral, "a whole number")
         require("seed", seed, Integral, "a whole number")
         require("protocol", protocol, str | None, "text")
+        require("condition", condition, str, "a name")
         if episodes < 1 or seed < 0:
             raise InputError("episodes must be at least 1, and seed at least 0.")
-        return play_games(self.parts.on(self.environment(protocol)), episodes, greedy=greedy, seed=seed)
+        return play_games(under(self.parts, condition, protocol), episodes, greedy=greedy, seed=seed)
 
     @torch.no_grad()
     def act(
@@ -82,16 +89,6 @@ class Agent:
             raise NonFiniteError("the network's output holds a NaN or an infinity.")
         state = decision.get("state", batch["state"])
         return self.spaces.decode(actions) if self.spaces.decode else actions[:, 0], state
-
-    def environment(self, protocol: str | None) -> EnvConfig:
-        env = self.parts.config.env
-        if protocol is None:
-            return env
-        if protocol not in PROTOCOLS:
-            raise InputError(f'unknown protocol "{protocol}". {suggest(protocol, PROTOCOLS)}')
-        if env.game is None:
-            raise InputError(f"protocols are for Atari games, and this run's environment is {env.id}.")
-        return env.under(protocol)
 
 
 def load_agent(run: str | os.PathLike[str], device: str = "auto") -> Agent:

@@ -1,20 +1,15 @@
 """Summing up the games of `rlpipe eval`."""
 
-import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 from scipy.special import stdtrit
 
 from rlpipe.analysis.human import normalize, reference_scores
 from rlpipe.config.games import game_of_id
+from rlpipe.config.schema import DEFAULT_CONDITION
 from rlpipe.envs.episodes import Episode
-from rlpipe.errors import warn
-from rlpipe.store.files import write_atomically, writing
-from rlpipe.store.folder import RunFolder
 
 
 def summarize(games: Sequence[Episode], game: str, **conditions: Any) -> dict[str, Any]:
@@ -38,7 +33,8 @@ def summarize(games: Sequence[Episode], game: str, **conditions: Any) -> dict[st
 
 def describe(summary: dict[str, Any]) -> str:
     count, cut = len(summary["scores"]), sum(summary["truncated"])
-    how = ", ".join(filter(None, ["greedy" if summary["greedy"] else "sampled", summary["protocol"]]))
+    named = f"condition {summary['condition']}" * (summary["condition"] != DEFAULT_CONDITION)
+    how = ", ".join(filter(None, ["greedy" if summary["greedy"] else "sampled", summary["protocol"], named]))
     lines = [f"{summary['game']} after {summary['step']:,} steps, {count} game{'s' * (count > 1)} ({how})"]
     interval = "" if summary["low"] is None else f" (95% interval {summary['low']:.2f} to {summary['high']:.2f})"
     lines.append(f"Mean score: {summary['mean']:.2f}{interval}")
@@ -50,13 +46,7 @@ def describe(summary: dict[str, Any]) -> str:
     return "\n".join([*lines, *([f"{cut} of them stopped at the time limit (truncated)."] if cut else [])])
 
 
-def save(folder: RunFolder, summary: dict[str, Any]) -> Path:
-    """Adds `summary` to the list in the run's eval.json. If that is damaged, it is kept under another name."""
-    with writing(folder.scores), FileLock(folder.path / ".eval.lock"):  # several commands may end at once
-        try:
-            earlier, keep_as = [*json.loads(folder.scores.read_bytes())] if folder.scores.exists() else [], None
-        except (ValueError, TypeError):
-            earlier, keep_as = [], folder.scores.with_suffix(".damaged.json")
-            warn(f"{folder.scores} was damaged, and is now {keep_as.name}.")
-        write_atomically(folder.scores, "[\n" + ",\n".join(map(json.dumps, [*earlier, summary])) + "\n]\n", keep_as)
-    return folder.scores
+def describe_briefly(summary: dict[str, Any]) -> str:
+    count, cut = len(summary["scores"]), sum(summary["truncated"])
+    games = f"{count} game{'s' * (count > 1)}" + f", {cut} truncated" * bool(cut)
+    return f"{summary['condition']} {summary['mean']:.2f} ({games})"

@@ -10,14 +10,13 @@ import cv2
 import numpy as np
 import torch
 
-from rlpipe.config.environment import EnvConfig
 from rlpipe.envs.episodes import Episode, EpisodeTracker
 from rlpipe.envs.gym import GymEnvs
 from rlpipe.envs.make import make_envs
 from rlpipe.errors import InputError, RunError
-from rlpipe.evaluation.agent import Agent
 from rlpipe.evaluation.play import TIME_LIMIT, evaluating, evaluation_games
 from rlpipe.store.files import writing
+from rlpipe.training.assemble import Assembly
 from rlpipe.training.collector import Collector
 
 # OpenCV's wheels cannot write H.264, and take three times as long over VP9.
@@ -25,28 +24,29 @@ _CODECS = {".webm": "VP80", ".mp4": "mp4v"}
 _HEIGHT = 420
 
 
-def check_video(agent: Agent, path: Path, show_input: bool) -> None:
+def check_video(parts: Assembly, path: Path, show_input: bool) -> None:
     if path.suffix.lower() not in _CODECS:
         raise InputError(f"{path}: a video's name must end in .webm (which browsers play) or .mp4.")
-    if show_input and not agent.parts.chain.images:
+    if show_input and not parts.chain.images:
         raise InputError("--show-input shows images, and this agent's network receives none.")
 
 
-def record_video(agent: Agent, path: Path, env: EnvConfig, *, greedy: bool, seed: int, show_input: bool) -> Episode:
+def record_video(parts: Assembly, path: Path, *, greedy: bool, seed: int, show_input: bool) -> Episode:
     """Plays one game. A second environment, with the same seed and actions, keeps step and gives the pictures."""
+    env = parts.config.env
     full = {} if env.needs_single_emulators else {"size": [210, 160], "color": True, "observe": ["pixels"]}
     shown = env.model_copy(update=full if env.game else {"kwargs": (env.kwargs or {}) | {"render_mode": "rgb_array"}})
     with (
-        evaluating(agent.parts.on(env), 1, seed) as (collector, generator),
+        evaluating(parts, 1, seed) as (collector, generator),
         closing(make_envs(shown, 1, 1, TIME_LIMIT)) as envs,
     ):
-        twin = EpisodeTracker(envs, shown, evaluation_games(agent.parts, seed), range(1))
+        twin = EpisodeTracker(envs, shown, evaluation_games(parts, seed), range(1))
         twin.start()
 
         def pictures() -> Iterator[np.ndarray]:
             while True:
                 picture = _picture(twin)
-                yield np.hstack([picture, _network_input(agent, collector)]) if show_input else picture
+                yield np.hstack([picture, _network_input(collector)]) if show_input else picture
                 if collector.episodes:
                     return
                 twin.send(collector.collect(generator, greedy=greedy).read(["action"])["action"][0].cpu().numpy())
@@ -75,9 +75,9 @@ def _as_rgb_bytes(picture: np.ndarray) -> np.ndarray:
 
 
 @torch.no_grad()
-def _network_input(agent: Agent, collector: Collector) -> np.ndarray:
+def _network_input(collector: Collector) -> np.ndarray:
     """The first image's last channel. Grey is 0 where values have both signs; the scale is the frame's own."""
-    chain = agent.parts.chain
+    chain = collector.chain
     image = chain.preprocess_obs(collector.buffer.current(chain.keys))[chain.images[0]]
     plane = image.reshape(-1, *image.shape[-2:])[-1].cpu().numpy()
     plane = plane / max(np.abs(plane).max(), 1e-12)

@@ -3,29 +3,32 @@
 import importlib.util
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from rlpipe.config.schema import Config
 from rlpipe.config.sweep import Draft, located
 from rlpipe.errors import InputError
+from rlpipe.evaluation.conditions import try_conditions
 from rlpipe.experiment.progress import Output
-from rlpipe.formatting import format_runs
+from rlpipe.experiment.transfer import Layout, Transfer, find_source, layout, plan_transfer
+from rlpipe.formatting import folder_name, format_runs
 from rlpipe.store import trash
-from rlpipe.store.folder import TRASH, RunFolder, folder_name
+from rlpipe.store.folder import TRASH, RunFolder
 from rlpipe.store.log import read_log
 from rlpipe.store.provenance import git_commit
 from rlpipe.store.snapshot import Snapshot, read_settings
 from rlpipe.system.devices import CPU, META, pick_device
 from rlpipe.system.ranks import Ranks
 from rlpipe.training.assemble import assemble
+from rlpipe.training.checkpoint import save_tensors
 from rlpipe.training.footprint import Footprint, estimate
 from rlpipe.training.review import review
 
 Overwrite = bool | Literal["changed"]
 
-_OWN = ("name", "variant", "seed")  # runs that differ in these alone share a recipe
+_OWN = ("name", "variant", "seed", "init_from")  # runs that differ in these alone share a recipe
 _OLDER_SCALING = (
     "a stored run keeps dividing its images by 255, as it was trained to, whereas a new run scales them by their own "
     "bounds. To make all runs alike, write preprocessors: [scale_obs], or add --overwrite."
@@ -42,6 +45,7 @@ class Checked(NamedTuple):
     network: str
     observations: list[str]
     warnings: list[str]
+    layout: Layout
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class Job:
     checked: Checked
     action: str
     differences: list[str]
+    transfer: Transfer | None = None
 
     @property
     def config(self) -> Config:
@@ -73,6 +78,10 @@ class Job:
         # The record comes first, so that a crash in between cannot leave an extended run marked as finished.
         folder.update_record(**record, **facts, git_commit=commit, **self.snapshot.record())
         self.snapshot.write(folder)
+        if self.transfer:
+            source, step, _, fresh = self.transfer
+            folder.update_record(init_from={"path": str(source), "step": step, "fresh": fresh})
+            save_tensors(folder.initial_weights, self.transfer.weights())
 
 
 def plan(
@@ -98,12 +107,18 @@ def plan(
         if str(folder.path).casefold() in planned:  # some file systems ignore case
             origin = draft.root.nearest(("sweep",)).origin
             raise origin.error(f"two runs would share {folder.path}. Remove the repeated value, or name them apart.")
-        planned[str(folder.path).casefold()] = _decide(folder, config, checked[recipe], overwrite)
+        with located(draft.root):
+            planned[str(folder.path).casefold()] = _with_transfer(
+                _decide(folder, config, checked[recipe], overwrite), draft
+            )
     if refused := [job for job in planned.values() if job.differences and not overwrite]:
         raise InputError(_refusal(refused, len(planned)))
-    for job in planned.values():
-        if job.action not in ("skip", "busy"):
-            job.folder.require_writable()
+    due = [job for job in planned.values() if job.action not in ("skip", "busy")]
+    for job in due:
+        job.folder.require_writable()
+    sources = {RunFolder.find_one(job.transfer.source).path.resolve() for job in due if job.transfer}
+    if changing := [job.folder.path for job in due if job.folder.path.resolve() in sources]:
+        raise InputError(f"init_from: this command would also train {changing[0]}. Run that first, with --variant.")
     return list(planned.values())
 
 
@@ -111,6 +126,8 @@ def prepare(planned: Sequence[Job], source: Path, output: Output) -> list[Job]:
     """Returns the runs that are due. `source` is the experiment's folder, whose git commit is recorded."""
     if finished := sum(job.action == "skip" for job in planned):
         output.note(f"Already finished: {finished} of {format_runs(len(planned))}.")
+    if amended := [job for job in planned if job.action == "skip" and job.snapshot.amend_evaluation(job.folder)]:
+        output.note(f"Took over the new evaluation settings in {format_runs(len(amended))}. rlpipe eval plays them.")
     due, commit = [job for job in planned if job.action not in ("skip", "busy")], git_commit(source)
     if replaced := [job for job in due if job.action == "overwrite"]:
         aside = trash.new_bin(_results_folder(replaced[0]))
@@ -125,7 +142,7 @@ def prepare(planned: Sequence[Job], source: Path, output: Output) -> list[Job]:
 
 def _recipe(config: Config) -> str:
     inherited = [learner.model_dump(mode="json") for learner in config.learner.replaced]
-    return json.dumps([config.model_dump(mode="json", exclude=set(_OWN)), inherited])
+    return json.dumps([config.model_dump(mode="json", exclude=set(_OWN)), inherited, bool(config.init_from)])
 
 
 def _place(config: Config) -> Path:
@@ -154,7 +171,20 @@ def _check(draft: Config, jobs: int, ranks: Ranks) -> Checked:
                 footprint.require_room(pick_device(draft.device), jobs)
     if draft.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise InputError('tensorboard: it is not installed. Run: pip install "rlpipe[tensorboard]"', ("tensorboard",))
-    return Checked(parts.config, footprint, parts.describe(), list(parts.spaces.observations), review(parts))
+    warnings = [*review(parts), *try_conditions(parts, draft.evaluation.conditions)]
+    entries = layout(parts) if draft.init_from else {}
+    return Checked(parts.config, footprint, parts.describe(), list(parts.spaces.observations), warnings, entries)
+
+
+def _with_transfer(job: Job, draft: Draft) -> Job:
+    """The source is read only for a run that has yet to get its first weights."""
+    folder, starts = job.folder, job.action in ("start", "overwrite")
+    has_weights = folder.has_checkpoint() or folder.initial_weights.exists()
+    if not job.config.init_from or not (starts or (job.action == "resume" and not has_weights)):
+        return job
+    source = find_source(job.config.init_from, draft.root.nearest(("init_from",)).origin.folder)
+    transfer, warnings = plan_transfer(source, job.checked.layout)
+    return replace(job, transfer=transfer, checked=job.checked._replace(warnings=[*job.checked.warnings, *warnings]))
 
 
 def _decide(folder: RunFolder, config: Config, checked: Checked, overwrite: Overwrite) -> Job:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,11 +21,6 @@ class BusyError(RunError):
 def require_known_format(path: Path, number: int) -> None:
     if number > FORMAT:
         raise InputError(f"{path} has format {number}, but this rlpipe reads up to {FORMAT}. Upgrade rlpipe.")
-
-
-def folder_name(text: str) -> str:
-    """An environment's id as one folder's name."""
-    return re.sub(r"[/\\:]", "_", text)
 
 
 def walk(path: Path) -> Iterator[tuple[Path, list[str]]]:
@@ -53,6 +47,8 @@ class RunFolder:
         self.checkpoint = path / "checkpoint.pt"
         self.previous_checkpoint = path / "checkpoint.previous.pt"
         self.damaged_checkpoint = path / "checkpoint.damaged.pt"
+        self.initial_weights = path / "initial.pt"
+        self.milestones = path / "checkpoints"
         self.replay = path / "replay"
         self.curve = path / "curve.png"
         self.tensorboard = path / "tensorboard"
@@ -113,6 +109,20 @@ class RunFolder:
 
     def has_checkpoint(self) -> bool:
         return self.checkpoint.exists() or self.previous_checkpoint.exists()
+
+    def milestone(self, step: int | str) -> Path:
+        return self.milestones / f"step-{step}.pt"
+
+    def kept_steps(self) -> list[int]:
+        names = (path.stem.removeprefix("step-") for path in self.milestones.glob(self.milestone("*").name))
+        return sorted(int(name) for name in names if name.isdecimal())
+
+    def checkpoint_at(self, steps: int) -> Path | None:
+        """The milestone of so many `steps`, or the run itself if that is its budget and it has finished."""
+        record = self.read_record()
+        if record.get("steps") == steps and record.get("state") == "finished":
+            return self.path
+        return self.milestone(steps) if self.milestone(steps).exists() else None
 
     def has_progress(self) -> bool:
         """Whether anything here took compute."""

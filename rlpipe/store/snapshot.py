@@ -1,5 +1,6 @@
 """A run's settings in its folder: config.yaml, the copies of its plugin files, and what may change on resuming."""
 
+import copy
 import hashlib
 import io
 import json
@@ -21,7 +22,7 @@ from rlpipe.store.fingerprint import fingerprint
 from rlpipe.store.folder import RunFolder
 
 # These change where and how a run is carried out, not what it is. `steps` has a rule of its own.
-_FREE = ("name", "variant", "steps", "device", "threads", "compile", "checkpoint", "evaluation", "tensorboard", "slurm")
+FREE = ("name", "variant", "steps", "device", "threads", "compile", "checkpoint", "evaluation", "tensorboard", "slurm")
 
 
 class Snapshot:
@@ -60,6 +61,26 @@ class Snapshot:
         yaml.dump(values, text)
         write_atomically(folder.config, text.getvalue())
 
+    def amend_evaluation(self, folder: RunFolder) -> bool:
+        """Gives a finished run of these settings their `evaluation` section. Returns whether that was news to it."""
+
+        def section(record: dict[str, Any], config: Config) -> tuple[Any, ...]:
+            code = {key: digest for key, digest in record.get("code", {}).items() if key.startswith("evaluation.")}
+            return config.evaluation.model_dump(mode="json"), code
+
+        record = folder.read_record()
+        stored = Config.of(record["settings"]) if "settings" in record else read_settings(folder)
+        if section(record, stored) == section(self.record(), self.config):
+            return False
+        amended = copy.copy(self)
+        amended.config = self.config.model_copy(
+            update={key: getattr(stored, key) for key in FREE if key != "evaluation"}
+        )
+        with folder.locked():
+            amended.write(folder)
+            folder.update_record(**amended.record())  # last, so that after a crash this is done again
+        return True
+
     def differences(self, folder: RunFolder, observations: Sequence[str] = ()) -> list[str]:
         """Why the run in `folder` is not this run, a line for each setting or plugin file."""
         record = folder.read_record()
@@ -68,7 +89,7 @@ class Snapshot:
         except InputError as error:
             return [f"what it was trained with cannot be told: {error}"]
         ours, edited = {reference.key: reference for reference in self.config.references()}, {}
-        for theirs in stored.references():
+        for theirs in (each for each in stored.references() if each.key[0] not in FREE):
             own = ours.get(theirs.key)
             if own and _file(own) and _file(theirs) and plugins.short_name(own.name) == plugins.short_name(theirs.name):
                 if not _same_code(self.sources[_file(own)], theirs, folder, record):
@@ -118,10 +139,10 @@ def _same_code(source: bytes, theirs: Reference, folder: RunFolder, record: dict
     if hashlib.sha256(source).hexdigest() == recorded or meaning == record.get("code", {}).get(dotted(theirs.key)):
         return True
     try:
-        copy = (folder.plugins / _file(theirs)).read_bytes()
+        kept = (folder.plugins / _file(theirs)).read_bytes()
     except OSError:
         return False
-    return recorded in (None, hashlib.sha256(copy).hexdigest()) and meaning == _meaning(theirs, copy)
+    return recorded in (None, hashlib.sha256(kept).hexdigest()) and meaning == _meaning(theirs, kept)
 
 
 def _same_class(one: Reference, other: Reference) -> bool:
@@ -134,7 +155,7 @@ def _same_class(one: Reference, other: Reference) -> bool:
 
 def _comparable(config: Config, observations: Sequence[str]) -> dict[str, Any]:
     """The settings that make a run what it is, each in one of its spellings."""
-    values = config.model_dump(mode="json", exclude={**dict.fromkeys(_FREE, True), "env": {"subprocesses"}})
+    values = config.model_dump(mode="json", exclude={**dict.fromkeys(FREE, True), "env": {"subprocesses"}})
     env, size = values["env"], config.env.height_width
     env["size"], env["hide"] = size and (size[0] if size[0] == size[1] else list(size)), sorted({*(env["hide"] or ())})
     if config.network.memory.type == "none":

@@ -75,7 +75,7 @@ class _Graph(Generic[P, R]):
                 torch.compiler.cudagraph_mark_step_begin()
                 with self._settings:
                     result = self._compiled(*args, **kwargs)
-                return tree_map_only(Tensor, torch.clone, result)  # type: ignore[no-any-return]  # the next call reuses them
+                return tree_map_only(Tensor, torch.clone, result)  # the next call reuses them
             except torch._dynamo.exc.FailOnRecompileLimitHit:
                 failures = torch._dynamo.utils.guard_failures[getattr(self._function, "__code__", None)]
                 changed = str(failures[-1]) if failures else ""

@@ -1,5 +1,6 @@
 """The one way from settings to objects, for training, evaluation, validation, checks and previews."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,6 +10,7 @@ from rlpipe.config import components
 from rlpipe.config.environment import EnvConfig
 from rlpipe.config.schema import Config, PreprocessorConfig
 from rlpipe.config.validation import INHERITED, Component
+from rlpipe.data.batch import Batch
 from rlpipe.data.buffer import Field
 from rlpipe.data.staging import torch_dtype
 from rlpipe.envs.episodes import OUTCOME
@@ -35,6 +37,7 @@ class Assembly:
     learner: Learner
     device: torch.device
     ranks: Ranks
+    perturb: Callable[[Batch], Batch] = dict  # what happens to new frames, which in training is nothing
 
     @property
     def culprit(self) -> str:
@@ -94,7 +97,11 @@ def assemble(settings: Config, device: torch.device, ranks: Ranks = ALONE) -> As
 def _chain(config: Config, spaces: Spaces, device: torch.device) -> Chain:
     """Also writes out the environment's default stages in `config`, which depend on what the filters return."""
     written = [PreprocessorConfig(type=INHERITED)] if config.preprocessors is None else config.preprocessors
-    entries = {place: _entry(stage, place) for place, stage in enumerate(written) if stage.type != INHERITED}
+    entries = {
+        place: build_entry(stage, "preprocessors", place)
+        for place, stage in enumerate(written)
+        if stage.type != INHERITED
+    }
     gamma = config.learner.options.get("gamma", 0.99)
     chain = Chain(spaces.observations, Context((), config.env.num_envs, gamma, device, actions=spaces.actions))
     config.preprocessors = []
@@ -102,7 +109,7 @@ def _chain(config: Config, spaces: Spaces, device: torch.device) -> Chain:
         for stage in [named] if place in entries else _default_preprocessors(config.env, chain):
             config.preprocessors.append(stage)
             with about("preprocessors", place):
-                chain.append(entries.get(place) or _entry(stage, place))
+                chain.append(entries.get(place) or build_entry(stage, "preprocessors", place))
     return chain
 
 
@@ -140,9 +147,9 @@ def _complete_network(config: Config, chain: Chain) -> None:
     components.complete(config)
 
 
-def _entry(stage: PreprocessorConfig, position: int) -> Entry:
+def build_entry(stage: PreprocessorConfig, *key: str | int) -> Entry:
     name = plugins.short_name(stage.type)
-    with about("preprocessors", position), blame(f'the constructor of the preprocessor "{name}"'):
+    with about(*key), blame(f'the constructor of the preprocessor "{name}"'):
         return Entry(name, components.construct("preprocessor", stage), stage.key)
 
 

@@ -44,6 +44,13 @@ def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
     record_checkpoint(folder, checkpoint)
 
 
+def save_milestone(folder: RunFolder, name: int, checkpoint: Checkpoint) -> None:
+    """All that playing needs. `name` is the round number of steps that the last update has reached."""
+    save_tensors(
+        folder.milestone(name), {"format": FORMAT, "step": checkpoint["step"], "learner": checkpoint["learner"]}
+    )
+
+
 def record_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
     """Tells readers, who load no tensors, how far the run has come and how long its logs must be."""
     folder.update_record(checkpoint_step=checkpoint["step"], rows=checkpoint.get("rows"))

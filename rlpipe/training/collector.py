@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Generator, Tensor
@@ -45,6 +45,7 @@ class Collector:
 
     def __init__(self, parts: Assembly, envs: list[VectorEnv], entropy: Entropy, rollout: int | None = None) -> None:
         self.learner, self.chain, self._culprit = parts.learner, parts.chain, parts.culprit
+        self._perturb = parts.perturb
         self.length = rollout or self.learner.rollout
         lanes, rank = sum(group.num_envs for group in envs), parts.ranks.rank
         self.buffer = Buffer(*parts.buffer_layout(rollout), lanes, parts.device)
@@ -60,6 +61,7 @@ class Collector:
         self._graphs = self.learner.task.graphs
         self._graphs.pin(self.buffer.tensors, self.state, self._no_bonus)
         self._graph = self._graphs.compile("an acting step", self._store_and_decide)
+        self._stock = cast(StockLearner, self.learner)  # where it acts as a graph
         self.acts_as_graph = self._graphs.enabled and type(self.learner).act is StockLearner.act
 
     def start(self) -> Self:
@@ -115,7 +117,7 @@ class Collector:
         with blame(f"act of {self._culprit}"):
             if arrived and self.acts_as_graph:
                 time = self.buffer.cursor[group.lanes] + 1
-                action = self._graph(group.lanes, arrived, self.learner.draw_noise(len(time), generator, greedy))
+                action = self._graph(group.lanes, arrived, self._stock.draw_noise(len(time), generator, greedy))
                 self.buffer.cursor[group.lanes] = time
                 return action
             self._store(group.lanes, arrived)
@@ -123,7 +125,7 @@ class Collector:
 
     def _store_and_decide(self, lanes: slice, arrived: Batch, noise: Tensor | None) -> Tensor:
         self._store(lanes, arrived)
-        return self._keep(lanes, self.learner.decide(self._current(lanes), noise))
+        return self._keep(lanes, self._stock.decide(self._current(lanes), noise))
 
     def _play_at_random(self, group: _Group, arrived: Batch, generator: Generator, greedy: bool) -> Tensor:
         self._store(group.lanes, arrived)
@@ -139,7 +141,9 @@ class Collector:
             self.buffer.add(outcome, lanes)
         if now := {key: value for key, value in arrived.items() if key not in OUTCOME}:
             unpaid = dict.fromkeys(self._unpaid, self._no_bonus[lanes])
-            self.buffer.write(self.chain.filter_frames(now) | unpaid | {"state": self.state[lanes]}, lanes)
+            self.buffer.write(
+                self.chain.filter_frames(self._perturb(now)) | unpaid | {"state": self.state[lanes]}, lanes
+            )
 
     def _current(self, lanes: slice) -> Batch:
         return self.buffer.current([*self.chain.keys, "first"], lanes) | {"state": self.state[lanes]}

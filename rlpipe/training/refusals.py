@@ -15,7 +15,7 @@ def explain(refusal: Refusal, parts: Assembly) -> str:
 
 
 def _culprits(refusal: Refusal, parts: Assembly) -> Iterator[str]:
-    stages = {stage.plugin: f'the preprocessor "{stage.name}"' for stage in parts.chain.stages}
+    stages: dict[object, str] = {stage.plugin: f'the preprocessor "{stage.name}"' for stage in parts.chain.stages}
     for position, attribute in re.findall(
         r"(?:stages\[|plugins\._modules\[')(\d+)'?\](?:\.plugin)?\.(\w+)", refusal.changed
     ):

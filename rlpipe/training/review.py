@@ -55,7 +55,7 @@ def _of_learner(parts: Assembly) -> Iterator[str]:
     if isinstance(learner, StockLearner):
         for name, hook in near_misses(type(learner), HOOKS):
             yield f"{type(learner).__name__}: nothing calls its method {name}. Rename it to {hook}."
-    if parts.config.compile and type(learner).act is not StockLearner.act:
+    if parts.config.compile and type(parts.learner).act is not StockLearner.act:
         yield f"compile: {parts.culprit} has its own act, which is compiled only where it uses task.compiled."
     if isinstance(learner, PPO):
         if learner.options.bonus_stream and learner.stream is None:

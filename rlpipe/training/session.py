@@ -19,7 +19,14 @@ from rlpipe.system.ranks import Ranks
 from rlpipe.system.signals import StopRequest
 from rlpipe.training.archive import RingArchive
 from rlpipe.training.assemble import Assembly, assemble
-from rlpipe.training.checkpoint import Checkpoint, load_checkpoint, record_checkpoint, save_checkpoint
+from rlpipe.training.checkpoint import (
+    Checkpoint,
+    load_checkpoint,
+    load_tensors,
+    record_checkpoint,
+    save_checkpoint,
+    save_milestone,
+)
 from rlpipe.training.footprint import estimate, is_light
 from rlpipe.training.recorder import Observer, Recorder
 from rlpipe.training.trainer import Trainer
@@ -109,7 +116,15 @@ class Session:
         metrics, episodes = self.trainer.update(), self.trainer.take_episodes()
         if self.recorder:
             self.recorder.record(self.trainer.step, metrics, episodes)
+        if _crossed(self.config.checkpoint.keep_every_steps, before, self.trainer.step):
+            self._keep_milestone(self.config.checkpoint.keep_every_steps or 1)
         self.evaluation_due = _crossed(self.config.evaluation.every_steps, before, self.trainer.step)
+
+    def _keep_milestone(self, period: int) -> None:
+        state = self.trainer.state_dict()
+        if self.recorder:
+            with self.recorder.paused():
+                save_milestone(self.folder, self.trainer.step // period * period, state)
 
     def _evaluate(self, evaluate: Evaluate, stop: StopRequest) -> None:
         self.evaluation_due = False
@@ -128,7 +143,10 @@ class Session:
     def _start(self) -> float:
         """Like `_resume`, returns the seconds trained so far."""
         start = time.perf_counter()
-        self.trainer.start()
+        weights = (
+            self.ranks.from_leader(lambda: load_tensors(self.folder.initial_weights)) if self.config.init_from else {}
+        )
+        self.trainer.start(weights)
         return time.perf_counter() - start
 
     def _resume(self, checkpoint: Checkpoint) -> float:

@@ -56,14 +56,19 @@ class Trainer:
         self.step = 0
         self._envs, self._warn, self._warned = envs, warn, set[str]()
 
-    def start(self) -> None:
-        """Warms the observation statistics up on random play, in games of their own, then begins the real games."""
+    def start(self, weights: Mapping[str, Any] | None = None) -> None:
+        """Warms the observation statistics up on random play, in games of their own, then begins the real games.
+
+        `weights` are some of the learner's state. The warm-up sees them, and leaves them as they are.
+        """
         config = self.config
+        self._adopt(weights)
         if self.chain.learns_from_obs:
             rows = math.ceil(config.warmup_steps / config.env.num_envs)
             player = Collector(self.parts, self._envs, (Stream.WARMUP_GAMES, config.seed), rows).start()
             with seeded(Stream.WARMUP, config.seed, self.ranks.rank, device=self.parts.device) as generator:
                 self.update_observations(player.collect(generator, at_random=True))
+            self._adopt(weights)
         self.collector.start()
 
     def update(self) -> dict[str, float]:
@@ -126,6 +131,10 @@ class Trainer:
                 "That starts afresh, so the run will differ from an unbroken one."
             )
         return self.collector.restore(checkpoint["collectors"][self.ranks.rank], floor)
+
+    def _adopt(self, weights: Mapping[str, Any] | None) -> None:
+        if weights:
+            self.learner.load_state_dict(self.learner.state_dict() | dict(weights))
 
     def _helpers(self) -> dict[str, Any]:
         return helpers(self.learner) | self.stages.declared_state()

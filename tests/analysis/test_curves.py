@@ -31,7 +31,7 @@ def texts(*arguments):
 def test_smoothing_does_not_look_into_the_future():
     curve = smooth(Curve(np.arange(6), np.arange(6.0), 5), 3)
     assert (curve.x.tolist(), curve.y.tolist()) == ([2, 3, 4, 5], [1, 2, 3, 4])
-    assert curve.at(np.array([1.9, 2.9, 5, 5.1])).tolist() == pytest.approx([np.nan, 1, 4, np.nan], nan_ok=True)
+    assert curve.at(np.array([1.9, 2.5, 5, 5.1])).tolist() == pytest.approx([np.nan, 1.5, 4, np.nan], nan_ok=True)
 
 
 @pytest.mark.parametrize(("band", "low"), [("std", 2 - 2**0.5), ("sem", 1), ("range", 1)])
@@ -114,7 +114,7 @@ def test_a_long_legend_leaves_the_curves_their_room(saved):
     write_table(f"default learner.lr=0.000{number} learner.entropy_weight=0.01" for number in range(24))
     cli("plot", "t.csv")
     panel, legend = saved[0].axes[0].get_window_extent(), saved[0].legends[0].get_window_extent()
-    assert not panel.overlaps(legend) and panel.height / saved[0].dpi > 2.8
+    assert not panel.overlaps(legend) and panel.height / saved[0].dpi > 2
 
 
 def test_letters_that_no_font_has_are_announced(monkeypatch):

@@ -10,6 +10,7 @@ import pytest
 
 import rlpipe
 from rlpipe import InputError
+from rlpipe.analysis.report.caveats import caveats
 from rlpipe.analysis.report.study import Study
 from rlpipe.analysis.sources.facts import assumptions
 from rlpipe.analysis.sources.load import read_sources
@@ -124,9 +125,9 @@ def test_what_a_log_does_not_say_is_printed_and_can_be_stated():
 def test_rows_that_may_be_averages_are_pointed_out():
     Path("t.csv").write_text("variant,game,seed,step,score\na,pong,1,1M,40\na,pong,1,2M,80\na,pong,1,3M,120\n")
     study = Study(read_sources(["t.csv"]))
-    assert "--rows averages" in "".join(study.caveats) and "each row is one game" in "".join(study.assumed)
+    assert "--rows averages" in "".join(caveats(study)) and "each row is one game" in "".join(study.assumed)
     study = Study(read_sources(["t.csv"], {"rows": {None: "averages"}}))
-    assert study.raw("a", "pong") == [120] and "--rows" not in "".join(study.caveats + study.assumed)
+    assert study.raw("a", "pong") == [120] and "--rows" not in "".join(caveats(study) + study.assumed)
 
 
 def test_all_that_stable_baselines3_writes_is_read():

@@ -10,9 +10,11 @@ import rlpipe
 from rlpipe import InputError
 from rlpipe.analysis import statistics
 from rlpipe.analysis.human import reference_scores
-from rlpipe.analysis.report.page import render_page
+from rlpipe.analysis.report.caveats import caveats
+from rlpipe.analysis.report.methods import Methods
+from rlpipe.analysis.report.page import Contents, render_page
 from rlpipe.analysis.report.study import Study
-from rlpipe.analysis.report.write import _estimate, _game_table, _overview
+from rlpipe.analysis.report.summaries import estimate, game_table, overview
 from rlpipe.analysis.sources.record import Run
 from support import cli, rows
 
@@ -52,7 +54,7 @@ def run(variant="a", game="pong", seed=1, end=1000, budget=1000, protocol="class
 
 
 @pytest.mark.parametrize(
-    ("runs", "caveats"),
+    ("runs", "expected"),
     [
         ([], []),
         ([run(seed=3), run("b"), run("b", seed=3)], ["Missing seeds: b on pong has 2 of 3 (no seed 2)."]),
@@ -70,9 +72,9 @@ def run(variant="a", game="pong", seed=1, end=1000, budget=1000, protocol="class
         ),
     ],
 )
-def test_nothing_is_dropped_or_mixed_silently(runs, caveats):
-    found = Study([run(), run(seed=2), *runs]).caveats
-    assert len(found) == len(caveats) and all(map(str.startswith, found, caveats))
+def test_nothing_is_dropped_or_mixed_silently(runs, expected):
+    found = caveats(Study([run(), run(seed=2), *runs]))
+    assert len(found) == len(expected) and all(map(str.startswith, found, expected))
 
 
 def test_the_final_score_is_the_mean_of_the_last_games_within_the_budget():
@@ -121,25 +123,26 @@ def test_a_report_has_every_part_and_labels_stay_text():
 
 
 def test_a_papers_final_scores_stand_beside_logs_of_games(monkeypatch):
-    keys, legend = [], Figure.legend
-    monkeypatch.setattr(Figure, "legend", lambda *args, **options: keys.append(args[1]) or legend(*args, **options))
+    legends, save = {}, Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda *a, **k: legends.update(dict.fromkeys(a[0].legends)) or save(*a, **k))
     logged = "".join(f"ours,pong,{seed},{step},{step / 100}\n" for seed in (1, 2) for step in range(100, 1001, 100))
     Path("scores.csv").write_text(f"variant,game,seed,step,score\n{logged}paper,pong,1,1000,-3\n")
     result = cli("report", "scores.csv", "--last", "2", "-o", "tables")
     assert "taken as it is: paper." in result.stderr and "Fewer than" not in result.stderr
     assert [row["score"] for row in rows(Path("tables/scores.csv"))] == ["9.5", "9.5", "-3.0"]
+    keys = [legend.legend_handles for legend in legends]
     # In the profiles both are lines. Against steps, the paper's score is a dot, and so is its key.
-    assert [[key.get_marker() for key in each] for each in keys] == [["", ""], ["", "o"], ["", "o"]]
+    assert [[key.get_linestyle() for key in each[:2]] for each in keys] == [["-", "-"], ["-", "None"], ["-", "None"]]
 
 
 def test_a_games_scores_all_have_the_same_decimals():
     study = Study([run(), run("b", end=500, budget=500), run("b", "qbert", end=500, budget=500)], last=1)
-    assert _game_table(study)[1:] == [["Pong", "1000.0 (1)", "500.0 (1)"], ["Qbert", "-", "500.00 (1)"]]
+    assert game_table(study)[1:] == [["Pong", "1000.0 (1)", "500.0 (1)"], ["Qbert", "-", "500.00 (1)"]]
 
 
 def test_one_seed_is_shown_without_an_interval():
     study = Study([run(), run(seed=2, end=2000, budget=2000), run("b")])
-    _, (_, *repeated), (_, *single) = _overview(study, _estimate(study)[0])
+    _, (_, *repeated), (_, *single) = overview(study, estimate(study)[0])
     assert "[" in repeated[0] and not any("[" in cell for cell in single)
 
 
@@ -149,8 +152,10 @@ def test_each_figure_states_its_games_and_covers_those():
         run(variant, game, end=1100 if variant + game == "btetris" else 1000, budget=None) for variant, game in cells
     ]
     study = Study(runs, baseline="a")
-    assert _estimate(study)[1]["improvement"]["b"].value == (0.5 + 1) / 2
-    page = render_page(study, [["Variant"]], [["Game"]], ["aggregates", "improvement", "curves"])
+    assert estimate(study)[1]["improvement"]["b"].value == (0.5 + 1) / 2
+    page = render_page(
+        study, Methods(study), Contents([], [["Variant"]], [["Game"]], ["aggregates", "improvement", "curves"], [])
+    )
     assert re.findall(r"Covers (.*?)\.", page) == [
         "1 game: Pong",
         "2 games: Pong, Tetris",

@@ -162,7 +162,7 @@ def test_a_comment_in_the_plugin_of_a_format_1_run_changes_nothing():
 def test_a_run_that_has_ended_holds_no_buffer(monkeypatch):
     buffers, start = [], Trainer.start
 
-    def watched(trainer):
+    def watched(trainer, weights):
         assert not any(buffer() for buffer in buffers)
         buffers.append(weakref.ref(trainer.collector.buffer))
         start(trainer)

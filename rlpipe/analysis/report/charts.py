@@ -1,37 +1,61 @@
-"""The figures of a report that aggregate over games."""
+"""The figures of a report that aggregate over games. Each is as wide as a paper's column, or as its page."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from rlpipe.analysis.figures import add_legend, as_dot, count_ticks, figure, game_title, line_styles
+from rlpipe.analysis.figures import (
+    COLUMN,
+    PAGE,
+    add_legend,
+    count_ticks,
+    draw_level,
+    figure,
+    game_title,
+    line_styles,
+    wrapped,
+)
+from rlpipe.analysis.palette import Style, as_dot, as_level
+from rlpipe.analysis.report.robustness import Robustness
 from rlpipe.analysis.report.study import Study
 from rlpipe.analysis.statistics import Estimate, bootstrap, iqm, profile
 
 TITLES = {"iqm": "IQM", "median": "Median", "mean": "Mean", "optimality_gap": "Optimality gap"}
+_LABEL = 26  # letters on a line of a row's label
 
 
 def draw_aggregates(study: Study, estimates: Mapping[str, Mapping[str, Estimate]], paths: Sequence[Path]) -> None:
-    with figure(paths, 7 + _label_width(study), 1.0 + 0.3 * len(study.variants)) as canvas:
-        for axes, (metric, by_variant) in zip(
-            canvas.subplots(1, len(estimates), sharey=True), estimates.items(), strict=True
-        ):
-            _intervals(axes, study, by_variant)
-            axes.set_title(TITLES[metric])
-        canvas.supxlabel(f"human-normalised score, {_over(study.rated)}", fontsize=9)
+    with figure(paths, PAGE, 0.55 + _height(study.variants)) as canvas:
+        _panels(canvas, study, {TITLES[metric]: each for metric, each in estimates.items()}, len(estimates))
+        _caption(canvas, f"human-normalised score, {_over(study.rated)}")
 
 
 def draw_improvement(study: Study, estimates: Mapping[str, Estimate], paths: Sequence[Path]) -> None:
-    with figure(paths, 3.6 + _label_width(study), 0.95 + 0.3 * len(estimates)) as canvas:
-        label = f"probability of improvement over {study.baseline}\n{_over(study.coverage('improvement'))}"
-        axes = canvas.add_subplot(xlim=(-0.02, 1.02), xlabel=label)
-        axes.axvline(0.5, color="#777777", linestyle=":", linewidth=1)
-        _intervals(axes, study, estimates)
-        axes.set_xticks([0, 0.25, 0.5, 0.75, 1])
+    with figure(paths, COLUMN, 0.55 + _height(list(estimates))) as canvas:
+        (axes,) = _panels(canvas, study, {"": estimates}, 1)
+        axes.axvline(0.5, color="#777777", linestyle=":", linewidth=0.8)
+        axes.set(xlim=(-0.04, 1.04), xticks=[0, 0.5, 1])
+        _caption(canvas, f"probability of improvement over {study.baseline}, {_over(study.coverage('improvement'))}")
+
+
+def draw_robustness(study: Study, robustness: Robustness, paths: Sequence[Path]) -> None:
+    kept = robustness.kept
+    rows, variants = math.ceil(len(kept) / 4), list(next(iter(kept.values())))
+    with figure(paths, COLUMN if len(kept) == 1 else PAGE, 0.2 + rows * (0.35 + _height(variants))) as canvas:
+        panels = _panels(canvas, study, kept, math.ceil(len(kept) / rows))
+        limits = [0, 1.04, *(limit for axes in panels if axes.lines for limit in axes.get_xlim())]
+        for axes in panels:
+            axes.axvline(1, color="#777777", linestyle=":", linewidth=0.8)
+            axes.set_xlim(min(limits), max(limits))
+            axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        score = "score above random play" if robustness.normalized else "score"
+        _caption(canvas, f"share of the {score} that is kept, {_over(robustness.games)}")
 
 
 def draw_profiles(study: Study, paths: Sequence[Path]) -> None:
@@ -46,60 +70,79 @@ def draw_profiles(study: Study, paths: Sequence[Path]) -> None:
 
 
 def draw_iqm_curves(study: Study, paths: Sequence[Path]) -> None:
-    """Each variant from where all its runs have ended a game, as far as its shortest run."""
+    """Each variant's logs from where all its runs have ended a game, as far as its shortest run."""
     curves = {}
     for variant in study.variants:
         runs = [run for game in study.rated for run in study.cells[variant, game]]
-        if any("budget" in run.unknown for run in runs):
-            continue
-        start, end = max(run.games["step"][0] for run in runs), min(map(study.length, runs))
-        steps = np.linspace(max(start, 1), max(start, end, 1), 25)
-        curves[variant] = steps, bootstrap(iqm, study.normalized_over(variant, steps))
-    if curves:
+        if variant in study.means:
+            curves[variant] = np.empty(0), bootstrap(iqm, study.normalized(variant))
+        elif all(len(run.games["step"]) for run in runs):
+            start, end = max(run.games["step"][0] for run in runs), min(map(study.length, runs))
+            steps = np.linspace(max(start, 1), max(start, end, 1), 25)
+            curves[variant] = steps, bootstrap(iqm, study.normalized_over(variant, steps))
+    if curves.keys() - study.means:
         _bands(study, curves, paths, "agent steps", "IQM of human-normalised scores", steps=True)
 
 
-def _intervals(axes: Axes, study: Study, estimates: Mapping[str, Estimate]) -> None:
-    styles = line_styles(study.variants)
-    axes.use_sticky_edges = False
-    axes.margins(x=0.08)
-    for row, (variant, (value, low, high)) in enumerate(estimates.items()):
-        axes.barh(row, high - low, left=low, height=0.6, color=styles[variant]["color"], alpha=0.7)
-        axes.vlines(value, row - 0.3, row + 0.3, color="black", linewidth=1.5)
-    axes.set_yticks(range(len(estimates)), list(estimates))
-    axes.set_ylim(len(estimates) - 0.4, -0.6)
-    axes.xaxis.set_major_locator(MaxNLocator(3))
-    axes.tick_params(axis="y", length=0)
-    axes.spines["left"].set_visible(False)
-    axes.grid(visible=False, axis="y")
+def _panels(canvas: Figure, study: Study, titled: Mapping[str, Mapping[str, Estimate]], columns: int) -> list[Axes]:
+    """A row for each variant, with its marker at the value and a bar over the interval."""
+    styles, panels = line_styles(study.places), []
+    for number, (title, estimates) in enumerate(titled.items()):
+        axes = canvas.add_subplot(math.ceil(len(titled) / columns), columns, number + 1)
+        axes.set_title(wrapped(title, (canvas.get_figwidth() - 1.6) / columns))
+        axes.use_sticky_edges = False
+        axes.margins(x=0.08)
+        for row, (variant, (value, low, high)) in enumerate(estimates.items()):
+            if low < high:
+                axes.barh(row, high - low, left=low, height=0.6, color=styles[variant]["color"], alpha=0.4)
+            if np.isnan(value):
+                axes.text(0.5, row, "not defined", ha="center", va="center", transform=axes.get_yaxis_transform())
+            else:
+                hollow: Style = {"markerfacecolor": "white"} if variant in study.means else {}
+                axes.plot(value, row, markersize=4.5, **as_dot(styles[variant]), **hollow)
+        labels = [wrapped(variant, _LABEL * 0.0625) if number % columns == 0 else "" for variant in estimates]
+        axes.set_yticks(range(len(estimates)), labels, linespacing=0.95)
+        axes.set_ylim(len(estimates) - 0.4, -0.6)
+        axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 2.5, 5, 10]))
+        axes.tick_params(axis="y", length=0)
+        axes.spines["left"].set_visible(False)
+        axes.grid(visible=False, axis="y")
+        panels.append(axes)
+    return panels
 
 
 def _bands(
     study: Study, curves: Mapping[str, tuple[np.ndarray, Estimate]], paths: Sequence[Path], x: str, y: str, steps: bool
 ) -> None:
-    styles = line_styles(study.variants)
-    with figure(paths, 4.6, 3.4) as canvas:
-        axes = canvas.add_subplot(xlabel=x, ylabel=y)
+    with figure(paths, COLUMN, 2.4) as canvas:
+        axes, styles, keys = canvas.add_subplot(xlabel=x, ylabel=y), line_styles(study.places), {}
         for variant, (position, (value, low, high)) in curves.items():
-            axes.fill_between(position, low, high, color=styles[variant]["color"], alpha=0.18, linewidth=0)
-            axes.plot(position, value, markevery=0.1, **styles[variant])
-            if position[0] == position[-1]:  # final scores only
-                styles[variant] = as_dot(styles[variant])
-                axes.plot(position[0], value[0], **styles[variant])
-                axes.vlines(position[0], low[0], high[0], color=styles[variant]["color"])
+            keys[variant] = style = as_level(styles[variant]) if variant in study.means else styles[variant]
+            if not len(position):
+                draw_level(axes, float(value), style)
+            elif position[0] == position[-1]:  # final scores only
+                keys[variant] = as_dot(style)
+                axes.plot(position[0], value[0], **keys[variant])
+                axes.vlines(position[0], low[0], high[0], color=style["color"])
+            else:
+                axes.fill_between(position, low, high, color=style["color"], alpha=0.15, linewidth=0)
+                axes.plot(position, value, **style)
         if steps:
             axes.set_xlim(left=0)
             count_ticks(axes.xaxis)
-        add_legend(
-            canvas,
-            {variant: styles[variant] for variant in curves},
-            f"{_over(study.rated)}; bands are 95% bootstrap intervals",
-        )
+        games = "training games " * bool(steps and study.condition) + _over(study.rated)
+        means = "; dashed lines are of tables' means" * bool(study.means)
+        add_legend(canvas, keys, f"{games}; bands are 95% bootstrap intervals{means}")
+
+
+def _caption(canvas: Figure, text: str) -> None:
+    canvas.supxlabel(wrapped(text, canvas.get_figwidth()), fontsize="medium")
 
 
 def _over(games: Sequence[str]) -> str:
     return f"on {', '.join(map(game_title, games))}" if len(games) < 3 else f"on {len(games)} games"
 
 
-def _label_width(study: Study) -> float:
-    return 0.07 * max(map(len, study.variants))
+def _height(variants: Sequence[str]) -> float:
+    lines = max(math.ceil(len(variant) / (0.85 * _LABEL)) if len(variant) > _LABEL else 1 for variant in variants)
+    return len(variants) * (0.06 + 0.11 * lines)

@@ -4,9 +4,15 @@ import csv
 import html
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 Rows = Sequence[Sequence[str]]  # the first is the header
+
+
+class Best(str):
+    """A cell that is set in bold."""
+
 
 _LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -18,6 +24,11 @@ _LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
     "[": "{[}",  # after \\ it would open an optional argument
     "*": "{*}",
     "±": r"$\pm$",
+}
+# pdfLaTeX knows Latin letters, but Greek ones only as mathematics.
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
+_LATEX |= {
+    unicodedata.lookup(f"GREEK SMALL LETTER {name.replace('mbd', 'md')}"): f"$\\{name}$" for name in _GREEK.split()
 }
 
 
@@ -35,19 +46,31 @@ def as_markdown(rows: Rows) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def as_latex(rows: Rows) -> str:
-    """A tabular for the booktabs package."""
-    escaped = [[re.sub(r"^-(?=\d)", "$-$", cell.translate(str.maketrans(_LATEX))) for cell in row] for row in rows]
-    header, *body = (" & ".join(row) + r" \\" for row in escaped)
-    lines = [rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}", r"\toprule", header, r"\midrule", *body]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+def as_latex(rows: Rows, below: Rows = ()) -> str:
+    """A tabular for booktabs, with a rule above the rows `below`. With graphicx, it shrinks to fit the line."""
+
+    def cell(text: str) -> str:
+        escaped = re.sub(
+            r"(^|(?<=\{\[\})|(?<=, ))-(?=\d)", "$-$", " ".join(text.split()).translate(str.maketrans(_LATEX))
+        )
+        return rf"\textbf{{\boldmath {escaped}}}" if isinstance(text, Best) else escaped
+
+    header, *body = (" & ".join(map(cell, row)) + r" \\" for row in [*rows, *below])
+    body[len(rows) - 1 : len(rows) - 1] = [r"\midrule"] * bool(below)
+    fit = r"\providecommand{\resizebox}[3]{#3}\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+    lines = [fit, rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}", r"\toprule", header, r"\midrule", *body]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}}", ""])
 
 
 def as_html(rows: Rows) -> str:
     def line(row: Sequence[str], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>\n"
+        return (
+            "<tr>"
+            + "".join(f"<{tag}{' class=best' * isinstance(cell, Best)}>{html.escape(cell)}</{tag}>" for cell in row)
+            + "</tr>\n"
+        )
 
-    return f"<table>\n{line(rows[0], 'th')}{''.join(line(row, 'td') for row in rows[1:])}</table>"
+    return f"<div class=wide><table>\n{line(rows[0], 'th')}{''.join(line(row, 'td') for row in rows[1:])}</table></div>"
 
 
 def as_text(rows: Rows) -> str:

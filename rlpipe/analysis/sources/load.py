@@ -10,6 +10,7 @@ import numpy as np
 
 from rlpipe.analysis.sources.facts import Statements, restate
 from rlpipe.analysis.sources.formats import read_path
+from rlpipe.analysis.sources.published import PREFIX, read_published
 from rlpipe.analysis.sources.record import Run
 from rlpipe.errors import InputError, as_path, require, warn
 
@@ -63,7 +64,7 @@ def read_sources(sources: Iterable[str], stated: Statements | None = None) -> li
     unused = {(fact, about) for fact, values in (stated or {}).items() for about in values}
     for source in sources:
         label, path = _split(source)
-        found = read_path(path)
+        found = read_path(path) if os.path.exists(path) else read_published(str(path).removeprefix(PREFIX))  # noqa: PTH110
         for fact, values in (stated or {}).items():
             named = (each for each in values if each and (each in (label, source) or as_path(fact, each) == path))
             if (about := next(named, None)) in values and any(fact in run.unknown for run in found):
@@ -96,7 +97,7 @@ def _split(source: str) -> tuple[str | None, Path]:
     """A label may hold "=" and so may a path. The longest path that exists wins."""
     cuts = [position for position, letter in enumerate(source) if letter == "=" and 0 < position < len(source) - 1]
     for label, path in [(None, source), *((source[:cut], source[cut + 1 :]) for cut in cuts)]:
-        if os.path.exists(path := os.path.expanduser(path)):  # noqa: PTH110, PTH111 - these never raise
+        if os.path.exists(path := os.path.expanduser(path)) or path.startswith(PREFIX):  # noqa: PTH110, PTH111 - these never raise
             return label, Path(path)
     raise InputError(f"{source}: there is no such file or folder.")
 

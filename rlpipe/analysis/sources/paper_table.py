@@ -37,5 +37,5 @@ def read_paper_table(table: Table) -> list[Run]:
             for game, score in zip(games, table.numbers(position, gaps=True), strict=True):
                 if np.isfinite(score):
                     name, columns = Name(title, game, 0, table.path.stem), {"step": np.zeros(1), "score": score[None]}
-                    runs.append(foreign_run(table.path, name, columns, ("budget",), averages=True))
+                    runs.append(foreign_run(table.path, name, columns, ("budget",), averages=True, is_mean=True))
     return runs

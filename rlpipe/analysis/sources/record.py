@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,8 @@ import numpy as np
 from rlpipe.config.games import FRAME_SKIP, find_game, parse_game
 from rlpipe.errors import InputError
 from rlpipe.store.log import Columns
+
+TRAINING, EVALUATION = "training games", "evaluation games"
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,10 @@ class Run:
         unknown: Which of game, unit, rows and budget the source does not say, so that they are assumed.
         doubts: Sentences that whoever reads its results must see.
         complete: False if its log is known to have lost rows.
+        is_mean: It is no run, but a table's mean over runs.
+        kind: Whether its scores are of `TRAINING` or of `EVALUATION`, where that is known.
+        citation: Of a published score that comes with rlpipe.
+        record: The run.json of one of rlpipe's own runs.
     """
 
     variant: str
@@ -47,6 +53,10 @@ class Run:
     unknown: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
     complete: bool = True
+    is_mean: bool = False
+    kind: str | None = None
+    citation: str = ""
+    record: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def name(self) -> str:

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from rlpipe.analysis.sources.record import Run
+from rlpipe.analysis.sources.record import EVALUATION, TRAINING, Run
 from rlpipe.config.games import FRAME_SKIP, find_game, game_of_id
 from rlpipe.errors import InputError, warn
-from rlpipe.store.folder import RunFolder, folder_name
+from rlpipe.formatting import folder_name
+from rlpipe.store.folder import RunFolder
 from rlpipe.store.log import Columns, read_log
 from rlpipe.store.snapshot import read_settings
 
@@ -35,6 +36,8 @@ def read_run(folder: RunFolder, log: Path | None = None) -> Run:
         frame_skip=record.get("frame_skip") or FRAME_SKIP,
         doubts=losses or tuple(_silence(log, games, record)),
         complete=not losses,
+        kind=EVALUATION if log.stem.startswith(folder.evaluations.stem) else TRAINING,
+        record=record,
     )
     return _as_game(run, folder) if game_of_id(game) else run
 

@@ -33,6 +33,11 @@ def smooth(curve: Curve, window: int) -> Curve:
     return Curve(curve.x[window - 1 :], curve.y if window == 1 else means, curve.end)
 
 
+def usual_span(length: float) -> float:
+    """A twentieth of it, as a round number."""
+    return float(f"{length / 20:.1g}")
+
+
 def smooth_over(curve: Curve, span: float) -> Curve:
     """The mean of the values within the last `span` of x.
 

@@ -1,6 +1,7 @@
 """The look of every figure, and saving it. Nothing here needs a display."""
 
 import io
+import re
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,11 +24,12 @@ from rich.cells import cell_len
 from rlpipe.analysis import palette
 from rlpipe.analysis.palette import COLOURS, Style, as_level
 from rlpipe.config.games import find_game
+from rlpipe.config.suites import SUITES
 from rlpipe.errors import InputError, suggest, warn
 from rlpipe.formatting import format_count
 from rlpipe.store.files import write_atomically
 
-COLUMN, PAGE = 3.3, 6.9  # inches, in a paper of two columns
+COLUMN, PAGE = 3.25, 6.75  # inches, in a paper of two columns
 # Each format's metadata: with no date, the same results give the same file.
 FORMATS: dict[str, dict[str, None]] = {"png": {}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
 _STYLE: Any = {
@@ -43,7 +45,10 @@ _STYLE: Any = {
     "axes.axisbelow": True,
     "grid.color": "#e8e8e8",
     "grid.linewidth": 0.5,
+    "savefig.dpi": 300,
     "legend.frameon": False,
+    "legend.fontsize": "small",
+    "legend.borderaxespad": 0.2,
     "legend.columnspacing": 1.2,
     "legend.handletextpad": 0.5,
     "legend.labelspacing": 0.3,
@@ -89,15 +94,19 @@ def figure(paths: Sequence[Path], width: float, height: float, look: Look | None
             canvas.suptitle(wrapped(look.title, canvas.get_figwidth() / 1.2))
         yield canvas
         if not look.size:  # the panels keep their room
-            canvas.set_figheight(height + sum(each.get_window_extent().height for each in canvas.legends) / canvas.dpi)
+            canvas.set_figheight(
+                canvas.get_figheight() + sum(each.get_window_extent().height for each in canvas.legends) / canvas.dpi
+            )
         _choose_fonts(canvas, paths[0].stem if paths else "the figure")
         try:
             canvas.get_layout_engine().execute(canvas)  # type: ignore[union-attr]
         except UserWarning:
             raise InputError("the figure has no room for its panels. Raise --size, or lower --font-size.") from None
         canvas.set_layout_engine("none")  # laying out is most of the cost, and holds for all formats
+        dpi = matplotlib.rcParams["savefig.dpi"]
+        dpi = min(300 if dpi == "figure" else dpi, 4000 / max(canvas.get_size_inches()))
         for path in paths:
-            data, dpi, kind = io.BytesIO(), min(300, 4000 / max(canvas.get_size_inches())), path.suffix.lower()[1:]
+            data, kind = io.BytesIO(), path.suffix.lower()[1:]
             canvas.savefig(data, format=kind, dpi=dpi, metadata=FORMATS[kind])
             write_atomically(path, data.getbuffer())
 
@@ -117,7 +126,10 @@ def add_legend(canvas: Figure, styles: Mapping[str, Style], note: str | None = N
     styles = {label: style | {"markevery": None} for label, style in styles.items()}
     handles = [Line2D([], [], **style) for style in styles.values()]
     width, small = canvas.get_figwidth(), 0.875 * matplotlib.rcParams["font.size"]
-    labels, title = [wrapped(label, width - 0.5) for label in styles], note and wrapped(note, width / 0.875)
+    labels, title = (
+        [wrapped(label, 0.55 * width if len(styles) > 6 else width - 0.3) for label in styles],
+        note and wrapped(note, width / 0.875),
+    )
     for columns in range(min(len(labels), 8), 0, -1):
         legend = canvas.legend(
             handles, labels, loc="outside lower center", ncols=columns, title=title, title_fontsize=small
@@ -136,7 +148,7 @@ def text_width(text: str) -> float:
 def wrapped(text: str, inches: float) -> str:
     if text_width(text) <= inches:
         return text
-    return textwrap.fill(text, max(4, int(len(text) * inches / text_width(text))))
+    return textwrap.fill(re.sub(r",(?=[^\d ])", ", ", text), max(4, int(len(text) * inches / text_width(text))))
 
 
 def count_ticks(axis: Axis, most: int = 5) -> None:
@@ -146,6 +158,12 @@ def count_ticks(axis: Axis, most: int = 5) -> None:
 
 def game_title(game: str) -> str:
     return game.replace("_", " ").title() if find_game(game) == game else game
+
+
+def suite_title(games: Sequence[str]) -> str | None:
+    """If these are exactly a suite's games, in the order of the alphabet."""
+    name = next((name for name, members in SUITES.items() if members == games), None)
+    return name and f"the {len(games)} games of {name.replace('atari', 'Atari-').replace('-100k', ' 100k')}"
 
 
 def _use_style(look: Look) -> None:
@@ -159,7 +177,7 @@ def _use_style(look: Look) -> None:
             ) from None
     matplotlib.rcParams.update(_WHATEVER_THE_STYLE)
     if look.font_size:  # also where a style gives sizes in points
-        sizes = ("axes.titlesize", "axes.labelsize", "xtick.labelsize", "ytick.labelsize", "legend.fontsize")
+        sizes = ("axes.titlesize", "axes.labelsize", "xtick.labelsize", "ytick.labelsize")
         matplotlib.rcParams.update({"font.size": look.font_size} | dict.fromkeys(sizes, "medium"))  # type: ignore[arg-type]
 
 

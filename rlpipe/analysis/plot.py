@@ -76,6 +76,9 @@ def draw_curves(
     look = look._replace(font_size=6) if columns > 4 and not (look.font_size or look.style or look.size) else look
     with figure([path for path in paths if path.suffix.lower() != ".csv"], width, height, look) as canvas:
         styles, room = line_styles(places), canvas.get_size_inches() / (columns, len(metrics) * rows)
+        styles = (
+            {variant: style | {"markersize": 2.2} for variant, style in styles.items()} if room[0] < 1.5 else styles
+        )
         shown: dict[str, Style] = {}
         for number, panel in enumerate(plotted.panels):
             block, index = divmod(number, count)
@@ -161,7 +164,9 @@ def _keys(runs: Sequence[Run], styles: dict[str, Style], plotted: Plotted) -> di
     for variant, style in styles.items():
         own = [run for run in runs if run.variant == variant]
         if own[0].is_mean:
-            facts = ["published"] * bool(own[0].citation) + [f"{format_count(own[0].end)} steps"] * bool(own[0].end)
+            facts = ["published"] * bool(own[0].citation) + [f"{format_count(own[0].end)} steps"] * bool(
+                own[0].end and "@" not in variant
+            )
             if any(variant in panel.series for panel in plotted.panels):
                 keys[f"{variant} ({', '.join(facts) or 'mean'})"] = as_level(style)
         else:

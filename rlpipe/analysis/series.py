@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rlpipe.analysis.curves import Band, Curve, over_seeds, smooth, smooth_over
+from rlpipe.analysis.curves import Band, Curve, over_seeds, smooth, smooth_over, usual_span
 from rlpipe.analysis.human import normalize, reference_scores
 from rlpipe.analysis.sources.record import Run
 from rlpipe.errors import InputError, suggest
 from rlpipe.formatting import format_count
 
-_SPAN = 0.05  # of the shortest variant's length
 _UNITS = {"steps": "steps", "frames": "frames", "time": "minutes"}
 
 
@@ -61,7 +60,7 @@ class Plotted:
         lengths: dict[str, float] = {}
         for _, run, curve in noisy:
             lengths[run.variant] = max(lengths.get(run.variant, 0), curve.end)
-        span = float(f"{_SPAN * min(filter(None, lengths.values()), default=1):.1g}")
+        span = usual_span(min(filter(None, lengths.values()), default=1))
         unit = " or ".join(
             dict.fromkeys("games" if columns[metric][0] == "episodes" else "updates" for metric, _, _ in noisy)
         )

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -131,6 +132,7 @@ def draw_sections(canvas: Figure, sections: Sequence[Section]) -> None:
     columns = [column for column in columns if column]
     height = max(sum(section.height for section in column) for column in columns)
     canvas.set_layout_engine("none")
+    matplotlib.rcParams.update({"savefig.bbox": "tight", "savefig.dpi": 150})  # within the figure's own block
     canvas.set_size_inches(_WIDTH * len(columns), height)
     for index, column in enumerate(columns):
         x, y = _WIDTH * index, height

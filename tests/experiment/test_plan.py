@@ -165,7 +165,7 @@ def test_a_run_that_has_ended_holds_no_buffer(monkeypatch):
     def watched(trainer, weights):
         assert not any(buffer() for buffer in buffers)
         buffers.append(weakref.ref(trainer.collector.buffer))
-        start(trainer)
+        start(trainer, weights)
 
     monkeypatch.setattr(Trainer, "start", watched)
     rlpipe.run(settings(SHORT, learner=TINY_Q, sweep={"seed": [1, 2]}))

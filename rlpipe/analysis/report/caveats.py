@@ -72,7 +72,7 @@ def _of_logs(study: Study) -> Iterator[str]:
     even = dict.fromkeys(run.variant for run in logs if "rows" in run.unknown and _evenly_spaced(run.games["step"]))
     heading = "Rows are read as single games, yet come at even steps. If they are means, pass --rows averages"
     yield from sentence(heading, even)
-    few = (f"{run.name} ({count})" for run in logs if (count := study.games_by(run)) < study.last)
+    few = (f"{run.name} ({count})" for run in logs if (count := study.games_logged(run)) < study.last)
     yield from sentence(f"Fewer than {study.last} games, so the final score covers the whole run (see --last)", few)
 
 

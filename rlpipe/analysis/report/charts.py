@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from rlpipe.analysis.curves import Curve, smooth_over, usual_span
 from rlpipe.analysis.figures import (
     COLUMN,
     PAGE,
@@ -21,10 +22,13 @@ from rlpipe.analysis.figures import (
     line_styles,
     wrapped,
 )
+from rlpipe.analysis.human import normalize
 from rlpipe.analysis.palette import Style, as_dot, as_level
 from rlpipe.analysis.report.robustness import Robustness
 from rlpipe.analysis.report.study import Study
+from rlpipe.analysis.sources.record import Run
 from rlpipe.analysis.statistics import Estimate, bootstrap, iqm, profile
+from rlpipe.formatting import format_count
 
 TITLES = {"iqm": "IQM", "median": "Median", "mean": "Mean", "optimality_gap": "Optimality gap"}
 _LABEL = 26  # letters on a line of a row's label
@@ -66,27 +70,35 @@ def draw_profiles(study: Study, paths: Sequence[Path]) -> None:
     thresholds = np.linspace(low, max(high, low + 0.01) + 0.05 * abs(high - low), 150)
     shares = partial(profile, thresholds=thresholds)
     curves = {variant: (thresholds, bootstrap(shares, games)) for variant, games in scores.items()}
-    _bands(study, curves, paths, "human-normalised score τ", "share of runs with a score above τ", steps=False)
+    _bands(study, curves, paths, "human-normalised score τ", "share of runs above τ")
 
 
 def draw_iqm_curves(study: Study, paths: Sequence[Path]) -> None:
     """Each variant's logs from where all its runs have ended a game, as far as its shortest run."""
-    curves = {}
+    logs = [study.length(run) for run in study.runs if not (run.averages or run.is_summary)]
+    curves, span = {}, usual_span(min(filter(None, logs), default=1))
+
+    def at(steps: np.ndarray, run: Run) -> np.ndarray:
+        curve = Curve(*(run.games[key][: study.games_logged(run)] for key in ("step", "score")), np.inf)
+        return normalize(run.game, (curve if run.averages else smooth_over(curve, span)).at(steps))
+
     for variant in study.variants:
         runs = [run for game in study.rated for run in study.cells[variant, game]]
         if variant in study.means:
             curves[variant] = np.empty(0), bootstrap(iqm, study.normalized(variant))
-        elif all(len(run.games["step"]) for run in runs):
-            start, end = max(run.games["step"][0] for run in runs), min(map(study.length, runs))
-            steps = np.linspace(max(start, 1), max(start, end, 1), 25)
-            curves[variant] = steps, bootstrap(iqm, study.normalized_over(variant, steps))
+        elif all(map(study.games_logged, runs)):
+            steps = np.linspace(0, min(map(study.length, runs)), 41)[1:]
+            scores = [np.array([at(steps, run) for run in study.cells[variant, game]]).T for game in study.rated]
+            if (begun := ~np.isnan(np.concatenate(scores, -1)).any(-1)).any():
+                curves[variant] = steps[begun], bootstrap(iqm, [each[begun] for each in scores])
     if curves.keys() - study.means:
-        _bands(study, curves, paths, "agent steps", "IQM of human-normalised scores", steps=True)
+        _bands(study, curves, paths, "agent steps", "human-normalised IQM", span)
 
 
 def _panels(canvas: Figure, study: Study, titled: Mapping[str, Mapping[str, Estimate]], columns: int) -> list[Axes]:
     """A row for each variant, with its marker at the value and a bar over the interval."""
     styles, panels = line_styles(study.places), []
+    canvas.get_layout_engine().set(wspace=0.08)  # type: ignore[union-attr, call-arg]
     for number, (title, estimates) in enumerate(titled.items()):
         axes = canvas.add_subplot(math.ceil(len(titled) / columns), columns, number + 1)
         axes.set_title(wrapped(title, (canvas.get_figwidth() - 1.6) / columns))
@@ -112,8 +124,14 @@ def _panels(canvas: Figure, study: Study, titled: Mapping[str, Mapping[str, Esti
 
 
 def _bands(
-    study: Study, curves: Mapping[str, tuple[np.ndarray, Estimate]], paths: Sequence[Path], x: str, y: str, steps: bool
+    study: Study,
+    curves: Mapping[str, tuple[np.ndarray, Estimate]],
+    paths: Sequence[Path],
+    x: str,
+    y: str,
+    span: float = 0,
 ) -> None:
+    """A `span` of smoothing says that x counts steps."""
     with figure(paths, COLUMN, 2.4) as canvas:
         axes, styles, keys = canvas.add_subplot(xlabel=x, ylabel=y), line_styles(study.places), {}
         for variant, (position, (value, low, high)) in curves.items():
@@ -127,11 +145,11 @@ def _bands(
             else:
                 axes.fill_between(position, low, high, color=style["color"], alpha=0.15, linewidth=0)
                 axes.plot(position, value, **style)
-        if steps:
+        if span:
             axes.set_xlim(left=0)
             count_ticks(axes.xaxis)
-        games = "training games " * bool(steps and study.condition) + _over(study.rated)
-        means = "; dashed lines are of tables' means" * bool(study.means)
+        games = f"logs averaged over {format_count(span)} steps, " * bool(span) + _over(study.rated)
+        means = "; dashed: means of a table" * bool(study.means)
         add_legend(canvas, keys, f"{games}; bands are 95% bootstrap intervals{means}")
 
 

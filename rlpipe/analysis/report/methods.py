@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from rlpipe.analysis.figures import game_title
+from rlpipe.analysis.figures import game_title, suite_title
 from rlpipe.analysis.report.study import Study
 from rlpipe.analysis.report.tables import Rows
 from rlpipe.analysis.sources.record import Run
 from rlpipe.analysis.statistics import RESAMPLES
 from rlpipe.config.compare import differences
 from rlpipe.config.schema import Condition, Config
-from rlpipe.config.suites import SUITES
 from rlpipe.errors import InputError
 from rlpipe.formatting import format_count
 from rlpipe.store.folder import RunFolder
@@ -168,9 +167,7 @@ def _flow(value: Any) -> str:
 
 
 def _games(games: list[str]) -> str:
-    if suite := next((name for name, members in SUITES.items() if members == games), None):
-        return f"the {len(games)} games of {suite.replace('atari', 'Atari-').replace('-100k', ' 100k')}"
-    return _joined(map(game_title, games))
+    return suite_title(games) or _joined(map(game_title, games))
 
 
 def _joined(items: Iterable[object]) -> str:

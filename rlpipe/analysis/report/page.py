@@ -3,7 +3,7 @@
 from html import escape
 from typing import NamedTuple
 
-from rlpipe.analysis.figures import game_title
+from rlpipe.analysis.figures import game_title, suite_title
 from rlpipe.analysis.report.methods import Methods
 from rlpipe.analysis.report.robustness import Robustness
 from rlpipe.analysis.report.study import Study
@@ -22,7 +22,7 @@ CELLS = "Cells are the mean ± standard deviation over seeds (and their number).
 _STYLE = (
     "body{font:15px/1.5 system-ui,sans-serif;max-width:68em;margin:2em auto;padding:0 1em;color:#222}"
     "table{border-collapse:collapse}td,th{padding:.2em .7em;text-align:right;border-bottom:1px solid #ddd}"
-    "td{white-space:nowrap}td:first-child,th:first-child{text-align:left}.best{font-weight:bold}.wide{overflow-x:auto}"
+    "td,small{white-space:nowrap}td:has(small){white-space:normal}td:first-child,th:first-child{text-align:left}.best{font-weight:bold}.wide{overflow-x:auto}"
     ".prose td,.prose th{text-align:left;white-space:normal;vertical-align:top}"
     "img{max-width:100%;zoom:.48}.caveats{background:#fff4e0;padding:.6em 2em;overflow-wrap:anywhere}"
 )
@@ -81,4 +81,4 @@ def _paragraph(text: str) -> str:
 
 
 def _listed(games: list[str]) -> str:
-    return f"{len(games)} game{'s' * (len(games) > 1)}: {', '.join(map(game_title, games))}"
+    return suite_title(games) or f"{len(games)} game{'s' * (len(games) > 1)}: {', '.join(map(game_title, games))}"

@@ -87,11 +87,11 @@ class Study:
         """The steps of a run that count."""
         return 0 if "budget" in run.unknown else self._limit(run) or run.budget or run.end
 
-    def score(self, run: Run, step: float | None = None) -> float:
-        """The final one, or that of its log at `step`. NaN if no game had ended by then."""
-        if step is None and (played := self.played(run)):
+    def score(self, run: Run) -> float:
+        """NaN if no game had ended."""
+        if played := self.played(run):
             return played.score
-        count, last = self.games_by(run, step), 1 if run.averages else self.last
+        count, last = self.games_logged(run), 1 if run.averages else self.last
         return float(run.games["score"][max(0, count - last) : count].mean()) if count else np.nan
 
     def raw(self, variant: str, game: str) -> np.ndarray:
@@ -101,15 +101,8 @@ class Study:
         """For each of the `rated` games, [seeds]."""
         return [normalize(game, self.raw(variant, game)) for game in games or self.rated]
 
-    def normalized_over(self, variant: str, steps: np.ndarray) -> list[np.ndarray]:
-        """For each of the `rated` games, [steps, seeds]."""
-        return [
-            normalize(game, np.array([[self.score(run, step) for run in self.cells[variant, game]] for step in steps]))
-            for game in self.rated
-        ]
-
-    def games_by(self, run: Run, step: float | None = None) -> int:
-        return int(np.searchsorted(run.games["step"], step or self._limit(run) or np.inf, side="right"))
+    def games_logged(self, run: Run) -> int:
+        return int(np.searchsorted(run.games["step"], self._limit(run) or np.inf, side="right"))
 
     def _limit(self, run: Run) -> int | None:
         """A published score is taken at its own budget, which a warning then names."""

@@ -63,14 +63,12 @@ def as_latex(rows: Rows, below: Rows = ()) -> str:
 
 
 def as_html(rows: Rows) -> str:
-    def line(row: Sequence[str], tag: str) -> str:
-        return (
-            "<tr>"
-            + "".join(f"<{tag}{' class=best' * isinstance(cell, Best)}>{html.escape(cell)}</{tag}>" for cell in row)
-            + "</tr>\n"
-        )
+    def cell(text: str, tag: str) -> str:
+        shown = re.sub(r"(?<=[\d%] )\[[-\d.%, ]+\]$", r"<small>\g<0></small>", html.escape(text))
+        return f"<{tag}{' class=best' * isinstance(text, Best)}>{shown}</{tag}>"
 
-    return f"<div class=wide><table>\n{line(rows[0], 'th')}{''.join(line(row, 'td') for row in rows[1:])}</table></div>"
+    lines = ("".join(cell(text, "td" if number else "th") for text in row) for number, row in enumerate(rows))
+    return "\n".join(["<div class=wide><table>", *(f"<tr>{line}</tr>" for line in lines), "</table></div>"])
 
 
 def as_text(rows: Rows) -> str:

@@ -123,7 +123,10 @@ def _draw_panel(axes: Axes, panel: Panel, styles: dict[str, Style], options: Opt
             _draw_series(axes, panel.series[variant], style)
     if not any(each.band or each.dots or each.levels for each in panel.series.values()):
         axes.text(0.5, 0.5, wrapped("nothing logged yet", width - 0.4), ha="center", transform=axes.transAxes)
-    low, high = axes.get_ylim()
+    low, high = (
+        own if given is None else given
+        for own, given in zip(axes.get_ylim(), options.ylim or (None, None), strict=True)
+    )
     reach = {"near": high - low, "always": math.inf, "never": -math.inf}[options.references]
     lines = {name: value for name, value in panel.references.items() if low - reach <= value <= high + reach}
     for name, value in lines.items():

@@ -1,3 +1,5 @@
+from .analysis.api import plot as plot
+from .analysis.api import report as report
 from .analysis.sources.load import load_results as load_results
 from .data import batch as batch
 from .data.buffer import Buffer as Buffer
@@ -25,5 +27,6 @@ from .preprocess.kinds import FrameFilter as FrameFilter
 from .preprocess.kinds import Preprocessor as Preprocessor
 from .preprocess.kinds import Representation as Representation
 from .preprocess.kinds import Transitions as Transitions
+from .tracking.contract import Logger as Logger
 
 __version__: str

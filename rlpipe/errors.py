@@ -1,6 +1,7 @@
 """The errors that users see without a traceback of ours, and the pieces that their messages share."""
 
 import difflib
+import importlib.util
 import os
 import reprlib
 import signal
@@ -59,6 +60,13 @@ def require(name: str, value: object, kind: Any, wanted: str) -> None:
     """For the arguments of public functions."""
     if not isinstance(value, kind):
         raise InputError(f"{name} must be {wanted}, not {reprlib.repr(value)}.")
+
+
+def require_extra(extra: str, *packages: str) -> None:
+    """Without importing them."""
+    for package in packages or [extra]:
+        if not importlib.util.find_spec(package):
+            raise InputError(f'{package} is not installed. Run: pip install "rlpipe[{extra}]"')
 
 
 def as_path(name: str, value: Any) -> Path:

@@ -23,11 +23,14 @@ class Kind(NamedTuple):
     supplied: tuple[str, ...] = ()  # keyword arguments that are rlpipe's to set, and so are not options
 
 
+UNSAVED = "rlpipe_unsaved_"  # begins the name of a module that holds a class whose source could not be kept
+
 KINDS = {
     "preprocessor": Kind("rlpipe.Preprocessor", ("preprocessors.*", "evaluation.conditions.?.perturb.*"), arguments=0),
     "encoder": Kind("torch.nn.Module", ("network.encoder", "network.vector_encoder")),
     "learner": Kind("rlpipe.Learner", ("learner",)),
     "wrapper": Kind("gymnasium.Wrapper", ("env.wrappers.*", "evaluation.conditions.?.env.wrappers.*")),
+    "logger": Kind("rlpipe.Logger", ("loggers.*",), arguments=0),
     "optimizer": Kind(
         "torch.optim.Optimizer",
         ("learner.optimizer",),
@@ -78,6 +81,8 @@ def check_file(name: str) -> None:
 
 def import_source(source: str) -> types.ModuleType:
     """A module, or a `file.py`."""
+    if source.startswith(UNSAVED) and source not in sys.modules:
+        raise InputError("this class lived only in the process that trained the run, which could not keep its source.")
     try:
         return _import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
     except (Exception, SystemExit) as error:

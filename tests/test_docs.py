@@ -15,6 +15,7 @@ from rlpipe.config.document import parse
 from rlpipe.config.environment import EnvConfig
 from rlpipe.config.numbers import parse_number
 from rlpipe.config.schema import Config, NetworkConfig, SlurmConfig
+from rlpipe.config.tuning import Tuning
 from rlpipe.learners.options import PPOOptions, RecurrentQOptions
 from support import ROOT, TINY_FRAMES, cli, rows, settings
 
@@ -92,7 +93,9 @@ def test_the_example_encoder_and_learner_train_and_resume():
     assert len(rows(folder / "metrics.csv")) == 2 and len(rlpipe.load_agent(folder).evaluate(1, greedy=True)) == 1
 
 
-@pytest.mark.parametrize("model", [Config, EnvConfig, NetworkConfig, PPOOptions, RecurrentQOptions, SlurmConfig])
+@pytest.mark.parametrize(
+    "model", [Config, EnvConfig, NetworkConfig, PPOOptions, RecurrentQOptions, SlurmConfig, Tuning]
+)
 def test_every_key_and_default_is_documented(model):
     documented, defaults = table_of(model.model_fields), {}
     for name, field in model.model_fields.items():

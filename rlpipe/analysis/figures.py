@@ -77,6 +77,22 @@ class Look(NamedTuple):
     style: str | None = None
 
 
+class _Figure(Figure):
+    """Shows in a notebook without pyplot, and is saved in the style that it was drawn in."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._style = matplotlib.rcParams.copy()
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with matplotlib.rc_context({key: self._style[key] for key in self._style if key != "backend"}):
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(data := io.BytesIO(), format="png", dpi=150)
+        return data.getvalue()
+
+
 @contextmanager
 def figure(paths: Sequence[Path], width: float, height: float, look: Look | None = None) -> Iterator[Figure]:
     """A figure of so many inches unless the `look` has a size. It is saved to all `paths` when the block ends."""
@@ -88,7 +104,7 @@ def figure(paths: Sequence[Path], width: float, height: float, look: Look | None
         _use_style(look)
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # `_choose_fonts` says it once, and what to do
         warnings.filterwarnings("error", "constrained_layout not applied")
-        canvas = Figure(figsize=look.size or (width, height), layout="constrained")
+        canvas = _Figure(figsize=look.size or (width, height), layout="constrained")
         canvas.get_layout_engine().set(w_pad=0.025, h_pad=0.025)  # type: ignore[union-attr, call-arg]
         if look.title:
             canvas.suptitle(wrapped(look.title, canvas.get_figwidth() / 1.2))

@@ -11,8 +11,9 @@ from typing import Any, NoReturn
 import click
 
 from rlpipe.cli.authoring import plugins
+from rlpipe.cli.playing import evaluate, export, replay
 from rlpipe.cli.reporting import plot, report, status
-from rlpipe.cli.running import evaluate, run
+from rlpipe.cli.running import run, tune
 from rlpipe.errors import InputError, ResultWarning, RunError, exit_status
 
 
@@ -44,7 +45,7 @@ def _exit(code: int, message: str, cause: BaseException) -> NoReturn:
 
 @click.group(
     cls=_Group,
-    commands=[run, plot, report, evaluate, status, plugins],
+    commands=[run, tune, status, plot, report, evaluate, replay, export, plugins],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="rlpipe")

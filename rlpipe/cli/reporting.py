@@ -1,6 +1,5 @@
 """`rlpipe plot`, `rlpipe report` and `rlpipe status`."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rlpipe.cli.parameters import PATH, Command, Count, Limit, Size
-from rlpipe.errors import InputError, as_path, warn
+from rlpipe.errors import InputError, warn
 
 if TYPE_CHECKING:
     from rlpipe.analysis.sources.record import Run
@@ -85,9 +84,12 @@ def plot(sources: tuple[str, ...], output: tuple[Path, ...], **flags: Any) -> No
     from rlpipe.analysis.figures import Look
     from rlpipe.analysis.plot import Options, draw_curves
     from rlpipe.analysis.sources.facts import assumptions
-    from rlpipe.analysis.sources.load import doubts
+    from rlpipe.analysis.sources.load import doubts, home_of
 
-    runs, paths = _read(sources, {fact: flags.pop(fact) for fact in _FACTS}), output or (_home(sources) / "curves.png",)
+    runs, paths = (
+        _read(sources, {fact: flags.pop(fact) for fact in _FACTS}),
+        output or (home_of(sources[0]) / "curves.png",),
+    )
     for doubt in doubts(runs):
         warn(doubt)
     look = Look(*(flags.pop(name) for name in Look._fields))
@@ -115,14 +117,14 @@ def report(sources: tuple[str, ...], out: Path | None, score: str | None, condit
 
     PATHs are as for plot.
     """
+    from rlpipe.analysis.api import condition_for
     from rlpipe.analysis.report.study import Study
     from rlpipe.analysis.report.write import write_report
+    from rlpipe.analysis.sources.load import home_of
 
-    if condition and score == "train":
-        raise click.UsageError("--condition is of evaluation games, so it needs --score eval.")
     runs = _read(sources, {fact: flags.pop(fact) for fact in _FACTS})
-    study = Study(runs, condition=condition or ("default" if score == "eval" else None), **flags)
-    page, summary, caveats = write_report(study, out or _home(sources) / "report")
+    study = Study(runs, condition=condition_for(score, condition), **flags)
+    page, summary, caveats = write_report(study, out or home_of(sources[0]) / "report")
     for caveat in caveats:
         click.echo(f"Warning: {caveat}", err=True)
     click.echo(f"{summary}\nWrote {page}")
@@ -130,7 +132,8 @@ def report(sources: tuple[str, ...], out: Path | None, score: str | None, condit
 
 @click.command()
 @click.argument("path", type=PATH)
-def status(path: Path) -> None:
+@click.option("--watch", is_flag=True, help="Keep the table live, until no run is pending or running.")
+def status(path: Path, watch: bool) -> None:
     """Show each run's state, progress, recent score and speed, or why it failed."""
     from rich.console import Console
 
@@ -139,6 +142,11 @@ def status(path: Path) -> None:
 
     if not (folders := RunFolder.find_all(path)):
         raise InputError(f"{path}: there are no runs here.")
+    if watch:
+        from rlpipe.experiment.progress import follow
+
+        follow(path)
+        folders = RunFolder.find_all(path)
     console = Console(highlight=False)
     console.width = console.width if console.is_terminal else 10_000  # a row stays one line for grep
     statuses = [read_status(folder) for folder in folders]
@@ -159,8 +167,3 @@ def _read(sources: tuple[str, ...], facts: dict[str, tuple[str, ...]]) -> list["
                     f"--{fact} is given twice. Say which source each is for, as in --{fact} LABEL={value}."
                 )
     return read_sources(sources, stated)
-
-
-def _home(sources: tuple[str, ...]) -> Path:
-    """The first source if that is a folder, and else the current one."""
-    return first if os.path.isdir(first := as_path("PATH", sources[0])) else Path()  # noqa: PTH112 - this never raises

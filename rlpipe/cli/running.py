@@ -1,12 +1,12 @@
-"""`rlpipe run` and `rlpipe eval`."""
+"""`rlpipe run` and `rlpipe tune`."""
 
 from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from rlpipe.cli.parameters import PATH, Command, Count, assignments
+from rlpipe.errors import require_extra
 from rlpipe.experiment.engines import ENGINES
 from rlpipe.system import machine
 
@@ -23,7 +23,7 @@ from rlpipe.system import machine
 @click.option("--out", type=PATH, default="results", show_default=True, metavar="DIR", help="Where run folders go.")
 @click.option("--overwrite", is_flag=True, help="Start all these runs afresh. The old ones move to .trash.")
 @click.option("--overwrite-changed", is_flag=True, help="The same, for only those whose settings or plugins differ.")
-@click.option("--dry-run", is_flag=True, help="Check everything and list the runs, but create nothing.")
+@click.option("--dry-run", is_flag=True, help="Check everything and list the runs and estimate their time.")
 @click.option("--jobs", type=Count(), metavar="N", help="Runs at once.  [default: 1 locally, else all]")
 @click.option("--engine", type=click.Choice(list(ENGINES)), default="local", show_default=True)
 def run(
@@ -43,37 +43,21 @@ def run(
     run_experiment(file, [parse_assignment(each) for each in assignments], variant, Request(**flags))
 
 
-@click.command("eval", cls=Command)
-@click.argument("path", type=PATH)
-@click.option(
-    "--condition",
-    multiple=True,
-    metavar="NAME",
-    help="default, or one of evaluation.conditions. Repeatable.  [default: all]",
-)
-@click.option(
-    "--episodes", type=Count(), default=10, metavar="N", help="Whole games.  [default: evaluation.episodes, 10]"
-)
-@click.option(
-    "--greedy/--sample", default=None, help="Take the best action, or draw one.  [default: evaluation.greedy]"
-)
-@click.option("--protocol", type=click.Choice(["classic", "sticky"]), help="[default: the run's own]")
-@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Picks other fresh games.")
-@click.option("--steps", type=Count(), metavar="N", help="Play each run's milestone of this many steps.")
-@click.option("--jobs", type=Count(), default=1, show_default=True, metavar="N", help="Evaluations at once.")
-@click.option("--device", default="auto", show_default=True)
-@click.option("--video", type=PATH, metavar="FILE", help="Also record one game, as .webm (for browsers) or .mp4.")
-@click.option("--show-input", is_flag=True, help="In the video, show what the network sees beside the game.")
-def evaluate(path: Path, **flags: Any) -> None:
-    """Play trained agents, and save the scores in their runs' folders.
+@click.command(cls=Command)
+@click.argument("file", type=PATH)
+@assignments("Override a setting, such as tune.trials=40. The value is YAML. Repeatable.")
+@click.option("--out", type=PATH, default="results", show_default=True, metavar="DIR", help="Where results go.")
+@click.option("--overwrite", is_flag=True, help="Start the search afresh. The old one moves to .trash.")
+@click.option("--jobs", type=Count(), metavar="N", help="Runs at once.  [default: 1 locally, else all]")
+@click.option("--engine", type=click.Choice(list(ENGINES)), default="local", show_default=True)
+def tune(file: Path, assignments: tuple[str, ...], **flags: Any) -> None:
+    """Search FILE's tune.space, with the same budget for every variant, and write best.yaml.
 
-    PATH is a folder of runs, one run, or one of its checkpoint files. What has been played before is not played again.
+    Run it again to resume, or with more tune.trials to go on.
     """
-    if flags["show_input"] and not flags["video"]:
-        raise click.UsageError("--show-input needs --video FILE.")
-    if click.get_current_context().get_parameter_source("episodes") is ParameterSource.DEFAULT:
-        flags["episodes"] = None
+    require_extra("tune", "optuna")
     machine.prepare_process()
-    from rlpipe.experiment import evaluate
+    from rlpipe.config.merge import parse_assignment
+    from rlpipe.tuning import tune
 
-    evaluate.evaluate(path, evaluate.Request(**flags))
+    tune.tune(file, [parse_assignment(each) for each in assignments], tune.Request(**flags))

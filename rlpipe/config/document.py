@@ -1,5 +1,6 @@
 """YAML as a tree that remembers where each value was written."""
 
+import io
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -174,3 +175,11 @@ class _Parser:
         began = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
         advice = "Check the indentation, the brackets and quotes, and the space after each colon."
         return self.origin(mark.line if mark else 0).error(f"this is not valid YAML: {error.problem}{began}. {advice}")
+
+
+def as_yaml(values: Mapping[str, Any]) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.width = False, 10_000
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(values, text)
+    return text.getvalue()

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rlpipe.config import document
+from rlpipe.config.classes import name_class
 from rlpipe.config.document import Node, Origin
 from rlpipe.config.environment import PROTOCOLS
 from rlpipe.config.text import read_text
@@ -68,8 +69,8 @@ def override(root: Node, key: str, value: Node) -> Node:
     parts = key.split(".")
     if not all(parts) or len(parts) > document.MAX_DEPTH:
         raise value.origin.error(f'"{key}" is not a key. Write one such as learner.lr.')
-    if parts[0] == "sweep":
-        parts = key.split(".", 1)  # a sweep's own keys are dotted
+    if parts[0] == "sweep" or parts[:2] == ["tune", "space"]:
+        parts = key.split(".", 1 + (parts[0] == "tune"))  # their own keys are dotted
     for part in reversed(parts):
         value = Node({part: value}, value.origin)
     return merge(root, value)
@@ -111,6 +112,8 @@ def _is_component(key: Key) -> bool:
 
 def _component(node: Node) -> Node:
     """A component as a map."""
+    if isinstance(node.value, type):
+        node = Node({"type": node}, node.origin)
     if isinstance(node.value, str):
         name = INHERITED if node.value == "\N{HORIZONTAL ELLIPSIS}" else node.value  # as word processors write it
         node = Node({"type": replace(node, value=name)}, node.origin)
@@ -120,6 +123,7 @@ def _component(node: Node) -> Node:
 
 def _anchored(name: Node) -> Node:
     """With any `file.py` made absolute, while we still know which file named it."""
+    name = replace(name, value=name_class(name.value)) if isinstance(name.value, type) else name
     parts = split_file_name(name.value) if isinstance(name.value, str) else None
     return replace(name, value=f"{_path(parts[0], name.origin)}:{parts[1]}") if parts else name
 

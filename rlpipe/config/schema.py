@@ -20,8 +20,8 @@ DEFAULT_CONDITION = "default"
 def _check_name(name: str) -> str:
     if not name.strip(". ") or re.search(r"[/\\\x00-\x1f\x7f-\x9f\ud800-\udfff]", name):
         raise InputError(f"{name!r} cannot name a folder. Use no slash or control character, and not only dots.")
-    if name == ".trash":
-        raise InputError(".trash is where replaced runs go, and readers skip it. Choose another name.")
+    if name in (".trash", ".tune"):
+        raise InputError(f"{name} is a folder of rlpipe's own, which readers skip. Choose another name.")
     try:
         size = len(os.fsencode(name))
     except UnicodeEncodeError:
@@ -167,7 +167,12 @@ class Reference(NamedTuple):
 class Config(Settings):
     """None means "whatever suits the environment" until the assembly has looked at it. So does `...` in a list."""
 
-    other_keys: ClassVar = ("extends", "sweep", "variants")  # of a file; they are gone by the time of validation
+    other_keys: ClassVar = (
+        "extends",
+        "sweep",
+        "variants",
+        "tune",
+    )  # of a file; they are gone by the time of validation
 
     name: Name
     variant: Name = "default"
@@ -185,6 +190,7 @@ class Config(Settings):
     init_from: Annotated[str, Field(min_length=1)] | None = None
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
+    loggers: list[Component] = Field(default_factory=list)
     tensorboard: bool = False
     slurm: SlurmConfig = Field(default_factory=SlurmConfig)
 
@@ -195,6 +201,13 @@ class Config(Settings):
                 for key, value in _at(self, place.split(".")):
                     if isinstance(value, Component) and value.type != INHERITED:
                         yield name, key, value
+
+    def all_loggers(self) -> list[Component]:
+        """`tensorboard: true` is short for one of them."""
+        named = [logger for logger in self.loggers if logger.type != INHERITED]
+        return named + [Component(type="tensorboard")] * (
+            self.tensorboard and all(e.type != "tensorboard" for e in named)
+        )
 
     def references(self) -> list[Reference]:
         environment = [Reference("environment", ("env", "id"), self.env)] if self.env.id else []
@@ -219,7 +232,7 @@ class Config(Settings):
     @model_validator(mode="before")
     @classmethod
     def _drop_null_sections(cls, values: Any) -> Any:
-        sections = ("network", "learner", "checkpoint", "evaluation", "slurm")
+        sections = ("network", "learner", "checkpoint", "evaluation", "loggers", "slurm")
         return {key: value for key, value in values.items() if value is not None or key not in sections}
 
 

@@ -16,6 +16,7 @@ from rlpipe.config.games import find_game
 from rlpipe.config.merge import extend, load, merge, override, without
 from rlpipe.config.schema import MAX_NAME_BYTES, Config
 from rlpipe.config.suites import SUITES, find_suite
+from rlpipe.config.tuning import read_tuning
 from rlpipe.config.validation import Component
 from rlpipe.errors import InputError, about, suggest
 
@@ -62,7 +63,7 @@ def read_experiment(
     if total > MAX_RUNS:
         origin = bases[0].nearest(("sweep",)).origin
         raise origin.error(f"this sweep makes {total:,} runs, and the limit is {MAX_RUNS:,}. Split it up.")
-    return [_draft(point) for base in bases for point in _points(base)]
+    return [make_draft(point) for base in bases for point in _points(base)]
 
 
 @contextmanager
@@ -143,6 +144,8 @@ def _label(node: Node) -> str:
     if isinstance(node.value, dict):
         options = ",".join(f"{key}={_label(item)}" for key, item in node.value.items() if key != "type")
         return (_label(node.value["type"]) if "type" in node.value else "") + (f"({options})" if options else "")
+    if isinstance(node.value, type):
+        return node.value.__name__
     return re.sub(r"[/\\:]", "_", node.value) if isinstance(node.value, str) else str(node.value).lower()
 
 
@@ -161,13 +164,14 @@ def _earlier_learners(root: Node) -> Iterator[Component]:
         yield Component(type=name, **options)
 
 
-def _draft(root: Node) -> Draft:
-    values = root.plain()
+def make_draft(root: Node) -> Draft:
+    values = without(root, "tune").plain()
     for name in ("name", "variant"):  # names stay as they were written: 007 is not 7
         if (node := root.get(name)) and node.is_scalar and node.value is not None:
             values[name] = node.text
     with located(root):
         config = Config.of(values)
+        read_tuning(root)
         config.learner.replaced.extend(_earlier_learners(root))
         with about("env", "id"):
             plugins.check_file(config.env.id or "")

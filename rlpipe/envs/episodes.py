@@ -29,7 +29,7 @@ class EpisodeTracker:
     def __init__(self, envs: VectorEnv, config: EnvConfig, entropy: tuple[int, ...], lanes: range) -> None:
         self.envs, self.lanes = envs, lanes
         self._config = config
-        self._journal = Journal(envs, entropy, lanes)
+        self.journal = Journal(envs, entropy, lanes)
         self.now: Arrays = {}
 
     def start(self) -> None:
@@ -37,11 +37,11 @@ class EpisodeTracker:
         count = len(self.lanes)
         self._ended, self._score, self._length = np.zeros(count, bool), np.zeros(count), np.zeros(count, np.int64)
         self._action = np.zeros((count, self.envs.actions.size), self.envs.actions.dtype)
-        self._see(self._journal.start(), np.ones(count, bool), np.zeros(count, np.float32))
+        self._see(self.journal.start(), np.ones(count, bool), np.zeros(count, np.float32))
 
     def send(self, actions: np.ndarray) -> None:
         self.envs.send(actions)
-        self._journal.record(actions)
+        self.journal.record(actions)
         self._action = actions.copy()
 
     def recv(self) -> tuple[Arrays, list[Episode]]:
@@ -55,17 +55,17 @@ class EpisodeTracker:
         outcome = reward, valid & ~terminal, valid, step.terminated, step.truncated & ~step.terminated
 
         self._ended = step.terminated | step.truncated
-        self._journal.note(step.reward)
-        self._see(self._journal.shorten(step.obs, first), first, reward)
+        self.journal.note(step.reward)
+        self._see(self.journal.shorten(step.obs, first), first, reward)
         return dict(zip(OUTCOME, outcome, strict=True)), self._keep_score(step.tally, valid)
 
     def state_dict(self) -> Arrays:
         own = {"ended": self._ended, "score": self._score, "length": self._length}
-        return own | self._journal.state_dict() | self.now
+        return own | self.journal.state_dict() | self.now
 
     def restore(self, state: Arrays) -> bool:
         """Replays to the saved moment. If the environments show or pay something else, starts afresh and says False."""
-        obs, same_rewards = self._journal.replay(state)
+        obs, same_rewards = self.journal.replay(state)
         if not same_rewards or not all(np.array_equal(value, state[f"obs/{name}"]) for name, value in obs.items()):
             self.start()
             return False

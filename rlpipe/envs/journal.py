@@ -23,6 +23,8 @@ class Journal:
         self._lengths = np.zeros(len(lanes), np.int64)
         self._checksums = np.zeros(len(lanes))
         self._actions: list[np.ndarray] = []  # the last max(lengths) steps, each [N, size]
+        self._new_actions: list[np.ndarray] = []
+        self._new_seedings: list[tuple[int, int, int]] = []
 
     def start(self) -> Arrays:
         """Begins a new episode in every lane, from a seed that it has not had."""
@@ -30,7 +32,13 @@ class Journal:
 
     def record(self, actions: np.ndarray) -> None:
         self._actions.append(actions.copy())
+        self._new_actions.append(self._actions[-1])
         self._lengths += 1
+
+    def take_news(self) -> tuple[list[np.ndarray], list[tuple[int, int, int]]]:
+        """The actions since the last call, and for each seeding: how many came before it, the lane and the seed."""
+        news, self._new_actions, self._new_seedings = (self._new_actions, self._new_seedings), [], []
+        return news
 
     def note(self, reward: np.ndarray) -> None:
         """The factor makes the order count."""
@@ -67,7 +75,9 @@ class Journal:
         self._seedings += mask
         self._lengths[mask], self._checksums[mask] = 0, 0
         del self._actions[: len(self._actions) - int(self._lengths.max())]
-        return self._envs.reset(self._seeds(), mask)
+        seeds = self._seeds()
+        self._new_seedings += [(len(self._new_actions), self._lanes[i], int(seeds[i])) for i in np.flatnonzero(mask)]
+        return self._envs.reset(seeds, mask)
 
     def _seeds(self) -> np.ndarray:
         keys = zip(self._lanes, self._seedings.tolist(), strict=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,7 @@ class ActionCodec:
     """Turns the policy's actions [N, size] into a batch of the environment's."""
 
     def __init__(self, space: Space) -> None:
-        self._space = space
+        self.space = space
         self._ranges = _ranges(space)
         if self._ranges:
             self.actions = Actions(len(self._ranges), tuple(map(len, self._ranges)))
@@ -88,16 +89,21 @@ class ActionCodec:
             raise InputError(f"the action space {space} is not supported. Use one of {_SUPPORTED}.")
 
     def __call__(self, actions: np.ndarray) -> np.ndarray:
-        space = self._space
-        shape = (len(actions), *(space.shape or ()))
-        if not isinstance(space, spaces.Box):
-            return (actions + [values.start for values in self._ranges]).reshape(shape).astype(space.dtype)
-        low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+        space, (offset, scale, low, high) = self.space, self.mapping
+        values = np.clip(offset + actions.reshape(len(actions), *(space.shape or ())) * scale, low, high)
+        return (values if np.issubdtype(space.dtype, np.floating) else values.round()).astype(space.dtype)
+
+    @cached_property
+    def mapping(self) -> tuple[np.ndarray, ...]:
+        """An action is clip(offset + scale * the policy's, low, high). Each of the four has the space's shape."""
+        if not isinstance(self.space, spaces.Box):
+            low, high = np.array([(each[0], each[-1]) for each in self._ranges]).T.reshape(2, *(self.space.shape or ()))
+            return np.asarray(low), np.ones_like(low), np.asarray(low), np.asarray(high)
+        low, high = self.space.low.astype(np.float64), self.space.high.astype(np.float64)
         # Bounds at the end of float32's range are a common way to write "none".
         bounded = (np.abs(low) < 1e30) & (np.abs(high) < 1e30)
         bottom, top = np.where(bounded, low, -1), np.where(bounded, high, 1)
-        values = np.clip((bottom + top) / 2 + actions.reshape(shape) * (top - bottom) / 2, low, high)
-        return (values if np.issubdtype(space.dtype, np.floating) else values.round()).astype(space.dtype)
+        return (bottom + top) / 2, (top - bottom) / 2, low, high
 
 
 def _leaves(space: Space, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Space]]:

@@ -10,6 +10,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from rlpipe import plugins
 from rlpipe.config.document import Node, Origin
 from rlpipe.config.sweep import Draft, located, read_experiment
 from rlpipe.config.validation import validate
@@ -79,8 +80,9 @@ def run(
 def run_experiment(experiment: Source, overrides: Overrides, variant: Variants, request: Request) -> list[Path]:
     drafts, place = _read(experiment, overrides, variant)
     check_engine(request.engine, request.jobs)
+    _require_portable(drafts, request)
     machine.prepare_process()
-    from rlpipe.experiment.messages import compare_variants, conclude, list_runs, warn_of_slips
+    from rlpipe.experiment.messages import compare_variants, conclude, foretell, list_runs, warn_of_slips
     from rlpipe.experiment.plan import plan, prepare
     from rlpipe.experiment.progress import Output
     from rlpipe.system.ranks import join_ranks
@@ -95,6 +97,7 @@ def run_experiment(experiment: Source, overrides: Overrides, variant: Variants, 
     if request.dry_run:
         compare_variants(planned, output)
         list_runs(planned, output)
+        foretell(planned, sharing, output)
         return [job.folder.path for job in planned]
     engine.check([job for job in planned if job.action not in ("skip", "busy")])
     with _advising(request.overwrite is True):
@@ -132,6 +135,14 @@ def _advising(overwritten: bool) -> Iterator[None]:
         elif isinstance(error, KeyboardInterrupt):
             error.add_note("Run the same command again to resume.")
         raise
+
+
+def _require_portable(drafts: list[Draft], request: Request) -> None:
+    unsaved = [
+        each.name for draft in drafts for each in draft.config.references() if each.name.startswith(plugins.UNSAVED)
+    ]
+    if unsaved and (request.engine != "local" or min(request.jobs or 1, len(drafts)) > 1):
+        raise InputError(f"{plugins.short_name(unsaved[0])} exists only in this process. Leave out jobs and engine.")
 
 
 def _read(experiment: Source, overrides: Overrides, variant: Variants) -> tuple[list[Draft], RunFolder | None]:

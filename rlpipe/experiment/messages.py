@@ -7,11 +7,13 @@ from pathlib import Path
 
 from rlpipe.analysis.status import read_status, status_table
 from rlpipe.config.compare import differences
-from rlpipe.errors import RunError
+from rlpipe.errors import RunError, describe_exception
 from rlpipe.experiment.engines import Failures
 from rlpipe.experiment.plan import Job
 from rlpipe.experiment.progress import Output
-from rlpipe.formatting import format_bytes, format_count, format_runs
+from rlpipe.formatting import format_bytes, format_count, format_duration, format_runs
+from rlpipe.system.machine import usable_cores
+from rlpipe.training.forecast import seconds_per_step
 
 
 def warn_of_slips(planned: Sequence[Job], output: Output) -> None:
@@ -46,6 +48,28 @@ def list_runs(planned: Sequence[Job], output: Output) -> None:
         output.note(f"{job.action:<10}{format_count(job.config.steps):>7}{memory:>10}{disk:>10}  {job.folder.path}")
     disk = format_bytes(sum(job.checked.footprint.disk for job in planned))
     output.note(f"{format_runs(len(planned))}, about {disk} on disk. Nothing was created.")
+
+
+def foretell(planned: Sequence[Job], jobs: int, output: Output) -> None:
+    """The time that is left if so many runs share this machine. Each variant's first run stands for its others."""
+    rates: dict[str, float] = {}
+    seconds, due = [], [job for job in planned if job.action not in ("skip", "busy")]
+    for job in due:
+        if job.config.variant not in rates:
+            try:
+                rates[job.config.variant] = seconds_per_step(job.checked.config, max(1, usable_cores() // max(1, jobs)))
+            except Exception as error:  # a plugin need not cope with blank observations
+                return output.note(f"The time cannot be estimated: {describe_exception(error).splitlines()[-1]}")
+        done = job.folder.read_record().get("checkpoint_step") or 0 if job.action in ("resume", "extend") else 0
+        seconds.append(max(0, job.config.steps - done) * rates[job.config.variant])
+    if due:
+        speeds = ", ".join(
+            f"{format_count(float(f'{1 / rate:.2g}'))} steps/s for {name}" for name, rate in rates.items()
+        )
+        total, at_once = max(*seconds, sum(seconds) / max(1, jobs)), f", {jobs} at once" * (jobs > 1)
+        output.note(
+            f"Training takes roughly {format_duration(float(f'{total:.2g}'))} on this machine{at_once}: {speeds}."
+        )
 
 
 def conclude(planned: Sequence[Job], failures: Failures, output: Output, waited: bool) -> None:

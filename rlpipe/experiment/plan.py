@@ -1,15 +1,16 @@
 """Deciding what to do for each run. Every fault is found here, before anything is created."""
 
-import importlib.util
 import json
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from rlpipe.config import components
 from rlpipe.config.schema import Config
 from rlpipe.config.sweep import Draft, located
-from rlpipe.errors import InputError
+from rlpipe.errors import InputError, about, blame
 from rlpipe.evaluation.conditions import try_conditions
 from rlpipe.experiment.progress import Output
 from rlpipe.experiment.transfer import Layout, Transfer, find_source, layout, plan_transfer
@@ -74,7 +75,8 @@ class Job:
         record = {"state": "pending", "error": None, "name": config.name, "variant": config.variant}
         record |= {"game": config.env.label, "protocol": config.env.protocol_label}
         facts = {"frame_skip": config.env.frame_skip, "seed": config.seed, "steps": config.steps}
-        commit = folder.read_record().get("git_commit", commit)
+        earlier = folder.read_record()
+        commit, record["id"] = earlier.get("git_commit", commit), earlier.get("id") or uuid.uuid4().hex
         # The record comes first, so that a crash in between cannot leave an extended run marked as finished.
         folder.update_record(**record, **facts, git_commit=commit, **self.snapshot.record())
         self.snapshot.write(folder)
@@ -169,8 +171,10 @@ def _check(draft: Config, jobs: int, ranks: Ranks) -> Checked:
         else:
             if jobs:
                 footprint.require_room(pick_device(draft.device), jobs)
-    if draft.tensorboard and not importlib.util.find_spec("tensorboard"):
-        raise InputError('tensorboard: it is not installed. Run: pip install "rlpipe[tensorboard]"', ("tensorboard",))
+    for position, logger in enumerate(parts.config.all_loggers()):
+        place = ("loggers", position) if position < len(draft.loggers) else ("tensorboard",)
+        with about(*place), blame(f'the constructor of the logger "{logger.type}"'):
+            components.construct("logger", logger)
     warnings = [*review(parts), *try_conditions(parts, draft.evaluation.conditions)]
     entries = layout(parts) if draft.init_from else {}
     return Checked(parts.config, footprint, parts.describe(), list(parts.spaces.observations), warnings, entries)

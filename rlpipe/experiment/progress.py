@@ -1,10 +1,12 @@
 """Showing progress: live on a terminal, and as plain lines anywhere else."""
 
+import sys
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -17,14 +19,15 @@ from rlpipe.formatting import format_count, format_duration
 from rlpipe.store.folder import RunFolder
 
 _PLAIN_PERIOD = 15  # seconds between lines
+_PLAIN: dict[str, Any] = {"highlight": False, "markup": False, "emoji": False, "force_jupyter": False}
 
 
 class Output:
     """Prints text as it is, without markup or wrapping. A reader that has gone away does not end a run."""
 
     def __init__(self, quiet: bool = False) -> None:
-        self.console = _Console(quiet=quiet, highlight=False, markup=False, emoji=False)
-        self._errors = _Console(stderr=True, highlight=False, markup=False, emoji=False)
+        self.console = _Console(quiet=quiet, **_PLAIN)
+        self._errors = _Console(stderr=True, **_PLAIN)
 
     def note(self, message: str) -> None:
         with suppress(OSError):
@@ -49,7 +52,8 @@ class RunProgress:
         self._steps = steps
         self._history: deque[tuple[int, float]] = deque(maxlen=30)
         self._printed = -float("inf")
-        self._live = output.console.is_terminal
+        self._cell = output.console.file if "ipykernel" in sys.modules and not output.console.quiet else None
+        self._live = output.console.is_terminal and not self._cell
         columns = BarColumn(20), TextColumn("{task.description}")
         self._bar = Progress(*columns, console=output.console, disable=not self._live, auto_refresh=False)
         self._task = self._bar.add_task("starting", total=steps)
@@ -71,7 +75,7 @@ class RunProgress:
             return
         rate = (step - first_step) / max(seconds - first_seconds, 1e-9)
         done = step >= self._steps
-        if not done and time.monotonic() - self._printed < (0.2 if self._live else _PLAIN_PERIOD):
+        if not done and time.monotonic() - self._printed < (0.2 if self._live else 1 if self._cell else _PLAIN_PERIOD):
             return
         self._printed = time.monotonic()
         left = f"in {format_duration(seconds)}" if done else f"{format_duration((self._steps - step) / rate)} left"
@@ -80,6 +84,8 @@ class RunProgress:
         if self._live:
             with suppress(OSError):
                 self._bar.update(self._task, completed=step, description=line, refresh=True)
+        elif self._cell:  # a notebook writes each line over the last
+            print(f"\r{line:<70}", end="\n" * done, file=self._cell, flush=True)
         else:
             self.note(line)
 
@@ -104,6 +110,24 @@ def watch(folders: Sequence[RunFolder], output: Output, poll: Callable[[], bool]
                         output.note(_line(now))
             if live:
                 live.update(_board(list(statuses.values()), output.console.height - 4), refresh=True)
+
+
+def follow(path: Path) -> None:
+    """Watches the runs under `path`, also those that join them, while any is pending or running."""
+
+    def goes_on(folders: Sequence[RunFolder]) -> bool:
+        return any(_state(folder) in ("pending", "running") for folder in folders)
+
+    output = Output()
+    while goes_on(folders := RunFolder.find_all(path)):
+
+        def poll(known: Sequence[RunFolder] = folders) -> bool:
+            time.sleep(1)
+            return goes_on(known) and [each.path for each in RunFolder.find_all(path)] == [each.path for each in known]
+
+        for folder in () if output.console.is_terminal else folders:
+            output.note(_line(read_status(folder)))
+        watch(folders, output, poll)
 
 
 def _state(folder: RunFolder) -> str:

@@ -92,19 +92,20 @@ class RecurrentQ(StockLearner):
     def batch_rows(self) -> int:
         return self.options.minibatch // self.sequence * (self.burn_in + self.sequence + self.options.n_step)
 
-    def draw_noise(self, count: int, generator: Generator, greedy: bool) -> Tensor:
+    def draw_noise(self, count: int, generator: Generator, greedy: bool) -> Tensor | None:
         """[2, N]: below 0 where a lane explores, and which action it then takes, from 0 to 1."""
+        if greedy:
+            return None
         noise = torch.rand(2, count, generator=generator, device=generator.device).to(self.task.device)
-        noise[0].sub_(0 if greedy else self.epsilon)
+        noise[0].sub_(self.epsilon)
         return noise
 
     def decide(self, batch: Batch, noise: Tensor | None) -> Batch:
-        assert noise is not None
-        explores, pick = noise[0] < 0, noise[1]
         batch = one_step(batch)
         (values,), _, state = self.online(self.preprocess_sequences(batch), batch["state"], batch["first"])
-        best, choices = best_action(values), values.shape[-1]
-        action = (pick * choices).long().clamp(max=choices - 1).where(explores & (best >= 0), best)
+        action, choices = best_action(values), values.shape[-1]
+        if noise is not None:
+            action = (noise[1] * choices).long().clamp(max=choices - 1).where((noise[0] < 0) & (action >= 0), action)
         return {"action": action.unsqueeze(1), "value": self._as_return(values.amax(-1)), "state": state}
 
     def learn(self, rollout: Rollout, step: int, generator: Generator) -> Mapping[str, Tensor | float]:

@@ -12,6 +12,7 @@ from rlpipe.store.files import write_atomically, writing
 
 FORMAT = 1
 TRASH = ".trash"  # holds the runs that were replaced
+TRIALS = ".tune"  # holds an experiment's trials
 
 
 class BusyError(RunError):
@@ -24,12 +25,12 @@ def require_known_format(path: Path, number: int) -> None:
 
 
 def walk(path: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder at or below `path` once, with its files' names. It skips the trash and a run's subfolders."""
+    """Each folder at or below `path` once, with its files' names. It skips the trash, trials and a run's subfolders."""
     seen = set()
     for folder, subfolders, files in os.walk(path, followlinks=True):
         fresh = (real := os.path.realpath(folder)) not in seen
         seen.add(real)
-        subfolders[:] = sorted(set(subfolders) - {TRASH}) if fresh and "run.json" not in files else []
+        subfolders[:] = sorted(set(subfolders) - {TRASH, TRIALS}) if fresh and "run.json" not in files else []
         if fresh:
             yield Path(folder), sorted(files)
 
@@ -47,6 +48,8 @@ class RunFolder:
         self.checkpoint = path / "checkpoint.pt"
         self.previous_checkpoint = path / "checkpoint.previous.pt"
         self.damaged_checkpoint = path / "checkpoint.damaged.pt"
+        self.actions = path / "actions.bin"
+        self.seeds = path / "seeds.bin"
         self.initial_weights = path / "initial.pt"
         self.milestones = path / "checkpoints"
         self.replay = path / "replay"

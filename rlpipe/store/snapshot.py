@@ -2,18 +2,16 @@
 
 import copy
 import hashlib
-import io
 import json
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-
 from rlpipe import plugins
 from rlpipe.config import components
 from rlpipe.config.compare import differences
+from rlpipe.config.document import as_yaml
 from rlpipe.config.schema import Config, Reference
 from rlpipe.config.sweep import read_experiment
 from rlpipe.errors import InputError, dotted
@@ -22,7 +20,18 @@ from rlpipe.store.fingerprint import fingerprint
 from rlpipe.store.folder import RunFolder
 
 # These change where and how a run is carried out, not what it is. `steps` has a rule of its own.
-FREE = ("name", "variant", "steps", "device", "threads", "compile", "checkpoint", "evaluation", "tensorboard", "slurm")
+FREE: tuple[str, ...] = (
+    "name",
+    "variant",
+    "steps",
+    "device",
+    "threads",
+    "compile",
+    "checkpoint",
+    "evaluation",
+    "slurm",
+)
+FREE += ("loggers", "tensorboard")
 
 
 class Snapshot:
@@ -55,11 +64,7 @@ class Snapshot:
             write_atomically(folder.plugins / name, source)
         values = self.config.model_dump(mode="json")
         values["env"] = {key: value for key, value in values["env"].items() if value is not None}
-        yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-        yaml.default_flow_style, yaml.width = False, 10_000
-        yaml.representer.sort_base_mapping_type_on_output = False
-        yaml.dump(values, text)
-        write_atomically(folder.config, text.getvalue())
+        write_atomically(folder.config, as_yaml(values))
 
     def amend_evaluation(self, folder: RunFolder) -> bool:
         """Gives a finished run of these settings their `evaluation` section. Returns whether that was news to it."""

@@ -37,7 +37,7 @@ def clear(folder: RunFolder) -> None:
     own = [folder.plugins / Path(name).name for name in folder.read_record().get("plugins", {})]
     own += [*folder.replay.glob("rows-*.pt"), *folder.tensorboard.glob("events.out.tfevents.*"), *folder.logs]
     own += [folder.checkpoint, folder.previous_checkpoint, folder.damaged_checkpoint, folder.scores, folder.curve]
-    own += [folder.initial_weights, *map(folder.milestone, folder.kept_steps())]
+    own += [folder.actions, folder.seeds, folder.initial_weights, *map(folder.milestone, folder.kept_steps())]
     with writing(folder.path):
         for path in [*own, folder.stop, folder.config, folder.record, folder.replaced]:
             path.unlink(missing_ok=True)

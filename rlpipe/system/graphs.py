@@ -28,6 +28,10 @@ class Refusal(NamedTuple):
     changed: str = ""
 
 
+def refusal_of(work: str, error: Exception) -> Refusal:
+    return Refusal(work, str(error).strip().partition("\n")[0], getattr(error, "real_stack", None) or [])
+
+
 class Graphs:
     """Those of one run. Unless it is `enabled`, every method hands back what it was given."""
 
@@ -79,11 +83,11 @@ class _Graph(Generic[P, R]):
             except torch._dynamo.exc.FailOnRecompileLimitHit:
                 failures = torch._dynamo.utils.guard_failures[getattr(self._function, "__code__", None)]
                 changed = str(failures[-1]) if failures else ""
-                self._refuse("it reads a Python value that keeps changing", [], changed)
+                self._refuse(Refusal(self._work, "it reads a Python value that keeps changing", [], changed))
             except torch._dynamo.exc.TorchDynamoException as error:  # nothing has run yet
-                self._refuse(str(error).strip().partition("\n")[0], getattr(error, "real_stack", None) or [])
+                self._refuse(refusal_of(self._work, error))
         return self._otherwise(*args, **kwargs)
 
-    def _refuse(self, reason: str, frames: list[traceback.FrameSummary], changed: str = "") -> None:
+    def _refuse(self, refusal: Refusal) -> None:
         self._compiled = None
-        self._graphs.refusals.append(Refusal(self._work, reason, frames, changed))
+        self._graphs.refusals.append(refusal)

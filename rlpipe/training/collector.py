@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
@@ -80,6 +81,12 @@ class Collector:
         for group in self._groups:
             self._store(group.lanes, self._receive(group))
         return self.buffer.rollout(self.length)
+
+    def take_news(self) -> list[tuple[np.ndarray, list[tuple[int, int, int]]]]:
+        """Each group's, as `Journal.take_news` gives them, with the actions as [T, N, size]."""
+        return [
+            (np.array(actions), seedings) for actions, seedings in (g.tracker.journal.take_news() for g in self._groups)
+        ]
 
     def state_dict(self) -> dict[str, Any]:
         """All but the buffer's older rows, as tensors and plain values."""

@@ -66,7 +66,9 @@ def estimate(parts: Assembly) -> Footprint:
         learning += math.ceil(buffer / (capacity * config.env.num_envs) * config.warmup_steps)
     host = _PROCESS + lanes * (_SUBPROCESS if config.env.subprocesses else _EMULATOR if config.env.game else 0)
     replay = buffer * min(1, config.steps / (capacity * lanes)) if learner.history else 0
-    disk = 2 * 3 * weights + replay + 250 * config.steps / (learner.rollout * config.env.num_envs)
+    kept = weights * (config.steps // (config.checkpoint.keep_every_steps or math.inf))
+    actions = config.steps * parts.spaces.actions.size * (1 if parts.spaces.actions.classes else 4)
+    disk = 2 * 3 * weights + kept + replay + actions + 250 * config.steps / (learner.rollout * config.env.num_envs)
 
     settings = {f"learner.{key}": config.learner.options.get(key) for key in ("capacity", "rollout", "minibatch")}
     settings |= {f"env.{key}": getattr(config.env, key) for key in ("num_envs", "size", "color")}

@@ -5,11 +5,16 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from statistics import fmean
-from typing import Any, Protocol
+from typing import Protocol
+
+import numpy as np
 
 from rlpipe.envs.episodes import Episode
+from rlpipe.store.actions import ActionLog, Seeding
 from rlpipe.store.folder import RunFolder
 from rlpipe.store.log import GAME_COLUMNS, RECENT_GAMES, Log, Row, read_log
+from rlpipe.tracking.relay import Relay
+from rlpipe.training.assemble import Assembly
 
 
 class Observer(Protocol):
@@ -33,9 +38,9 @@ class Recorder:
         step: int,
         seconds: float,
         rows: Mapping[str, int],
-        tensorboard: bool,
+        parts: Assembly,
     ) -> None:
-        self._folder, self._observer = folder, observer
+        self._folder, self._observer, config = folder, observer, parts.config
         self._zero = time.perf_counter() - seconds
         self._episodes = Log(folder.episodes, GAME_COLUMNS, step)
         self._metrics = Log(folder.metrics, ("step", "seconds"), step)
@@ -46,11 +51,10 @@ class Recorder:
                 observer.warn(f"{log.path} has {log.count:,} rows, but {expected:,} were written. The run goes on.")
                 log.count = expected  # so that readers go on noticing
         self._recent = deque(read_log(folder.episodes)["score"].tolist(), maxlen=RECENT_GAMES)
-        self._board: Any = None
-        if tensorboard:
-            from torch.utils.tensorboard import SummaryWriter
-
-            self._board = SummaryWriter(str(folder.tensorboard), purge_step=step + 1)
+        self._actions = ActionLog(folder, parts.spaces.actions, config.env.num_envs)
+        self._actions.go_on_from(step // config.env.num_envs)
+        settings = folder.read_record().get("settings") or config.model_dump(mode="json")
+        self._relays = [Relay(logger, settings, folder.path, step, observer.warn) for logger in config.all_loggers()]
         self._observer.progress(step, seconds, self.recent_score)
 
     @property
@@ -61,24 +65,30 @@ class Recorder:
     def recent_score(self) -> float | None:
         return fmean(self._recent) if self._recent else None
 
-    def record(self, step: int, metrics: Mapping[str, float], episodes: Sequence[tuple[int, Episode]]) -> None:
+    def record(
+        self,
+        step: int,
+        metrics: Mapping[str, float],
+        episodes: Sequence[tuple[int, Episode]],
+        played: tuple[np.ndarray, Sequence[Seeding]],
+    ) -> None:
+        self._actions.append(*played)
         self._episodes.append([self._row(*entry) for entry in episodes])
         own: dict[str, float] = {"step": step, "seconds": round(self.seconds, 3)}
         row = own | {f"learner/{name}" if name in own else name: metrics[name] for name in metrics}
         self._metrics.append([row])
         self._recent.extend(episode.score for _, episode in episodes)
-        if self._board:
+        for relay in self._relays:
             for ended, episode in episodes:
-                self._board.add_scalar("game/score", episode.score, ended)
-            for name, value in metrics.items():
-                self._board.add_scalar(f"update/{name}", value, step)
+                relay.log(ended, {"score": episode.score, "length": episode.length})
+            relay.log(step, {name: value for name, value in row.items() if name != "step"})
         self._observer.progress(step, self.seconds, self.recent_score)
 
     def record_evaluation(self, step: int, episodes: Sequence[Episode]) -> None:
         self._evaluations = self._evaluations or Log(self._folder.evaluations, GAME_COLUMNS, step)
         self._evaluations.append([self._row(step, episode) for episode in episodes])
-        if self._board:
-            self._board.add_scalar("evaluation/score", fmean(episode.score for episode in episodes), step)
+        for relay in self._relays:
+            relay.log(step, {"eval_score": fmean(episode.score for episode in episodes)})
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -89,13 +99,13 @@ class Recorder:
 
     def sync(self) -> dict[str, int]:
         """Counts each log's rows. A checkpoint must never be on the disk before those that it takes for granted."""
-        for log in self._logs:
+        for log in (*self._logs, self._actions):
             log.sync()
         return {log.path.name: log.count for log in self._logs if log.count}
 
     def close(self) -> None:
-        if self._board:
-            self._board.close()
+        for relay, deadline in [(relay, relay.finish()) for relay in self._relays]:
+            relay.wait(deadline)
 
     @property
     def _logs(self) -> list[Log]:

@@ -10,8 +10,13 @@ from rlpipe.training.assemble import Assembly
 
 
 def explain(refusal: Refusal, parts: Assembly) -> str:
-    culprit = next(_culprits(refusal, parts), parts.culprit)
-    return f"compile: {refusal.work} runs uncompiled, because of {culprit}: {refusal.reason.rstrip('.')}."
+    return (
+        f"compile: {refusal.work} runs uncompiled, because of {culprit(refusal, parts)}: {refusal.reason.rstrip('.')}."
+    )
+
+
+def culprit(refusal: Refusal, parts: Assembly) -> str:
+    return next(_culprits(refusal, parts), parts.culprit)
 
 
 def _culprits(refusal: Refusal, parts: Assembly) -> Iterator[str]:

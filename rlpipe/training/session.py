@@ -9,7 +9,7 @@ import torch
 
 from rlpipe.envs.episodes import Episode
 from rlpipe.envs.make import make_envs
-from rlpipe.errors import InputError, Interrupted, RunError
+from rlpipe.errors import InputError, Interrupted, NonFiniteError, RunError
 from rlpipe.store.files import writing
 from rlpipe.store.folder import RunFolder
 from rlpipe.store.provenance import record_machine
@@ -85,7 +85,7 @@ class Session:
         if self.ranks.leads:
             self._record_machine()
             rows = (checkpoint or {}).get("rows", {})
-            self.recorder = Recorder(folder, observer, trainer.step, seconds, rows, self.config.tensorboard)
+            self.recorder = Recorder(folder, observer, trainer.step, seconds, rows, trainer.parts)
         self.saved_at = time.monotonic()
 
     def train(self, evaluate: Evaluate, conclude: Callable[[RunFolder], None]) -> None:
@@ -113,9 +113,9 @@ class Session:
 
     def _update(self) -> None:
         before = self.trainer.step
-        metrics, episodes = self.trainer.update(), self.trainer.take_episodes()
+        metrics, episodes, played = self.trainer.update(), self.trainer.take_episodes(), self.trainer.take_actions()
         if self.recorder:
-            self.recorder.record(self.trainer.step, metrics, episodes)
+            self.recorder.record(self.trainer.step, metrics, episodes, played)
         if _crossed(self.config.checkpoint.keep_every_steps, before, self.trainer.step):
             self._keep_milestone(self.config.checkpoint.keep_every_steps or 1)
         self.evaluation_due = _crossed(self.config.evaluation.every_steps, before, self.trainer.step)
@@ -201,7 +201,8 @@ def _recording_state(folder: RunFolder) -> Iterator[None]:
         with suppress(RunError):  # on a full disk, the first error is the one to report
             if not isinstance(error, KeyboardInterrupt):
                 known = isinstance(error, InputError | RunError)
-                folder.update_record(state="failed", error=str(error) if known else f"{type(error).__name__}: {error}")
+                cause = str(error) if known else f"{type(error).__name__}: {error}"
+                folder.update_record(state="failed", error=cause, diverged=isinstance(error, NonFiniteError))
             elif folder.read_record()["state"] != "finished":
                 folder.update_record(state="interrupted")
         raise

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
@@ -16,6 +17,7 @@ from rlpipe.envs.episodes import Episode
 from rlpipe.envs.interface import VectorEnv
 from rlpipe.errors import NonFiniteError, blame
 from rlpipe.learners.contract import helpers
+from rlpipe.store.actions import Seeding
 from rlpipe.system.seeds import Stream, seeded
 from rlpipe.training.assemble import Assembly
 from rlpipe.training.checkpoint import portable
@@ -105,6 +107,12 @@ class Trainer:
         own, self.collector.episodes = self.collector.episodes, []
         ended = sorted(itertools.chain(*self.ranks.share(own)), key=lambda entry: (entry[0], entry[1].env))
         return [(rows * self.config.env.num_envs, episode) for rows, episode in ended]
+
+    def take_actions(self) -> tuple[np.ndarray, list[Seeding]]:
+        """The last update's actions [T, N, size] on all ranks, and the seedings since the update before."""
+        actions, seedings = zip(*itertools.chain(*self.ranks.share(self.collector.take_news())), strict=True)
+        start = self.step // self.config.env.num_envs - len(actions[0])
+        return np.concatenate(actions, 1), sorted((start + row, *rest) for row, *rest in itertools.chain(*seedings))  # type: ignore[misc]
 
     def state_dict(self) -> dict[str, Any]:
         """Raises rather than let a NaN into a checkpoint."""

@@ -179,7 +179,7 @@ def test_plot_takes_a_papers_wishes_and_writes_its_numbers(drawn):
     assert (*drawn[0].get_size_inches(), axes.get_xlim(), axes.get_ylim()) == (3, 2, (0, 200_000), (0, 1.5))
     assert axes.yaxis.label.get_fontsize() == 7 and drawn[0].get_suptitle() == "T"
     labels = [text.get_text() for text in drawn[0].legends[0].get_texts()]
-    assert labels == ["Ours (1 seed)", "a (1 seed)", "SPR (published, 100k steps)", "random play"]
+    assert labels == ["Ours (1 seed)", "a (1 seed)", "SPR (published, 100k steps)", "random play", "human play"]
     numbers = {(row["variant"], round(float(row["mean"]), 3)) for row in rows(Path("f.csv"))}
     assert numbers == {("Ours", 0.303), ("a", 0.303), ("SPR", 0.433)}
 

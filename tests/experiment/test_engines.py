@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import signal
 import subprocess
 import time
@@ -16,6 +15,7 @@ from rlpipe.experiment.progress import Output
 from rlpipe.system.ranks import ALONE
 from support import RLPIPE, TINY_CARTPOLE, cli, outcome, settings
 from support.forked import running
+from support.isolated import isolated
 
 # The first process to get halfway through a run sends itself the signal that `signal.txt` names.
 PLUGIN = """\
@@ -91,9 +91,7 @@ def test_a_signal_to_the_command_saves_every_running_job():
 @pytest.fixture
 def on_loopback_only(tmp_path_factory):
     """A command prefix and an environment under which Ray can reach nothing but loopback, and asks for nothing else."""
-    prefix = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:
-        pytest.skip("needs a network namespace: root, unshare and iproute2")
+    prefix = isolated()
     home = tmp_path_factory.mktemp("home")
     (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")  # or Ray asks which cloud this is
     quiet = {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}

@@ -14,6 +14,7 @@ import torch
 import rlpipe
 from rlpipe import InputError
 from rlpipe.experiment.plan import Job
+from rlpipe.store.folder import RunFolder
 from rlpipe.training.trainer import Trainer
 from support import ROOT, TINY_CARTPOLE, TINY_FRAMES, TINY_Q, cli, outcome, rows, settings
 from support.crashes import PLUGIN, contents
@@ -238,3 +239,26 @@ def test_a_slow_start_is_announced(monkeypatch):
     monkeypatch.setattr("rlpipe.training.session.make_envs", lambda *_: signal.raise_signal(signal.SIGINT))
     shown = cli("run", "exp.yaml").stdout
     assert shown.startswith("Checking 2 runs") and "Starting 1 environments" in shown
+
+
+@pytest.mark.forecast
+@pytest.mark.parametrize(("learner", "steps"), [(TINY_CARTPOLE["learner"], 4), (TINY_Q, 2)])
+def test_a_dry_run_counts_every_gradient_step_of_the_steps_that_are_left(learner, steps, monkeypatch):
+    from rlpipe.learners.step import GradientStep
+
+    values = settings(TINY_CARTPOLE, learner=learner, steps=64)
+    rlpipe.run(values)
+    clock, call = [0.0], GradientStep.__call__
+    monkeypatch.setattr("time.perf_counter", lambda: clock[0])
+    monkeypatch.setattr(GradientStep, "__call__", lambda *args: clock.insert(0, clock[0] + 1) or call(*args))
+    Path("exp.yaml").write_text(json.dumps(settings(values, name="experiment", steps=64 * 11)))
+    assert f"roughly 0:00:{10 * steps} on this machine" in cli("run", "exp.yaml", "--dry-run").stdout
+
+
+def test_watching_goes_on_until_no_run_is_pending(monkeypatch):
+    (folder,) = (RunFolder(path) for path in rlpipe.run(settings(TINY_CARTPOLE, steps=64)))
+    folder.update_record(state="pending")
+    states = iter(["pending", "pending", "finished"])
+    monkeypatch.setattr("time.sleep", lambda seconds: folder.update_record(state=next(states)))
+    shown = cli("status", "results", "--watch").stdout
+    assert "pending" in shown.splitlines()[0] and "finished" in shown.splitlines()[-1]

@@ -8,14 +8,14 @@ from typing import Any
 from rlpipe.analysis.figures import game_title, suite_title
 from rlpipe.analysis.report.study import Study
 from rlpipe.analysis.report.tables import Rows
+from rlpipe.analysis.settings import settings_of
 from rlpipe.analysis.sources.record import Run
 from rlpipe.analysis.statistics import RESAMPLES
 from rlpipe.config.compare import differences
 from rlpipe.config.schema import Condition, Config
 from rlpipe.errors import InputError
 from rlpipe.formatting import format_count
-from rlpipe.store.folder import RunFolder
-from rlpipe.store.snapshot import FREE, read_settings
+from rlpipe.store.snapshot import FREE
 
 _MENTIONED = ("rollout", "epochs", "minibatch", "lr", "gamma", "gae_lambda", "clip", "n_step", "capacity")
 
@@ -29,9 +29,8 @@ class Methods:
         self._configs: dict[str, Config] = {}
         for variant, (run, *_) in self._runs.items():
             with suppress(InputError):
-                if run.record:
-                    stored = run.record.get("settings")
-                    self._configs[variant] = Config.of(stored) if stored else read_settings(RunFolder(run.path))
+                if stored := settings_of(run):
+                    self._configs[variant] = Config.of(stored)
         self.base = study.baseline if study.baseline in self._configs else next(iter(self._configs), None)
 
     def changes(self, variant: str) -> list[str]:

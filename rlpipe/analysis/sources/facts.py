@@ -77,3 +77,4 @@ _RESTATE: dict[str, Callable[[Run, str], Run]] = {
     "rows": _with_rows,
     "budget": _with_budget,
 }
+FACTS = tuple(_RESTATE)

@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from rlpipe.analysis.settings import differing_settings
 from rlpipe.analysis.sources.facts import Statements, restate
 from rlpipe.analysis.sources.formats import read_path
 from rlpipe.analysis.sources.published import PREFIX, read_published
@@ -26,24 +27,18 @@ def load_results(
     unit: Stated = None,
     rows: Stated = None,
     budget: Stated = None,
+    settings: bool = False,
 ) -> dict[str, np.ndarray]:
     """Tidy columns of equal length, which `pandas.DataFrame` takes as they are.
 
     They are `variant`, `game` and `seed`, then those of the `table`, with NaN where a run lacks one. Sources are
     as for `rlpipe plot`, each optionally as `LABEL=PATH`. `game`, `unit`, `rows` and `budget` are as its flags: a
-    value for all sources that do not say, or a dict of values by label or path.
+    value for all sources that do not say, or a dict of values by label or path. With `settings`, each setting in which
+    the runs differ is a column too, under its dotted key.
     """
     if table not in ("episodes", "metrics", "evaluations"):
         raise InputError(f'unknown table "{table}". Choose from: episodes, metrics, evaluations.')
-    for source in sources:
-        require("each source", source, str | os.PathLike, "a path")
-    stated: dict[str, dict[str | None, str]] = {}
-    for fact, given in {"game": game, "unit": unit, "rows": rows, "budget": budget}.items():
-        if isinstance(given, Mapping):
-            stated[fact] = {str(source): str(value) for source, value in given.items()}
-        elif given is not None:
-            stated[fact] = {None: str(given)}
-    runs = read_sources([os.fspath(source) for source in sources], stated)
+    runs = read_given(sources, game=game, unit=unit, rows=rows, budget=budget)
     for doubt in doubts(runs):
         warn(doubt)
     tables = [run.table(table) for run in runs]
@@ -55,7 +50,22 @@ def load_results(
         )
         whole = (name in _WHOLE or name == "truncated") and (values % 1 == 0).all()
         tidy[name] = values.astype(bool if name == "truncated" else np.int64) if whole else values
+    for key, column in differing_settings(runs).items() if settings else ():
+        tidy[f"settings.{key}" if key in tidy else key] = np.repeat(column, counts)
     return tidy
+
+
+def read_given(sources: Sequence[str | os.PathLike[str]], **facts: Stated) -> list[Run]:
+    """From the arguments of a public function."""
+    for source in sources:
+        require("each source", source, str | os.PathLike, "a path")
+    stated: dict[str, dict[str | None, str]] = {}
+    for fact, given in facts.items():
+        if isinstance(given, Mapping):
+            stated[fact] = {str(source): str(value) for source, value in given.items()}
+        elif given is not None:
+            stated[fact] = {None: str(given)}
+    return read_sources([os.fspath(source) for source in sources], stated)
 
 
 def read_sources(sources: Iterable[str], stated: Statements | None = None) -> list[Run]:
@@ -87,6 +97,11 @@ def read_sources(sources: Iterable[str], stated: Statements | None = None) -> li
         if (other := distinct.setdefault(run.name, run)) is not run:
             raise InputError(f"{other.path} and {run.path} are both {run.name}. Name them apart with LABEL=PATH.")
     return list(distinct.values())
+
+
+def home_of(source: str | os.PathLike[str]) -> Path:
+    """Where what is made of it goes: into the source if that is a folder, and else into the current one."""
+    return path if os.path.isdir(path := as_path("PATH", source)) else Path()  # noqa: PTH112 - this never raises
 
 
 def doubts(runs: Sequence[Run]) -> list[str]:

@@ -1,0 +1,1 @@
+"""`rlpipe tune`."""

@@ -1,0 +1,191 @@
+"""Searching every variant's space on one budget.
+
+Trials go in batches. All of a batch train for a third of the steps, and its better half goes on to the end. So each
+variant gets as many trials and as many steps, whatever its scores.
+"""
+
+import math
+import shlex
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from rlpipe.analysis.human import reference_scores
+from rlpipe.config.document import Node
+from rlpipe.config.sweep import Draft, read_experiment
+from rlpipe.config.tuning import read_tuning
+from rlpipe.errors import InputError, RunError
+from rlpipe.experiment.api import train_run
+from rlpipe.experiment.engines import check_engine, load_engine
+from rlpipe.experiment.plan import Job, plan, prepare
+from rlpipe.experiment.progress import Output
+from rlpipe.formatting import format_count
+from rlpipe.store import trash
+from rlpipe.store.files import writing
+from rlpipe.store.folder import TRIALS, RunFolder
+from rlpipe.system.ranks import ALONE
+from rlpipe.tuning.results import describe, write_results
+from rlpipe.tuning.search import Search, Trial
+
+EARLY = 3  # a trial is first looked at after the steps over this
+_POLL = 30  # seconds between looks at an engine that only submits
+
+
+class Request(NamedTuple):
+    out: Path
+    jobs: int | None
+    engine: str
+    overwrite: bool
+
+
+def tune(file: Path, overrides: Iterable[tuple[str, Node]], request: Request) -> None:
+    drafts = read_experiment(file, overrides)
+    check_engine(request.engine, request.jobs)
+    home, output = request.out / drafts[0].config.name, Output()
+    searches = _searches(drafts, home / TRIALS)
+    tuner = _Tuner(searches, home / TRIALS, request, output)
+    if request.overwrite and tuner.home.exists():
+        with RunFolder(tuner.home).locked(), writing(aside := trash.new_bin(request.out) / home.name):
+            aside.mkdir(parents=True)
+            for path in [tuner.home, *(home / name for name in ("best.yaml", "trials.csv", "trials.png"))]:
+                path.replace(aside / path.name) if path.exists() else None
+        output.note(f"Moved the earlier search to {aside}.")
+    for search in searches:
+        search.load()
+    tuner.check()
+    try:
+        with RunFolder(tuner.home).locked():
+            while tuner.advance():
+                pass
+    except (KeyboardInterrupt, RunError) as error:
+        error.add_note(f"To go on, run the command again{' without --overwrite' * request.overwrite}.")
+        raise
+    best = write_results(searches, drafts, home)
+    output.note(
+        "\n".join(
+            [
+                *(f"Best of {describe(each, each.best())}" for each in searches),
+                f"Wrote {best}, trials.csv and trials.png",
+            ]
+        )
+    )
+    output.note(f"The best of many is optimistic. For scores to report:\n  rlpipe run {shlex.quote(str(best))}")
+
+
+class _Tuner:
+    def __init__(self, searches: Sequence[Search], home: Path, request: Request, output: Output) -> None:
+        self.searches, self.home, self.output = searches, home, output
+        self.tuning, self.steps = searches[0].tuning, searches[0].steps
+        self.engine = load_engine(request.engine)(train_run, output, request.jobs, ALONE)
+        self.prunes = self.tuning.prune and all(each.can_stop_early for each in searches) and self.steps >= EARLY
+
+    def check(self) -> None:
+        """Refuses a space in which no trial of the first batch can even be planned, before anything is created."""
+        for search in (each for each in self.searches if not each.trials):
+            search.propose(min(self.tuning.batch, self.tuning.trials))
+            if not any(self._plan(search, trial, self.steps) for trial in search.trials):
+                raise InputError(search.trials[0].cause)
+        if self.tuning.prune and not self.prunes:
+            self.output.warn("no trial is stopped early, since that needs a learner with the option anneal_steps.")
+
+    def advance(self) -> bool:
+        """Takes the trials that are furthest behind one stage on. False once none is left."""
+        if not any(trial.is_open for search in self.searches for trial in search.trials):
+            for search in self.searches:
+                search.propose(max(0, min(self.tuning.batch, self.tuning.trials - len(search.trials))))
+        trials = [(search, trial) for search in self.searches for trial in search.trials if trial.is_open]
+        early = [pair for pair in trials if pair[1].state == "new"] if self.prunes else []
+        for search in self.searches:
+            search.save()
+        if trials:
+            self._train(early or trials, self.steps // EARLY if early else self.steps)
+        for search in self.searches:
+            batch = [trial for own, trial in early if own is search]
+            ranked = sorted(
+                (each for each in batch if each.is_open),
+                key=lambda each: math.inf if each.early is None else -each.early,
+            )
+            for place, trial in enumerate(ranked):
+                trial.state = "promoted" if place < math.ceil(len(batch) / 2) else "pruned"
+            search.save()
+        for search, trial in early or trials:
+            if not trial.is_open:
+                self.output.note(describe(search, trial))
+        return bool(trials)
+
+    def _train(self, trials: Sequence[tuple[Search, Trial]], steps: int) -> None:
+        planned = [self._plan(search, trial, steps) for search, trial in trials]
+        due = [job for jobs in planned for job in jobs if job.action != "skip" and not _has_diverged(job.folder)]
+        self.output.note(f"Training {len(trials)} trial(s) to {format_count(steps)} steps.")
+        failures = self._run(due)
+        if real := [f"{folder.path}: {cause}" for folder, cause in failures.items() if not _has_diverged(folder)]:
+            raise RunError("\n".join(real))
+        for (search, trial), jobs in zip(trials, planned, strict=True):
+            if diverged := [job.folder for job in jobs if _has_diverged(job.folder)]:
+                trial.state, trial.cause = "diverged", diverged[0].read_record()["error"]
+            elif jobs and steps < self.steps:
+                trial.early = search.score([job.folder for job in jobs])
+            elif jobs:
+                trial.value = search.score([job.folder for job in jobs])
+                trial.state = "gameless" if trial.value is None else "complete"
+
+    def _run(self, due: list[Job]) -> dict[RunFolder, str]:
+        self.engine.check(fresh := [job for job in due if job.action != "busy"])
+        source = self.searches[0].drafts[0].root.origin.folder
+        failures = self.engine.run(prepare(fresh, source, self.output)) if fresh else {}
+        # An engine may only submit, and runs of an earlier command may still be going.
+        while any(
+            job.folder.state() == "running"
+            or (not self.engine.waits and job.folder.state() in ("pending", "interrupted"))
+            for job in due
+        ):
+            time.sleep(_POLL)
+        unfinished = (job.folder for job in due if job.folder.state() != "finished")
+        return {
+            folder: failures.get(folder) or folder.read_record().get("error") or folder.state() for folder in unfinished
+        }
+
+    def _plan(self, search: Search, trial: Trial, steps: int) -> list[Job]:
+        """None for a trial whose values do not go together."""
+        try:
+            drafts = search.runs(trial, steps)
+            return plan(drafts, self.home, False, self.engine.runs_here(len(drafts) * self.tuning.batch), ALONE)
+        except InputError as error:
+            if (self.home / search.variant / f"trial-{trial.number}").exists():  # so it is not for its values
+                raise
+            trial.state, trial.cause = "invalid", str(error)
+            return []
+
+
+def _has_diverged(folder: RunFolder) -> bool:
+    record = folder.read_record()
+    return record.get("state") == "failed" and bool(record.get("diverged"))
+
+
+def _searches(drafts: Sequence[Draft], home: Path) -> list[Search]:
+    """Refuses whatever would make the comparison unfair, or have it reported on the seeds that it was tuned on."""
+    games: dict[str, dict[str, Draft]] = {}
+    for draft in drafts:
+        games.setdefault(draft.config.variant, {}).setdefault(draft.config.env.label, draft)
+    searches = []
+    for variant, (first, *others) in ((name, list(each.values())) for name, each in games.items()):
+        origin, tuning = first.root.nearest(("tune",)).origin, read_tuning(first.root)
+        if not tuning or not tuning.space:
+            example = "tune: {space: {learner.lr: {low: 1e-4, high: 3e-3, log: true}}}"
+            raise origin.error(f"{variant} has nothing to tune, and every variant needs something. Write {example}.")
+        if used := sorted({*tuning.seeds} & {draft.config.seed for draft in drafts}):
+            raise origin.error(f"tune.seeds has {used[0]}, which the study itself uses. Tune on seeds of their own.")
+        if others and (unrated := games[variant].keys() - reference_scores().keys()):
+            raise origin.error(
+                f"{min(unrated)} has no human score, so it cannot be averaged with others. Tune on it alone."
+            )
+        searches.append(Search([first, *others], tuning, home))
+    budgets = {
+        (each.tuning.model_dump_json(exclude={"space"}), each.steps, *sorted(games[each.variant])) for each in searches
+    }
+    if len(budgets) > 1:
+        raise InputError(
+            "every variant gets the same budget, so their steps, games and tune keys but space must be equal."
+        )
+    return searches

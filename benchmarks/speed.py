@@ -3,13 +3,11 @@
 import argparse
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from common import RLPIPE, machine, print_table
+from common import RLPIPE, ROOT, machine, print_table
 from race import Contender, ours, race, ratio
 
 DQN = {"type": "recurrent_q", "gradient_steps": 32, "minibatch": 32, "target_period": 250, "capacity": 20_000}
@@ -71,34 +69,13 @@ def has_bf16() -> bool:
     return torch.cuda.is_available() or torch.cpu._is_avx512_bf16_supported()
 
 
-def start_up() -> str:
-    """Medians of three, in seconds."""
-    roms = "import ale_py.vector_env as e, time; t = time.time(); e = e.AtariVectorEnv('pong', 16); e.reset(seed=1)"
-    parts = {
-        "`rlpipe --help`": [*RLPIPE, "--help"],
-        "a misspelt key": [*RLPIPE, "run", "fast.yaml", "--set", "learner.epoks=3"],
-        "importing torch and its optimisers": [sys.executable, "-c", "import torch._dynamo; print('ready')"],
-        "loading 16 ROMs and seeding them twice": [sys.executable, "-c", f"{roms}; e.reset(seed=2); print('ready')"],
-        "from the command to the first step of `fast`": [*RLPIPE, "run", "fast.yaml", "--overwrite"],
-    }
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "fast.yaml").write_text("extends: fast\nenv: {game: pong}\n")
-        times = {
-            name: median(_until_ready(command, Path(scratch)) for _ in range(3)) for name, command in parts.items()
-        }
-    return "; ".join(f"{name}: {seconds:.2f} s" for name, seconds in times.items())
-
-
-def _until_ready(command: list[str], folder: Path) -> float:
-    """Until it ends, says so, or opens the log of a run, which is the last thing before the first step."""
-    for log in folder.rglob("metrics.csv"):
-        log.unlink()
-    began, said = time.perf_counter(), folder / "output"
-    with said.open("w") as output, subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) as process:
-        while process.poll() is None and said.read_text() != "ready\n" and not any(folder.rglob("metrics.csv")):
-            time.sleep(0.02)
-        process.kill()
-        return time.perf_counter() - began
+def answer_time(*arguments: str) -> float:
+    times = []
+    for _ in range(7):
+        began = time.perf_counter()
+        subprocess.run([*RLPIPE, *arguments], cwd=ROOT, capture_output=True)
+        times.append(time.perf_counter() - began)
+    return median(times)
 
 
 def main() -> None:
@@ -107,7 +84,9 @@ def main() -> None:
     rounds = max(2, parser.parse_args().rounds)
     print(f"{machine()}, {rounds} rounds\n")
     print_table([HEADER, *run(beside_peers(), rounds), *run(beside_a_busy_process(), rounds, busy=True)])
-    print(f"\n{start_up()}")
+    typo = answer_time("run", "experiments/pong.yaml", "--set", "learner.epoks=3")
+    print(f"\n`rlpipe --help` takes {answer_time('--help'):.2f} s, and a misspelt key {typo:.2f} s.", flush=True)
+    subprocess.run([sys.executable, ROOT / "benchmarks/start_up.py"], check=True)
 
 
 if __name__ == "__main__":

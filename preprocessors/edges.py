@@ -23,5 +23,5 @@ class Edges(FrameFilter):
 
     def filter(self, frames: Tensor) -> Tensor:
         planes = pad(frames.flatten(0, 1).unsqueeze(1).float(), (1, 1, 1, 1), mode="replicate")
-        size = torch.hypot(*conv2d(planes, self.kernels).unbind(1)).view(frames.shape)
+        size = conv2d(planes, self.kernels).square().sum(1).sqrt().view(frames.shape)
         return size.round().clamp(max=255).byte() if frames.dtype == torch.uint8 else size

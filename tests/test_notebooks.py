@@ -81,12 +81,12 @@ def test_a_class_that_cannot_be_written_down_trains_as_it_is_and_the_user_is_tol
 
 
 def test_the_settings_that_differ_become_columns_and_the_commands_are_functions(monkeypatch):
-    variants = {"a": {}, "b": {"preprocessors": [{"type": "clip_obs", "limit": 2}], "learner": {"lr": 0.5}}}
+    variants = {"a": {}, "b": {"preprocessors": [{"type": "clip_obs", "high": 2}], "learner": {"lr": 0.5}}}
     rlpipe.run(settings(SHORT, steps=128, variants=variants))
     table = rlpipe.load_results("results", table="metrics", settings=True)
     assert table["learner.lr"].tolist() == [2.5e-4] * 2 + [0.5] * 2 and "learner.gamma" not in table
     assert table["preprocessors"].tolist() == ["", "", "clip_obs", "clip_obs"]
-    np.testing.assert_equal(table["preprocessors.clip_obs.limit"], [np.nan, np.nan, 2, 2])
+    np.testing.assert_equal(table["preprocessors.clip_obs.high"], [np.nan, np.nan, 2, 2])
 
     figure = rlpipe.plot("results", y="entropy", variants={"b": "Ours"}, size=(3, 2))
     assert [text.get_text() for text in figure.legends[0].get_texts()] == ["Ours (1 seed)"]

@@ -76,9 +76,14 @@ def export(run: Path, path: Path) -> str:
             program = torch.export.export(Policy(agent).eval(), example, dynamic_shapes=shapes, strict=True)
             data, call = _as_onnx(program, *names, shapes) if kind == ".onnx" else _as_pt2(program)
         except Exception as error:
-            refusal = refusal_of("an export", error)
+            cause = error
+            while (
+                kind == ".onnx" and type(cause).__name__ == "ConversionError" and isinstance(cause.__cause__, Exception)
+            ):
+                cause = cause.__cause__  # which names the operation that ONNX lacks
+            refusal = refusal_of("an export", cause)
             raise RunError(
-                f"this agent cannot be exported, because of {culprit(refusal, agent.parts)}: {refusal.reason}"
+                f"this agent cannot be exported, because of {culprit(refusal, agent.parts) if refusal.frames else kind}: {refusal.reason}"
             ) from None
         _check(call, steps)
     write_atomically(path, data)

@@ -99,7 +99,8 @@ class Recorder:
 
     def sync(self) -> dict[str, int]:
         """Counts each log's rows. A checkpoint must never be on the disk before those that it takes for granted."""
-        for log in (*self._logs, self._actions):
+        self._actions.sync()
+        for log in self._logs:
             log.sync()
         return {log.path.name: log.count for log in self._logs if log.count}
 

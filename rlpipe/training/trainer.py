@@ -112,7 +112,7 @@ class Trainer:
         """The last update's actions [T, N, size] on all ranks, and the seedings since the update before."""
         actions, seedings = zip(*itertools.chain(*self.ranks.share(self.collector.take_news())), strict=True)
         start = self.step // self.config.env.num_envs - len(actions[0])
-        return np.concatenate(actions, 1), sorted((start + row, *rest) for row, *rest in itertools.chain(*seedings))  # type: ignore[misc]
+        return np.concatenate(actions, 1), sorted((start + row, *rest) for row, *rest in itertools.chain(*seedings))
 
     def state_dict(self) -> dict[str, Any]:
         """Raises rather than let a NaN into a checkpoint."""

@@ -117,7 +117,7 @@ def _draw_trials(axes: Axes, search: Search, key: str | None, colour: str) -> No
         node = search.values(trial)[key] if key else None
         x = trial.number if node is None else node.value if isinstance(space, Range) else wrapped(_text(node), 0.8)
         y = trial.early if trial.state == "pruned" else trial.value
-        style = list(_KEYS.values())[2 if y is None else trial.state == "pruned"] | {
+        style: Style = list(_KEYS.values())[2 if y is None else trial.state == "pruned"] | {
             "color": colour,
             "linestyle": "none",
         }

@@ -36,7 +36,7 @@ def tune(values, *flags):
 def test_variants_get_one_budget_the_worse_half_stops_early_and_the_best_can_be_run():
     variants = {
         "plain": {},
-        "idea": {"preprocessors": ["clip_obs"], "tune": {"space": {"preprocessors.0.limit": [2, 3]}}},
+        "idea": {"preprocessors": ["clip_obs"], "tune": {"space": {"preprocessors.0.high": [2, 3]}}},
     }
     assert tune(settings(STUDY, variants=variants)).exit_code == 0
     trials, spent = rows(Path("results/study/trials.csv")), Counter()
@@ -53,7 +53,7 @@ def test_variants_get_one_budget_the_worse_half_stops_early_and_the_best_can_be_
         ("study-tuned", "idea", "support.envs_Scripted-v0", f"seed-{n}") for n in (1, 2)
     ]
     assert rlpipe.load_results(folders[0])["score"][-1] == pytest.approx(float(own[-1]["value"]))
-    assert f"limit: {own[-1]['preprocessors.0.limit']}" in (folders[0] / "config.yaml").read_text()
+    assert f"high: {own[-1]['preprocessors.0.high']}" in (folders[0] / "config.yaml").read_text()
 
 
 def test_an_interrupted_search_ends_as_an_unbroken_one_and_other_settings_are_refused(monkeypatch):

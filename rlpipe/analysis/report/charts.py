@@ -79,7 +79,8 @@ def draw_iqm_curves(study: Study, paths: Sequence[Path]) -> None:
     curves, span = {}, usual_span(min(filter(None, logs), default=1))
 
     def at(steps: np.ndarray, run: Run) -> np.ndarray:
-        curve = Curve(*(run.games[key][: study.games_logged(run)] for key in ("step", "score")), np.inf)
+        count = study.games_logged(run)
+        curve = Curve(run.games["step"][:count], run.games["score"][:count], np.inf)
         return normalize(run.game, (curve if run.averages else smooth_over(curve, span)).at(steps))
 
     for variant in study.variants:

@@ -11,5 +11,5 @@ class SymlogObs(Preprocessor):
     """
 
     def preprocess_obs(self, obs: Tensor) -> Tensor:
-        sign = torch.ones_like(obs).copysign(obs.detach())  # never 0, so the gradient at 0 is 1
+        sign = torch.ones_like(obs).masked_fill(obs < 0, -1)  # never 0, so the gradient at 0 is 1
         return sign * (sign * obs).log1p()

@@ -82,9 +82,8 @@ def export(run: Path, path: Path) -> str:
             ):
                 cause = cause.__cause__  # which names the operation that ONNX lacks
             refusal = refusal_of("an export", cause)
-            raise RunError(
-                f"this agent cannot be exported, because of {culprit(refusal, agent.parts) if refusal.frames else kind}: {refusal.reason}"
-            ) from None
+            blamed = f", because of {culprit(refusal, agent.parts)}" * bool(refusal.frames)
+            raise RunError(f"this agent cannot be exported as {kind}{blamed}: {refusal.reason}") from None
         _check(call, steps)
     write_atomically(path, data)
     shown = (

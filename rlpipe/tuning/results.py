@@ -1,6 +1,7 @@
 """What a search leaves: best.yaml, and its trials as a table and a figure."""
 
 import json
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -71,7 +72,7 @@ def describe(search: Search, trial: Trial | None) -> str:
         "gameless": "no game ended",
     }
     result = f"{trial.value:.4g}" if trial.value is not None else outcome.get(trial.state, trial.state)
-    return f"{search.variant}, trial {trial.number} of {len(search.trials)}: {result} with {values}"
+    return f"{search.variant}, trial {trial.number} of {max(search.tuning.trials, len(search.trials))}: {result} with {values}"
 
 
 def _settings(search: Search, best: Trial, drafts: Sequence[Draft]) -> dict[str, Any]:
@@ -86,7 +87,7 @@ def _settings(search: Search, best: Trial, drafts: Sequence[Draft]) -> dict[str,
 
 
 def _draw(searches: Sequence[Search], keys: Sequence[str], path: Path) -> None:
-    columns = min(_COLUMNS, 1 + len(keys))
+    columns = math.ceil((1 + len(keys)) / math.ceil((1 + len(keys)) / _COLUMNS))
     rows = len(keys) // columns + 1
     with figure([path], PAGE, 2.0 * rows) as canvas:
         styles = line_styles({search.variant: place for place, search in enumerate(searches)})
@@ -109,6 +110,8 @@ def _draw_trials(axes: Axes, search: Search, key: str | None, colour: str) -> No
         best = np.fmax.accumulate(np.array([each.value for each in search.trials], float))
         axes.step(range(1, len(best) + 1), best, where="post", color=colour)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    elif isinstance(space, list):
+        axes.margins(x=0.5 / len(space))
     elif isinstance(space, Range) and space.log:
         axes.set_xscale("log")
         axes.set_xticks([space.low, float(f"{(space.low * space.high) ** 0.5:.1g}"), space.high])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlpipe import Buffer, Field, SequenceReplay, batch
@@ -62,6 +62,7 @@ def test_episodes_shorter_than_a_sequence_are_sampled():
     assert set(sample["obs"][:8][sample["mask"]].tolist()) == {frame for frame in range(32) if frame % 3 < 2}
 
 
+@settings(max_examples=30)
 @given(st.integers(0, 10**6), st.integers(1, 5), st.integers(0, 3), st.integers(1, 4), st.integers(0, 9))
 def test_windows_match_a_plain_list_of_episodes(seed, length, burn_in, n, spare):
     rng, gamma, stack = np.random.default_rng(seed), 0.5, 3

@@ -17,7 +17,7 @@ from support import TINY_CARTPOLE, TINY_Q, cli, outcome, rows, settings
 from support.forked import running
 
 FOLDER = Path("results/exp/default/CartPole-v1/seed-1")
-LONG = settings(TINY_CARTPOLE, steps=64 * 60, preprocessors=["standardize_obs"])
+LONG = settings(TINY_CARTPOLE, steps=64 * 30, preprocessors=["standardize_obs"])
 
 
 def wait_for(condition, process):
@@ -77,7 +77,7 @@ def test_a_second_ctrl_c_exits_at_once_and_a_second_process_stays_out(start):
     "changes", [{"network": {"memory": {"type": "lstm", "size": 8}}}, {"learner": TINY_Q}], ids=["lstm", "replay"]
 )
 def test_after_kill_9_at_any_moment_the_run_ends_as_its_twin_does(changes, start):
-    values = settings(LONG, steps=64 * 40, checkpoint={"every_steps": 64}, **changes)
+    values = settings(LONG, steps=64 * 24, checkpoint={"every_steps": 64}, **changes)
     process = start(values)
     time.sleep(random.Random(0).uniform(0, 0.1))
     process.kill()

@@ -59,7 +59,7 @@ def checks() -> dict[str, list[str]]:
 def race(name: str) -> None:
     """Prints rows of speed.py's table."""
     from race import Contender, ours
-    from speed import Line, run
+    from speed import Line, has_bf16, run
 
     if name == "standard":
         peer, eager, fastest = Contender("peer", "ppo"), ours(), ours(compile=True, precision="tf32")
@@ -68,7 +68,7 @@ def race(name: str) -> None:
             Line("With `compile` and `tf32`", fastest, "Stable-Baselines3", peer),
         ]
     else:
-        large = ours(4096, extends=str(ROOT / "experiments/gpu.yaml"))
+        large = ours(4096, extends=str(ROOT / "experiments/gpu.yaml"), precision="bf16" if has_bf16() else "float32")
         lines = [Line("gpu.yaml", large, "The emulator alone", large.emulator())]
     print("\n".join("\t".join(cells) for cells in run(lines, ROUNDS)))
 

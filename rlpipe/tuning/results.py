@@ -72,7 +72,8 @@ def describe(search: Search, trial: Trial | None) -> str:
         "gameless": "no game ended",
     }
     result = f"{trial.value:.4g}" if trial.value is not None else outcome.get(trial.state, trial.state)
-    return f"{search.variant}, trial {trial.number} of {max(search.tuning.trials, len(search.trials))}: {result} with {values}"
+    count = max(search.tuning.trials, len(search.trials))
+    return f"{search.variant}, trial {trial.number} of {count}: {result} with {values}"
 
 
 def _settings(search: Search, best: Trial, drafts: Sequence[Draft]) -> dict[str, Any]:

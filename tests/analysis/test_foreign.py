@@ -178,6 +178,13 @@ def test_dopamines_runs_follow_one_another():
     assert study.raw("B", "space_invaders").tolist() == [2, 12] and {run.end for run in study.runs} == {750_000}
 
 
+@pytest.mark.parametrize(("agent", "message"), [("dqn.", "one variant"), (None, "names no agent")])
+def test_a_slip_in_an_agents_name_does_not_split_its_run(agent, message):
+    points = [{"Agent": name, "Iteration": step, "Value": 1} for step, name in enumerate(["DQN", " DQN", agent])]
+    Path("pong.json").write_text(json.dumps(points))
+    assert message in cli("plot", "pong.json").stderr
+
+
 def test_dopamines_published_file_has_six_agents_of_five_runs():
     if not (path := ROOT.parent / "shared/data/dopamine/Pong.json").exists():
         pytest.skip("needs Dopamine's baselines")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rlpipe.analysis.sources.record import Name, Run, foreign_run
+from rlpipe.analysis.sources.record import Name, Run, foreign_run, near_twin
 from rlpipe.config.text import read_text
 from rlpipe.errors import InputError
 from rlpipe.store.table import MAX_BYTES
@@ -18,7 +18,9 @@ def read_dopamine(path: Path) -> list[Run]:
     text, agents = read_text(path, MAX_BYTES), dict[str, list[list[tuple[float, float]]]]()
     try:
         for row in json.loads(text):
-            runs, point = agents.setdefault(str(row["Agent"]), []), (float(row["Iteration"]) + 1, float(row["Value"]))
+            if not (agent := str(row["Agent"] or "").strip()):
+                raise ValueError("a row names no agent")
+            runs, point = agents.setdefault(agent, []), (float(row["Iteration"]) + 1, float(row["Value"]))
             if not np.isfinite(point).all():
                 raise ValueError(f"{point[1]} is not a score")
             if not runs or point[0] <= runs[-1][-1][0]:
@@ -28,6 +30,8 @@ def read_dopamine(path: Path) -> list[Run]:
             raise ValueError("it is empty")
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise InputError(f"{path} is not a list of Iteration, Value and Agent, as Dopamine's are: {error!r}") from None
+    if slip := near_twin(agents):
+        raise InputError(f"{path}: {slip[1]}")
     found = []
     for agent, runs in agents.items():
         for seed, points in enumerate(runs):

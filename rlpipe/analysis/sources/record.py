@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -104,6 +105,16 @@ def foreign_run(path: Path, name: Name, games: Columns, unknown: tuple[str, ...]
     games = {column: values[order] for column, values in games.items()}
     run = Run(name.variant, "", name.seed, games, games["step"][-1], path, name.experiment, unknown=unknown)
     return replace(in_unit(on_game(run, name.env_id), more.pop("unit", 1)), **more)
+
+
+def near_twin(variants: Iterable[str]) -> tuple[str, str] | None:
+    """A name that a slip of the hand may have made of another, which would split its runs in two, and what to say."""
+    seen: dict[str, str] = {}
+    for variant in dict.fromkeys(variants):
+        plain = "".join(unicodedata.normalize("NFKC", variant).casefold().rstrip(".").split())
+        if (other := seen.setdefault(plain, variant)) != variant:
+            return variant, f'are "{variant}" and "{other}" one variant? Spell them alike, or name them further apart.'
+    return None
 
 
 def on_game(run: Run, name: str) -> Run:

@@ -1,9 +1,8 @@
 """Reading a plain table of scores."""
 
 import re
-import unicodedata
 
-from rlpipe.analysis.sources.record import Name, Run, foreign_run
+from rlpipe.analysis.sources.record import Name, Run, foreign_run, near_twin
 from rlpipe.config.games import find_game
 from rlpipe.config.numbers import parse_number
 from rlpipe.store.table import Table
@@ -14,7 +13,8 @@ COLUMNS = ("variant", "game", "seed", "step", "score")
 def read_score_table(table: Table) -> list[Run]:
     variants, games, seeds = (table.text(name) for name in COLUMNS[:3])
     step, score = table.numbers("step", whole=True), table.numbers("score")
-    _refuse_near_twins(table, variants)
+    if slip := near_twin(variants):
+        raise table.error(variants.index(slip[0]), slip[1])
     spelling = {game: find_game(game) or game for game in set(games)}
     numbering = {seed: _seed(seed) for seed in set(seeds)}
     members: dict[tuple[str, str, int | str], list[int]] = {}
@@ -26,16 +26,6 @@ def read_score_table(table: Table) -> list[Run]:
         name, columns = Name(label, game, number, table.path.stem), {"step": step[rows], "score": score[rows]}
         runs.append(foreign_run(table.path, name, columns, ("unit", "rows")))
     return runs
-
-
-def _refuse_near_twins(table: Table, variants: list[str]) -> None:
-    """A slip of the hand would otherwise split one variant's runs in two."""
-    seen: dict[str, str] = {}
-    for variant in dict.fromkeys(variants):
-        plain = "".join(unicodedata.normalize("NFKC", variant).casefold().rstrip(".").split())
-        if (other := seen.setdefault(plain, variant)) != variant:
-            advice = "Spell them alike, or name them further apart."
-            raise table.error(variants.index(variant), f'are "{variant}" and "{other}" one variant? {advice}')
 
 
 def _seed(text: str) -> int | str:

@@ -1,6 +1,5 @@
 """Showing progress: live on a terminal, and as plain lines anywhere else."""
 
-import sys
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
@@ -52,7 +51,8 @@ class RunProgress:
         self._steps = steps
         self._history: deque[tuple[int, float]] = deque(maxlen=30)
         self._printed = -float("inf")
-        self._cell = output.console.file if "ipykernel" in sys.modules and not output.console.quiet else None
+        in_notebook = type(output.console.file).__module__.startswith("ipykernel")
+        self._cell = output.console.file if in_notebook and not output.console.quiet else None
         self._live = output.console.is_terminal and not self._cell
         columns = BarColumn(20), TextColumn("{task.description}")
         self._bar = Progress(*columns, console=output.console, disable=not self._live, auto_refresh=False)

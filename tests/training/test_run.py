@@ -27,7 +27,7 @@ def test_the_run_folder_is_as_documented():
         f"Results are in {folder}\nNext:\n  rlpipe plot results/pong\n  rlpipe eval {folder}\n"
     )
     files = {"config.yaml", "run.json", "episodes.csv", "metrics.csv", "checkpoint.pt", "curve.png"}
-    assert {path.name for path in folder.glob("[!.]*")} == files
+    assert {path.name for path in folder.glob("[!.]*")} == files | {"actions.bin", "seeds.bin"}
     record, episodes = json.loads((folder / "run.json").read_text()), rows(folder / "episodes.csv")
     assert (record["format"], record["state"], record["versions"]["torch"]) == (1, "finished", version("torch"))
     assert record.keys() >= {"hardware", "git_commit", "plugins"}

@@ -80,6 +80,20 @@ def test_a_class_that_cannot_be_written_down_trains_as_it_is_and_the_user_is_tol
     assert "lived only in the process" in cli("eval", folder).stderr
 
 
+def test_two_such_classes_of_one_name_and_one_text_stay_two():
+    def constant(value):
+        class Constant(rlpipe.Preprocessor):
+            def preprocess_obs(self, obs):
+                return obs * 0 + value
+
+        return Constant
+
+    variants = {str(value): {"preprocessors": [constant(torch.tensor(value))]} for value in (1.0, 2.0)}
+    with pytest.warns(ResultWarning):
+        folders = rlpipe.run(settings(SHORT, variants=variants))
+    assert [rows(folder / "metrics.csv")[0]["obs_mean"] for folder in folders] == ["1", "2"]
+
+
 def test_the_settings_that_differ_become_columns_and_the_commands_are_functions(monkeypatch):
     variants = {"a": {}, "b": {"preprocessors": [{"type": "clip_obs", "high": 2}], "learner": {"lr": 0.5}}}
     rlpipe.run(settings(SHORT, steps=128, variants=variants))

@@ -10,12 +10,12 @@ import functools
 import hashlib
 import inspect
 import linecache
-import marshal
 import shutil
 import symtable
 import sys
 import tempfile
 import types
+import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -33,48 +33,57 @@ def name_class(given: type) -> str:
     if _is_importable(given):
         return f"{given.__module__}:{given.__qualname__}"
     try:
-        parts: dict[str, str] = {}
-        _define(given.__name__, given, parts)
-        source = "\n\n".join(parts.values()) + "\n"
+        source = _Source(given).text
         path = _scratch() / hashlib.sha256(source.encode()).hexdigest()[:16] / f"{given.__name__}.py"
         path.parent.mkdir(exist_ok=True)
         path.write_text(source, encoding="utf-8")
-        plugins.import_source(str(path))
+        if _defaults(getattr(plugins.import_source(str(path)), given.__name__)) != _defaults(given):
+            raise _UnwritableError("the default of an argument has changed since it was defined")
         return f"{path}:{given.__name__}"
     except (_UnwritableError, InputError) as error:
         warn(
             f"the source of {given.__name__} cannot be kept with the run: {str(error).splitlines()[-1]}. "
-            "It trains in this process, but no other can resume or evaluate it, and not every edit is noticed. "
-            "Move it into a file.py."
+            "It trains in this process, but no other can resume or evaluate it. Move it into a file.py."
         )
-    code = b"".join(
-        marshal.dumps((each.__code__.co_code, each.__code__.co_names, _constants(each))) for each in _functions(given)
-    )
-    name = f"{plugins.UNSAVED}{hashlib.sha256(code).hexdigest()[:16]}"
-    setattr(sys.modules.setdefault(name, types.ModuleType(name)), given.__name__, given)
-    return f"{name}:{given.__name__}"
+    return _lodge(given)
 
 
-def _define(name: str, value: Any, parts: dict[str, str]) -> None:
-    """Adds the code that binds `name` to `value`, after the code for all that this needs."""
-    if name in parts:
-        return
-    if isinstance(value, types.ModuleType):
-        parts[name] = f"import {value.__name__}" + f" as {name}" * (name != value.__name__)
-    elif (inspect.isclass(value) or inspect.isroutine(value)) and _is_importable(value):
-        parts[name] = f"from {value.__module__} import {value.__name__}" + f" as {name}" * (name != value.__name__)
-    elif inspect.isclass(value) or inspect.isfunction(value):
-        parts[name] = ""  # it may name itself
-        node, visible = _definition(value), _visible(value)
-        for used in sorted(
-            {each.id for each in ast.walk(node) if isinstance(each, ast.Name)} & visible.keys() - _own(node)
-        ):
-            _define(used, visible[used], parts)
-        del parts[name]
-        aliases = [f"{name} = {value.__name__}"] * (name != value.__name__)
-        parts[name] = "\n".join([ast.unparse(node), *_attributes(value), *aliases])
-    else:
-        parts[name] = f"{name} = {_literal(name, value)}"
+@functools.cache
+def _lodge(given: type) -> str:
+    """In a module of its own, since nothing can tell whether another class of its name does the same."""
+    module = types.ModuleType(f"{plugins.UNSAVED}{uuid.uuid4().hex[:12]}")
+    setattr(sys.modules.setdefault(module.__name__, module), given.__name__, given)
+    return f"{module.__name__}:{given.__name__}"
+
+
+class _Source:
+    """The code of a class, after that of all that it needs."""
+
+    def __init__(self, given: type) -> None:
+        self._values: dict[str, Any] = {}
+        self._parts: list[str] = []
+        self._bind(given.__name__, given)
+        self.text = "\n\n".join(self._parts) + "\n"
+
+    def _bind(self, name: str, value: Any) -> None:
+        if name in self._values:
+            if self._values[name] is not value:
+                raise _UnwritableError(f"it uses two things that are both called {name}")
+            return
+        self._values[name] = value
+        if not (inspect.ismodule(value) or inspect.isclass(value) or inspect.isroutine(value)):
+            self._parts.append(f"{name} = {_literal(name, value)}")
+        elif inspect.ismodule(value) or _is_importable(value):
+            origin = "" if inspect.ismodule(value) else f"from {value.__module__} "
+            self._parts.append(f"{origin}import {value.__name__}" + f" as {name}" * (name != value.__name__))
+        elif name != value.__name__:
+            self._bind(value.__name__, value)
+            self._parts.append(f"{name} = {value.__name__}")
+        else:
+            node, visible = _definition(value), _visible(value)
+            for used in sorted(_outer_names(node) & visible.keys()):
+                self._bind(used, visible[used])
+            self._parts.append("\n".join([ast.unparse(node), *_attributes(value, node)]))
 
 
 def _definition(value: Any) -> ast.ClassDef | ast.FunctionDef:
@@ -113,27 +122,22 @@ def _visible(value: Any) -> dict[str, Any]:
     return {name: each for name, each in names.items() if not name.startswith("__")}
 
 
-def _own(node: ast.AST) -> set[str]:
-    """The names that are only ever its own, such as an argument `obs`, whatever the notebook holds under them."""
-    table = symtable.symtable(ast.unparse(node), "<class>", "exec")
-    scopes, outer = [table], set[str]()
+def _outer_names(node: ast.AST) -> set[str]:
+    """Without those that are only ever its own, such as an argument `obs`, whatever the notebook holds under them."""
+    scopes, outer = [top := symtable.symtable(ast.unparse(node), "<class>", "exec")], set[str]()
     while scopes:
         scope = scopes.pop()
         scopes += scope.get_children()
-        outer |= {
-            each.get_name()
-            for each in scope.get_symbols()
-            if each.is_referenced() and (each.is_global() or scope is table)
-        }
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)} - outer
+        used = (each for each in scope.get_symbols() if each.is_referenced())
+        outer |= {each.get_name() for each in used if each.is_global() or scope is top}
+    return outer
 
 
-def _attributes(value: Any) -> Iterator[str]:
+def _attributes(value: Any, node: ast.ClassDef | ast.FunctionDef) -> Iterator[str]:
     """As they are now, since a class's may have been set after its definition."""
+    defined = {getattr(each, "name", None) for each in node.body}
     for name, each in vars(value).items() if inspect.isclass(value) else ():
-        if not name.startswith("_") and not (
-            callable(each) or inspect.ismethoddescriptor(each) or inspect.isdatadescriptor(each)
-        ):
+        if not name.startswith(("__", "_abc_")) and name not in defined:
             yield f"{value.__name__}.{name} = {_literal(f'{value.__name__}.{name}', each)}"
 
 
@@ -153,8 +157,8 @@ def _functions(value: Any) -> Iterator[types.FunctionType]:
             yield member
 
 
-def _constants(function: types.FunctionType) -> tuple[Any, ...]:
-    return tuple(each for each in function.__code__.co_consts if not inspect.iscode(each))
+def _defaults(value: type) -> list[str]:
+    return [repr((each.__defaults__, each.__kwdefaults__)) for each in _functions(value)]
 
 
 def _is_importable(value: Any) -> bool:

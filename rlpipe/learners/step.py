@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic
 
 import torch
 from torch import Tensor, nn
@@ -16,16 +16,10 @@ from rlpipe.learners.options import OptimizerOptions
 from rlpipe.system.graphs import Graphs, P
 from rlpipe.system.ranks import Ranks
 
+_Metrics = tuple[list[str], Iterable[Tensor]]  # names and values
 Loss = Callable[P, tuple[Tensor, Batch]]  # a scalar to minimise, and scalars to log
 
 _EXECUTION = ("fused", "foreach", "capturable")  # how an optimiser runs, which may change between a save and a resume
-
-
-class _Metrics(NamedTuple):
-    """In one tensor, which leaves a graph in one copy."""
-
-    names: list[str]
-    values: Tensor
 
 
 class GradientStep(Generic[P]):
@@ -45,8 +39,7 @@ class GradientStep(Generic[P]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Batch:
         """Returns the loss's metrics, and as `grad_norm` the gradient's norm before it was bounded."""
-        names, values = self._step(*args, **kwargs)
-        return dict(zip(names, values.unbind(), strict=True))
+        return dict(zip(*self._step(*args, **kwargs), strict=True))
 
     def forget_gradients(self) -> None:
         self._optimizer.zero_grad()
@@ -69,28 +62,28 @@ class GradientStep(Generic[P]):
         self._optimizer.zero_grad()
         loss, metrics = self._loss(*args, **kwargs)
         loss.backward()
-        packed = self._bound([parameter for parameter in self._parameters if parameter.grad is not None], metrics)
+        norm = self._bound([parameter for parameter in self._parameters if parameter.grad is not None])
         for group in self._optimizer.param_groups:
             group["lr"] = float(group["lr"])  # outside a graph, optimisers refuse a rate on the device
         self._optimizer.step()
-        return packed
+        return [*metrics, "grad_norm"], [*metrics.values(), norm]
 
     def _traceable(self, *args: P.args, **kwargs: P.kwargs) -> _Metrics:
-        """The same, with gradients that stay at one address."""
+        """The same, with gradients that stay at one address, and metrics that leave the graph in one copy."""
         loss, metrics = self._loss(*args, **kwargs)
         gradients = torch.autograd.grad(loss, self._parameters)
         with torch.no_grad():
             torch._foreach_copy_([parameter.grad for parameter in self._parameters], gradients)
-            packed = self._bound(self._parameters, metrics)
+            norm = self._bound(self._parameters)
             self._bare_step(self._optimizer)
-        return packed
+        return [*metrics, "grad_norm"], torch.stack([*metrics.values(), norm])
 
-    def _bound(self, parameters: list[Any], metrics: Batch) -> _Metrics:
+    def _bound(self, parameters: list[Any]) -> Tensor:
         self._ranks.average([parameter.grad for parameter in parameters])
         norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters])
         if self._max_norm:
             nn.utils.clip_grads_with_norm_(parameters, self._max_norm, norm)
-        return _Metrics([*metrics, "grad_norm"], torch.stack([*metrics.values(), norm]))
+        return norm
 
 
 def make_optimizer(parameters: Iterable[nn.Parameter], options: OptimizerOptions, compile: bool = False) -> Optimizer:

@@ -6,7 +6,7 @@ import pytest
 
 import rlpipe
 from rlpipe import InputError
-from support import RLPIPE, TINY_CARTPOLE, assembled, rows, settings
+from support import TINY_CARTPOLE, assembled, rows, settings
 
 IDEA = """\
 from __future__ import annotations
@@ -92,9 +92,11 @@ def test_a_separate_pip_package_works_by_its_name_and_a_broken_plugin_breaks_not
         str(settings(TINY_CARTPOLE, preprocessors=[{"type": "strange", "gain": 0}, "clip_reward"]))
     )
 
-    subprocess.run([*RLPIPE, "run", "exp.yaml"], check=True, capture_output=True)
+    both = (
+        "from rlpipe.cli.main import main; main(['run', 'exp.yaml'], standalone_mode=False); main(['plugins', 'list'])"
+    )
+    listing = subprocess.run([sys.executable, "-c", both], check=True, capture_output=True, text=True).stdout
     assert rows(next(Path("results").rglob("metrics.csv")))[0]["obs_std"] == "0"
-    listing = subprocess.run([*RLPIPE, "plugins", "list"], check=True, capture_output=True, text=True).stdout
     for expected in (
         "gain=(required)",
         "No module named 'not_there'",

@@ -99,11 +99,11 @@ def test_every_compiled_run_of_a_sweep_is_compiled(monkeypatch):
         graphs.append(sum(path.exists() for path in Path().rglob("checkpoint.pt")))
         return graph
 
-    def only_the_loss(function, **options):
-        return compile(function, backend=backend, dynamic=False) if function.__name__ == "loss" else function
+    def only_acting(function, **options):
+        return compile(function, backend=backend, **options) if function.__name__ == "_store_and_decide" else function
 
-    monkeypatch.setattr(torch, "compile", only_the_loss)
-    values = settings(TINY_CARTPOLE, compile=True, steps=64, sweep={"learner.minibatch": [16, 32]})
-    with torch._dynamo.config.patch(recompile_limit=1):
-        rlpipe.run(values)
+    monkeypatch.setattr(torch, "compile", only_acting)
+    values = settings(TINY_CARTPOLE, compile=True, steps=64, sweep={"env.num_envs": [4, 8]})
+    monkeypatch.setattr("rlpipe.system.graphs._VERSIONS", 1)
+    rlpipe.run(values)
     assert set(graphs) == {0, 1}

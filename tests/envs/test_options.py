@@ -6,7 +6,7 @@ import torch
 
 import rlpipe
 from rlpipe import InputError
-from rlpipe.analysis.plot import _curve
+from rlpipe.analysis.series import _curve
 from rlpipe.analysis.sources.run_folder import read_run
 from rlpipe.config.environment import EnvConfig
 from rlpipe.envs.make import make_envs, probe_spaces

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -63,10 +64,17 @@ def test_a_log_that_is_saved_over_during_training_loses_nothing(monkeypatch):
     assert found.pop("episodes.edited.csv") == [{"score;step": "1;2"}] and found == twin
 
 
+@pytest.fixture(scope="module")
+def two_runs(tmp_path_factory):
+    return rlpipe.run(settings(VALUES, steps=1280, sweep={"seed": [1, 2]}), out=tmp_path_factory.mktemp("runs"))[
+        0
+    ].parents[3]
+
+
 @pytest.mark.parametrize("counted", [True, False], ids=["counted", "format 1"])
 @pytest.mark.parametrize("kept", [slice(0, 0), slice(0, 3), None], ids=["emptied", "cut", "deleted"])
-def test_a_log_that_has_lost_rows_is_named(kept, counted):
-    whole, folder = rlpipe.run(settings(VALUES, steps=1280, sweep={"seed": [1, 2]}))
+def test_a_log_that_has_lost_rows_is_named(kept, counted, two_runs):
+    whole, folder = sorted(Path(shutil.copytree(two_runs, "results")).rglob("seed-*"))
     log = folder / "episodes.csv"
     header, *lines = log.read_text().splitlines(keepends=True)
     log.write_text("".join([header, *lines[kept]])) if kept else log.unlink()

@@ -3,9 +3,11 @@
 import json
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+from warnings import catch_warnings
 
 from rlpipe.config import components
 from rlpipe.config.schema import Config
@@ -163,7 +165,7 @@ def _check(draft: Config, jobs: int, ranks: Ranks) -> Checked:
     # A first build without storage refuses a network that would not fit. Not every plugin can be built that way.
     for device in (META, CPU):
         try:
-            with device:
+            with device, catch_warnings(action="ignore") if device == META else nullcontext():
                 footprint = estimate(parts := assemble(draft, device, ranks))
         except InputError:
             if device == CPU:

@@ -262,3 +262,12 @@ def test_watching_goes_on_until_no_run_is_pending(monkeypatch):
     monkeypatch.setattr("time.sleep", lambda seconds: folder.update_record(state=next(states)))
     shown = cli("status", "results", "--watch").stdout
     assert "pending" in shown.splitlines()[0] and "finished" in shown.splitlines()[-1]
+
+
+def test_a_plugin_that_loads_weights_is_not_warned_of_the_build_without_storage(recwarn):
+    class Loads(rlpipe.Preprocessor):
+        def setup(self, context):
+            torch.nn.Linear(1, 1, bias=False).load_state_dict({"weight": torch.ones(1, 1, device="cpu")})
+
+    rlpipe.run(settings(SHORT, steps=64, preprocessors=[Loads]))
+    assert not [each for each in recwarn if "meta parameter" in str(each.message)]

@@ -31,10 +31,13 @@ def processor_name() -> str:
 
 
 def prepare_process() -> None:
-    """Tunes OpenMP and memory for training. The variable only takes effect before torch is imported."""
+    """Tunes OpenMP and memory for training. The variables only take effect before torch is imported."""
     # torch's idle threads would otherwise spin on the cores that the emulator, or another run, needs.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    # Huge pages for large tensors. They are no faster, but without them the heap fragments over a long rollout.
+    if "[madvise]" in _read(Path("/sys/kernel/mm/transparent_hugepage/enabled")):
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # glibc hands large blocks back to the kernel at once, so each minibatch would page-fault its temporaries anew.
     if platform.libc_ver()[0] == "glibc":
         m_trim_threshold, m_mmap_threshold = -1, -3

@@ -59,7 +59,8 @@ def improvement(scores: Scores, baseline: Scores) -> np.ndarray:
 
 def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
     """[..., thresholds]: the share of runs above each threshold, with every game counting equally."""
-    return mean([game[..., None, :] > thresholds[:, None] for game in scores])
+    shares = ((game[..., None] > thresholds).sum(-2, dtype=np.int32) / game.shape[-1] for game in scores)
+    return np.asarray(sum(shares)) / len(scores)
 
 
 def atari_5(scores: Scores) -> np.ndarray:

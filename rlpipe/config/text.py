@@ -39,4 +39,4 @@ def decode(data: bytes, path: Path) -> str:
             "Save it as CSV" if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers") else "Save it as UTF-8"
         )
         raise InputError(f"{path}: this is not a text file. {advice}.")
-    return re.sub(r"\r+\n|\r", "\n", text)
+    return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text

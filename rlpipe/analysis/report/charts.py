@@ -88,7 +88,7 @@ def draw_iqm_curves(study: Study, paths: Sequence[Path]) -> None:
         if variant in study.means:
             curves[variant] = np.empty(0), bootstrap(iqm, study.normalized(variant))
         elif all(map(study.games_logged, runs)):
-            steps = np.linspace(0, min(map(study.length, runs)), 41)[1:]
+            steps = np.linspace(0, min(map(study.length, runs)), 26)[1:]
             scores = [np.array([at(steps, run) for run in study.cells[variant, game]]).T for game in study.rated]
             if (begun := ~np.isnan(np.concatenate(scores, -1)).any(-1)).any():
                 curves[variant] = steps[begun], bootstrap(iqm, [each[begun] for each in scores])

@@ -10,7 +10,7 @@ from rlpipe.networks.policies import Categoricals, Gaussian
 
 
 def ppo_loss(
-    log_prob: Tensor, entropy: Tensor, value: Tensor, old: Batch, options: PPOOptions, clip: Tensor, unit: Tensor
+    log_prob: Tensor, entropy: Tensor, value: Tensor, old: Batch, options: PPOOptions, now: Batch, unit: Tensor
 ) -> tuple[Tensor, Batch]:
     """The loss (Schulman et al. 2017), and its parts as metrics. Means are over the valid rows.
 
@@ -21,8 +21,9 @@ def ppo_loss(
     Args:
         log_prob, entropy, value: From the network as it is now. All tensors have one shape.
         old: `log_prob` and `value` from acting, and `advantage`, `target` and `valid`.
+        now: `clip` and `entropy_weight`, where their schedules stand.
     """
-    valid, advantage = old["valid"], old["advantage"]
+    valid, advantage, clip = old["valid"], old["advantage"], now["clip"]
     if options.normalize_advantages:
         normalized = (advantage - masked_mean(advantage, valid)) / (masked_var(advantage, valid).sqrt() + 1e-8)
         advantage = normalized.where(valid.sum() > 1, advantage)
@@ -39,7 +40,7 @@ def ppo_loss(
     parts = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
     parts |= {"kl": ratio - 1 - log_ratio, "clip_fraction": ((ratio - 1).abs() > clip).float()}
     means = {name: masked_mean(part, valid) for name, part in parts.items()}
-    loss = means["policy_loss"] + options.value_weight * means["value_loss"] - options.entropy_weight * means["entropy"]
+    loss = means["policy_loss"] + options.value_weight * means["value_loss"] - now["entropy_weight"] * means["entropy"]
     means["ratio_error"] = (ratio - 1).abs().max()
     return loss, {name: mean.detach() for name, mean in means.items()}
 

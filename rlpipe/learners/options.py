@@ -56,6 +56,7 @@ class PPOOptions(OptimizerOptions):
     clip_schedule: Schedule = "constant"
     clip_value: bool = True
     entropy_weight: NonNegative = 0.01
+    entropy_schedule: Schedule = "constant"
     value_weight: NonNegative = 0.5
     normalize_advantages: bool = True
     normalize_values: bool = False

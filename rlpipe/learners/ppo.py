@@ -96,9 +96,13 @@ class PPO(StockLearner):
         options, sampler, graphs = self.options, SAMPLERS[self.options.sampler], self.task.graphs
         elapsed = options.elapsed(step, self.task.steps)
         self.gradient_step.set_rate(rate := scheduled(options.lr, options.lr_schedule, elapsed))
-        clip = scheduled(options.clip, options.clip_schedule, elapsed)
-        old = graphs.hold(self.estimate(rollout) | {"clip": torch.full((), clip, device=self.task.device)})
-        clip_on_device, rollout = old.pop("clip"), replace(rollout, start=graphs.number("start", rollout.start))
+        levels = {
+            "clip": scheduled(options.clip, options.clip_schedule, elapsed),
+            "entropy_weight": scheduled(options.entropy_weight, options.entropy_schedule, elapsed),
+        }
+        now = graphs.hold({name: torch.full((), level, device=self.task.device) for name, level in levels.items()})
+        old = graphs.hold(self.estimate(rollout))
+        rollout = replace(rollout, start=graphs.number("start", rollout.start))
         if options.normalize_values:
             self._rescale_values(old)
 
@@ -109,13 +113,13 @@ class PPO(StockLearner):
             for chunks in sampler(rollout.size // self.sequence, self.minibatch // self.sequence, generator):
                 picked = rollout, old, chunks.to(self.task.device)
                 clean = {"ratio_error": self._clean_ratio_error(*picked)} if self.direct and not steps else {}
-                steps.append(self.gradient_step(*picked, clip_on_device) | clean)
+                steps.append(self.gradient_step(*picked, now) | clean)
                 with torch.no_grad():
                     self.after_step()
             if options.target_kl and self._mean_kl(steps[epoch_start:]) > options.target_kl:
                 break
 
-        schedules = {"lr": rate, "clip": clip, "gradient_steps": len(steps)}
+        schedules = {"lr": rate, **levels, "gradient_steps": len(steps)}
         return {**schedules, **mean_metrics(steps), "ratio_error": steps[0]["ratio_error"], **_value_metrics(old)}
 
     @torch.no_grad()
@@ -136,11 +140,11 @@ class PPO(StockLearner):
         del old["reward"], old["nonterminal"]
         return old | {"advantage": advantage}
 
-    def loss(self, batch: Batch, clip: Tensor) -> tuple[Tensor, Batch]:
+    def loss(self, batch: Batch, now: Batch) -> tuple[Tensor, Batch]:
         options, unit, valid = self.options, self.value.scale, batch["valid"]
         policy, values, features, _ = self(batch, augment=self.direct)
         log_prob = policy.log_prob(batch["action"])
-        loss, metrics = ppo_loss(log_prob, policy.entropy(), values["value"], batch, options, clip, unit)
+        loss, metrics = ppo_loss(log_prob, policy.entropy(), values["value"], batch, options, now, unit)
         extras = self.extra_losses(batch, features)
         if self.drac:
             augmented = self(batch, augment=True)
@@ -159,8 +163,8 @@ class PPO(StockLearner):
         batch = batches.index(old, (time, lane)) | rollout.at(time, lane, self.chain.fields)
         return batch | rollout.at(time[0], lane, ["state"])
 
-    def _minibatch_loss(self, rollout: Rollout, old: Batch, chunks: Tensor, clip: Tensor) -> tuple[Tensor, Batch]:
-        return self.loss(self._minibatch(rollout, old, chunks), clip)
+    def _minibatch_loss(self, rollout: Rollout, old: Batch, chunks: Tensor, now: Batch) -> tuple[Tensor, Batch]:
+        return self.loss(self._minibatch(rollout, old, chunks), now)
 
     def _rescale_values(self, old: Batch) -> None:
         gather = self.task.ranks.gather

@@ -36,6 +36,7 @@ class GradientStep(Generic[P]):
         for parameter in self._parameters if graphs.enabled else ():
             parameter.grad = torch.zeros_like(parameter)
             graphs.pin(parameter.grad)
+        graphs.pin(optimizer.state)  # Dynamo does so only for torch's own optimisers
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Batch:
         """Returns the loss's metrics, and as `grad_norm` the gradient's norm before it was bounded."""
@@ -57,6 +58,7 @@ class GradientStep(Generic[P]):
         groups = zip(state["param_groups"], self._optimizer.param_groups, strict=True)
         merged = [saved | {key: own[key] for key in _EXECUTION if key in own} for saved, own in groups]
         self._optimizer.load_state_dict(state | {"param_groups": merged})
+        self._graphs.pin(self._optimizer.state)
 
     def _plain(self, *args: P.args, **kwargs: P.kwargs) -> _Metrics:
         self._optimizer.zero_grad()

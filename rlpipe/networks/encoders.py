@@ -32,10 +32,13 @@ class ConvEncoder(nn.Module):
     def shape_so_far(self) -> torch.Size:
         return self.layers(torch.zeros(1, *self.image)).shape[1:]
 
-    def add_convolution(self, channels: int, kernel: int, stride: int, *, layer_norm: bool = False) -> None:
+    def add_convolution(
+        self, channels: int, kernel: int, stride: int, *, layer_norm: bool = False, bias: bool = True
+    ) -> None:
         """A kernel shrinks where the image has become smaller than it."""
         inputs, height, width = self.shape_so_far()
-        self.layers.append(orthogonal(Convolution(inputs, channels, (min(kernel, height), min(kernel, width)), stride)))
+        size = min(kernel, height), min(kernel, width)
+        self.layers.append(orthogonal(Convolution(inputs, channels, size, stride, bias)))
         self.layers.extend([*([_ImageNorm()] if layer_norm else []), nn.ReLU(inplace=not layer_norm)])
 
     def add_dense(self, hidden: int, *, layer_norm: bool = False) -> None:
@@ -69,6 +72,27 @@ class SmallCNN(ConvEncoder):
         self.add_dense(hidden, layer_norm=layer_norm != "none")
 
 
+class PooledCNN(ConvEncoder):
+    """`SmallCNN`'s convolutions without biases, so that a blank region gives 0. The dense layer reads only how much
+    there is of each feature and roughly where, so what is learnt at one place carries over to the others.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        channels: tuple[Width, Width, Width] = (16, 32, 32),
+        hidden: Width = 256,
+        frequency: Annotated[int, Field(ge=0)] = 2,
+    ) -> None:
+        super().__init__(shape)
+        self.add_convolution(channels[0], 4, stride=2, bias=False)
+        self.add_convolution(channels[1], 4, stride=2, bias=False)
+        self.layers.append(nn.ZeroPad2d(1))
+        self.add_convolution(channels[2], 3, stride=2, bias=False)
+        self.layers.append(_CosinePool(*self.shape_so_far()[1:], frequency=frequency))
+        self.add_dense(hidden, layer_norm=True)
+
+
 class Impala(ConvEncoder):
     """The residual network of IMPALA (Espeholt et al. 2018)."""
 
@@ -98,6 +122,24 @@ class _ImageNorm(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         pixels = images.permute(0, 2, 3, 1)
         return nn.functional.layer_norm(pixels, pixels.shape[1:]).permute(0, 3, 1, 2)
+
+
+class _CosinePool(nn.Module):
+    """[B, C, H, W] to [B, C, K, 1]: the terms of the orthonormal DCT-II whose frequencies sum to at most `frequency`."""
+
+    waves: Tensor
+
+    def __init__(self, height: int, width: int, *, frequency: int) -> None:
+        super().__init__()
+        down, across = (
+            torch.cos(torch.outer(torch.arange(n), torch.arange(n) + 0.5) * math.pi / n) for n in (height, width)
+        )
+        pairs = [(y, x) for y in range(height) for x in range(width) if y + x <= frequency]
+        waves = torch.stack([torch.outer(down[y], across[x]).flatten() for y, x in pairs])
+        self.register_buffer("waves", nn.functional.normalize(waves), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (self.waves @ images.flatten(2).mT).mT.unsqueeze(3)
 
 
 class _Residual(nn.Sequential):

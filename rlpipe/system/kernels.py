@@ -31,8 +31,8 @@ class Dense(nn.Linear):
 class Convolution(nn.Conv2d):
     """Without padding. Reads the columns within one stride as channels, which makes the gradients cheaper."""
 
-    def __init__(self, inputs: int, outputs: int, kernel: tuple[int, int], stride: int) -> None:
-        super().__init__(inputs, outputs, kernel, stride)
+    def __init__(self, inputs: int, outputs: int, kernel: tuple[int, int], stride: int, bias: bool = True) -> None:
+        super().__init__(inputs, outputs, kernel, stride, bias=bias)
 
     def forward(self, input: Tensor) -> Tensor:
         stride = self.stride[1]

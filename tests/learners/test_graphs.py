@@ -11,13 +11,14 @@ from support.compiling import Launches, compiling
 
 CHAIN = ["standardize_obs", "affine_obs", "scale_reward"]
 SMALL = settings(TINY_CARTPOLE, network={"encoder": {"type": "mlp", "hidden": [4]}, "share": "all"})
+FALLING = {"clip_schedule": "linear", "entropy_schedule": "linear"}
 CASES = {
     # The rate falls to 0 in the second update, and the third shows what that did.
     "ppo": settings(
         SMALL,
         preprocessors=CHAIN,
         network__memory={"type": "lstm", "size": 4},
-        learner=SMALL["learner"] | {"sequence": 2, "anneal_steps": 64, "clip_schedule": "linear"},
+        learner=SMALL["learner"] | {"sequence": 2, "anneal_steps": 64} | FALLING,
     ),
     "r2d2": settings(
         SMALL,
@@ -26,6 +27,11 @@ CASES = {
         learner=TINY_Q | {"sequence": 2, "n_step": 2, "sampler": "prioritized", "gradient_steps": 3, "capacity": 100},
     ),
     "kinds": settings(TINY_FRAMES, preprocessors=KINDS, network={}, learner__bonus_stream={}),
+    "sprint": settings(
+        TINY_FRAMES,
+        network={"encoder": {"type": "pooled_cnn", "channels": [4, 4, 4], "hidden": 32}},
+        learner__optimizer="muon",
+    ),
 }
 
 

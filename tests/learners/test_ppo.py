@@ -45,9 +45,8 @@ def test_gae_and_the_loss_agree_with_stable_baselines3():
     }
     # Their value loss has no factor of one half.
     options = PPOOptions(clip_value=False, value_weight=1.0)
-    loss, parts = ppo_loss(
-        log_prob, entropy, new_value.flatten(), rlpipe.batch.map(torch.flatten, old), options, torch.tensor(0.2), 1
-    )
+    old, now = rlpipe.batch.map(torch.flatten, old), {"clip": 0.2, "entropy_weight": 0.01}
+    loss, parts = ppo_loss(log_prob, entropy, new_value.flatten(), old, options, now, 1)
     model.train()
     theirs = {key.removeprefix("train/"): float(value) for key, value in model.logger.name_to_value.items()}
     ours = {"loss": loss, "policy_gradient_loss": parts["policy_loss"], "value_loss": 2 * parts["value_loss"]}
@@ -61,7 +60,7 @@ def test_gae_and_the_loss_agree_with_stable_baselines3():
 def test_the_clipped_value_loss_takes_the_larger_error_and_skips_invalid_rows():
     zeros, valid = torch.zeros(3), torch.tensor([True, True, False])
     old = {"log_prob": zeros, "advantage": zeros, "value": zeros, "target": torch.tensor([1.0, -1, 99]), "valid": valid}
-    _, parts = ppo_loss(zeros, zeros, torch.ones(3), old, PPOOptions(), torch.tensor(0.1), 1)
+    _, parts = ppo_loss(zeros, zeros, torch.ones(3), old, PPOOptions(), {"clip": 0.1, "entropy_weight": 0}, 1)
     assert parts["value_loss"] == pytest.approx((0.9**2 + 2**2) / 2 / 2)
 
 
@@ -102,6 +101,16 @@ def test_schedules_run_over_the_steps_or_over_anneal_steps():
     found = [(float(row["lr"]), float(row["clip"])) for row in rows(folder / "metrics.csv")]
     assert found == [(1e-3, 0.1), (5e-4, 0.05), (0, 0), (0, 0)]
     assert [scheduled(2, name, 1 / 3) for name in ("constant", "linear", "cosine")] == pytest.approx([2, 4 / 3, 1.5])
+
+
+def test_an_entropy_weight_that_has_fallen_to_half_trains_as_that_half_does():
+    def trained(**options):
+        with trainer_for(settings(TINY_CARTPOLE, steps=128, learner=TINY_CARTPOLE["learner"] | options)) as trainer:
+            trainer.step = 64
+            return trainer.update()["entropy_weight"], trainer.learner.policy.logits.weight.tolist()
+
+    fallen = trained(entropy_weight=8, entropy_schedule="linear")
+    assert fallen == trained(entropy_weight=4) and fallen[1] != trained(entropy_weight=8)[1]
 
 
 @pytest.mark.parametrize(("target_kl", "steps"), [(None, 10), (1e-9, 2)])

@@ -61,7 +61,7 @@ def test_each_stage_sees_the_output_of_the_one_before():
     assert max(obs.max() for obs in spy.seen("update_obs")) == 1 and spy.seen("update_rew")[0].max() == 0.25
 
 
-@pytest.mark.parametrize("encoder", ["nature_cnn", "small_cnn", "impala", "mlp"])
+@pytest.mark.parametrize("encoder", ["nature_cnn", "small_cnn", "pooled_cnn", "impala", "mlp"])
 @pytest.mark.parametrize("shape", [[2, 20, 9], [1, 3, 3], [12, 12], [7]])
 def test_every_encoder_fits_whatever_shape_comes_out(encoder, shape):
     chain = [{"type": "support.plugins:Reshape", "shape": shape}]

@@ -85,9 +85,9 @@ def test_drac_ties_the_augmented_view_to_the_clean_one_in_the_value_losses_units
     gap = (blank.values["value"] - clean.values["value"].detach()) / 0.1
     expected = (gap**2 / 2 - blank.policy.log_prob(clean.policy.sample()))[batch["valid"]].mean()
     torch.manual_seed(0)
-    tied, metrics = learner.loss(batch, torch.tensor(0.1))
+    tied, metrics = learner.loss(batch, now := {"clip": 0.1, "entropy_weight": 0.01})
     learner.drac = False
-    term = tied - learner.loss(batch, torch.tensor(0.1))[0]
+    term = tied - learner.loss(batch, now)[0]
     assert metrics["drac_loss"].item() == pytest.approx(expected.item())
     heads = [learner.value.linear.weight, learner.policy.logits.weight]
     torch.testing.assert_close(torch.autograd.grad(term, heads), torch.autograd.grad(0.3 * expected, heads))

@@ -192,3 +192,16 @@ def furthest_cell(bonus, seed):
 @pytest.mark.parametrize("bonus", ["count_bonus", "rnd", "e3b", "re3"])
 def test_each_bonus_explores_a_corridor_further_than_plain_ppo(bonus):
     assert min(furthest_cell(bonus, seed) for seed in (1, 2)) > max(furthest_cell(None, seed) for seed in (1, 2)) + 3
+
+
+@pytest.mark.parametrize(("lives", "max_frames"), [(True, 108_000), (False, 108_000), (True, 40)])
+def test_life_penalty_is_paid_where_a_return_ends_and_not_at_a_time_limit_or_a_reset(lives, max_frames):
+    env = {"game": "breakout", "num_envs": 1, "size": 8, "terminal_on_life_loss": lives, "max_frames": max_frames}
+    values = settings(TINY_FRAMES, env=env, preprocessors=[{"type": "life_penalty", "weight": 0.5}])
+    with trainer_for(settings(values, learner={"rollout": 400})) as trainer:
+        trainer.stages.pay_bonuses(rollout := trainer.collector.collect(torch.Generator().manual_seed(0)), 0)
+        rows = rollout.read(["reward", "terminated", "truncated"])
+        penalty = (trainer.chain.rewards(rows) - rows["reward"]).flatten()
+    end = int((rows["terminated"] | rows["truncated"]).nonzero()[0, 0])
+    expected = [] if max_frames == 40 else [-0.5] * (5 if lives else 1)
+    assert [value for value in penalty[: end + 2].tolist() if value] == expected

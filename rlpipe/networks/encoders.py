@@ -125,7 +125,7 @@ class _ImageNorm(nn.Module):
 
 
 class _CosinePool(nn.Module):
-    """[B, C, H, W] to [B, C, K, 1]: the terms of the orthonormal DCT-II whose frequencies sum to at most `frequency`."""
+    """[B, C, H, W] to [B, C, K, 1]: the orthonormal DCT-II terms whose frequencies sum to `frequency` or less."""
 
     waves: Tensor
 

@@ -1,0 +1,27 @@
+# For a few hundred thousand steps on a laptop. With so little play an agent overfits, so most of this restrains it.
+steps: 500k
+env:
+  num_envs: 16
+  size: 42
+preprocessors:
+  - life_penalty
+  - {type: standardize_obs, epsilon: 4, clip: 5}
+  - frame_difference
+  - clip_reward
+network:
+  encoder: pooled_cnn
+learner:
+  type: ppo
+  rollout: 64
+  epochs: 3
+  minibatch: 256
+  optimizer: {type: muon, gain: 0.4, weight_decay: 0.6}
+  lr: 1.5e-3
+  gamma: 0.98
+  gae_lambda: 0.84
+  clip: 0.2
+  clip_value: false
+  normalize_values: true
+  value_weight: 2
+  entropy_weight: 0.045
+  entropy_schedule: linear

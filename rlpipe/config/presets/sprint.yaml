@@ -1,4 +1,4 @@
-# For a few hundred thousand steps on a laptop. With so little play an agent overfits, so most of this restrains it.
+# For a few hundred thousand steps on a laptop. Pooling and weight decay are there against overfitting.
 steps: 500k
 env:
   num_envs: 16

@@ -29,6 +29,17 @@ def test_the_manual_gives_the_score_of_every_run():
     assert RUNS and not [run for run in RUNS for score in final_scores(run) if f"{score:.2f}" not in quoted]
 
 
+def test_the_shipped_scores_of_sprint_are_those_of_its_committed_evaluations():
+    shipped = rlpipe.load_results("published:sprint")
+    played = {run.parent.name: final_scores(run)[1] for run in RUNS if run.is_relative_to(PUBLISHED / "atari100k")}
+    assert dict(zip(shipped["game"], shipped["score"], strict=True)) == pytest.approx(played, abs=0.005)
+
+
+def test_the_shipped_scores_stay_apart_from_a_variant_of_their_name():
+    found = rlpipe.load_results(f"sprint={PUBLISHED / 'pong'}", "published:sprint")
+    assert set(found["variant"]) == {"sprint", "published/sprint"}
+
+
 @pytest.mark.parametrize("name", sorted({run.relative_to(PUBLISHED).parts[0] for run in RUNS}))
 def test_no_experiment_or_preset_has_changed_since_its_runs(name, monkeypatch):
     def recipes(*paths):

@@ -1,4 +1,4 @@
-"""`published:NAME`: the scores that papers give, as a mean for each game.
+"""`published:NAME`: the scores that papers give, and those of the preset `sprint`, as a mean for each game.
 
 published_agents.csv says where each column of published_scores.csv is from, and what it measured.
 """
@@ -21,9 +21,7 @@ def read_published(name: str) -> list[Run]:
     """`name` is an agent, with `@STEPS` where it has several budgets."""
     agent = _find(name)
     steps, runs = int(agent["steps"]), []
-    citation = (
-        f"{agent['citation']}. " + f"The mean of {agent['runs']} runs. " * bool(agent["runs"]) + f"{agent['note']}."
-    )
+    citation = f"{agent['citation']}. " + f"Runs a game: {agent['runs']}. " * bool(agent["runs"]) + f"{agent['note']}."
     for row in _table("scores"):
         if score := row[f"{agent['agent']}@{steps}"]:
             games = {"step": np.array([float(steps)]), "score": np.array([float(score)])}

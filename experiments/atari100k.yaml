@@ -1,4 +1,4 @@
-# The preset `sprint` on the 26 games of Atari 100k, at 500k steps: five to eight core-hours a seed.
+# The preset `sprint` on the 26 games of Atari 100k, at 500k steps: about six core-hours a seed.
 extends: sprint
 threads: 1
 sweep:

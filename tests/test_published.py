@@ -5,11 +5,13 @@ import re
 from statistics import fmean
 
 import pytest
+import torch
 
 import rlpipe
 from rlpipe.config.compare import differences
 from rlpipe.config.components import complete
 from rlpipe.config.sweep import read_experiment
+from rlpipe.training.assemble import assemble
 from support import ROOT, rows
 
 PUBLISHED = ROOT / "results" / "published"
@@ -42,18 +44,16 @@ def test_the_shipped_scores_stay_apart_from_a_variant_of_their_name():
 
 @pytest.mark.parametrize("name", sorted({run.relative_to(PUBLISHED).parts[0] for run in RUNS}))
 def test_no_experiment_or_preset_has_changed_since_its_runs(name, monkeypatch):
-    def recipes(*paths):
-        configs = [draft.config for path in paths for draft in read_experiment(path)]
-        for config in configs:
-            complete(config)
-        return [config.model_dump(exclude={"seed", "threads"}) for config in configs]
+    def recipe(config):
+        complete(config)
+        return config.model_dump(exclude={"seed": True, "threads": True, "env": {"game"}})
 
     monkeypatch.syspath_prepend(ROOT)
-    today = recipes(ROOT / f"experiments/{name}.yaml")
-    for then in recipes(*(PUBLISHED / name).rglob("config.yaml")):
-        # What a file leaves to the environment is null here; test_released.py holds those defaults.
-        changes = ([each for each in differences(then, now) if each.after != "null"] for now in today)
-        assert not min(changes, key=len)
+    variants = {draft.config.variant: draft.config for draft in read_experiment(ROOT / f"experiments/{name}.yaml")}
+    today = {variant: recipe(assemble(config, torch.device("cpu")).config) for variant, config in variants.items()}
+    for path in (PUBLISHED / name).rglob("config.yaml"):
+        (then,) = read_experiment(path)
+        assert not list(differences(recipe(then.config), today[then.config.variant]))
 
 
 def test_the_preset_sprint_trains_with_all_its_parts():

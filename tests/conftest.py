@@ -45,3 +45,8 @@ def curve_only_where_marked(request, monkeypatch):
 def forecast_only_where_marked(request, monkeypatch):
     if not request.node.get_closest_marker("forecast"):
         monkeypatch.setattr("rlpipe.experiment.messages.foretell", lambda *arguments: None)
+
+
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    monkeypatch.setattr(os, "fsync", os.fstat)  # only a power cut could tell, but a bad descriptor still raises

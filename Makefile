@@ -40,6 +40,7 @@ figures: .venv/installed
 	$(BIN)/rlpipe plot sprint=$(PUBLISHED)/pong --band range -o $(PUBLISHED)/pong.png
 	$(BIN)/rlpipe report sprint=$(PUBLISHED)/atari100k $(RIVALS) --score eval -o $(PUBLISHED)/atari100k/report
 	$(BIN)/rlpipe report $(UNTUNED:%=sprint=%) $(RIVALS) --score eval -o results/untuned
+	$(BIN)/rlpipe report $(PUBLISHED)/kinds --score eval --baseline plain
 	$(BIN)/rlpipe plot standard=$(PUBLISHED)/parity $(PUBLISHED)/rl_zoo_1m.csv --window 20 -o $(PUBLISHED)/parity.png
 	$(BIN)/rlpipe report $(PUBLISHED)/normalization $(PUBLISHED)/rl_zoo_400k.csv --baseline scale_obs --last 20
 	$(BIN)/rlpipe plugins preview docs/preview.yaml -o docs/preview.png

@@ -1,4 +1,4 @@
-# Do an augmentation or a bonus improve `sprint`, or make it more robust? 18 runs, about four core-hours.
+# Does an augmentation or a bonus improve `sprint`, or make it more robust? 18 runs, about three core-hours.
 extends: sprint
 steps: 300k
 threads: 1

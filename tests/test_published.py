@@ -49,10 +49,13 @@ def test_no_experiment_or_preset_has_changed_since_its_runs(name, monkeypatch):
         return config.model_dump(exclude={"seed": True, "threads": True, "env": {"game"}})
 
     monkeypatch.syspath_prepend(ROOT)
-    variants = {draft.config.variant: draft.config for draft in read_experiment(ROOT / f"experiments/{name}.yaml")}
+    configs = [draft.config for draft in read_experiment(ROOT / f"experiments/{name}.yaml")]
+    games = {(config.variant, config.env.game) for config in configs}
+    variants = {config.variant: config for config in configs}
     today = {variant: recipe(assemble(config, torch.device("cpu")).config) for variant, config in variants.items()}
     for path in (PUBLISHED / name).rglob("config.yaml"):
         (then,) = read_experiment(path)
+        assert (then.config.variant, then.config.env.game) in games
         assert not list(differences(recipe(then.config), today[then.config.variant]))
 
 

@@ -28,7 +28,7 @@ def train_rlpipe(settings: str, without: str | None = None) -> None:
     from rlpipe.experiment.api import train_run
     from rlpipe.experiment.plan import plan
     from rlpipe.experiment.progress import Output
-    from rlpipe.store.log import read_tail
+    from rlpipe.rundir.log import read_tail
     from rlpipe.system.ranks import ALONE
 
     class Turns(Output):

@@ -19,8 +19,8 @@ from unittest import mock
 
 from common import ROOT, finish, read_log, start
 
-from rlpipe.store.files import write_atomically
-from rlpipe.store.folder import RunFolder
+from rlpipe.rundir.files import write_atomically
+from rlpipe.rundir.folder import RunFolder
 
 sys.path.append(str(ROOT / "tests"))
 from support import outcome

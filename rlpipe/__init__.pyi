@@ -1,6 +1,4 @@
-from .analysis.api import plot as plot
-from .analysis.api import report as report
-from .analysis.sources.load import load_results as load_results
+from .checks.preprocessor import check_preprocessor as check_preprocessor
 from .data import batch as batch
 from .data.buffer import Buffer as Buffer
 from .data.buffer import Field as Field
@@ -16,7 +14,6 @@ from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .evaluation.agent import load_agent as load_agent
 from .experiment.api import run as run
-from .lab.checks import check_preprocessor as check_preprocessor
 from .learners.contract import Learner as Learner
 from .learners.ppo import PPO as PPO
 from .learners.recurrent_q import RecurrentQ as RecurrentQ
@@ -27,6 +24,9 @@ from .preprocess.kinds import FrameFilter as FrameFilter
 from .preprocess.kinds import Preprocessor as Preprocessor
 from .preprocess.kinds import Representation as Representation
 from .preprocess.kinds import Transitions as Transitions
+from .results.api import plot as plot
+from .results.api import report as report
+from .results.sources.load import load_results as load_results
 from .tracking.contract import Logger as Logger
 
 __version__: str

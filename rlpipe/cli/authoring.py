@@ -42,8 +42,8 @@ def check(plugin: str, assignments: tuple[str, ...]) -> None:
 
     PLUGIN is a registered name, module:Class or file.py:Class.
     """
+    from rlpipe.checks.preprocessor import check_named
     from rlpipe.config.merge import parse_assignment
-    from rlpipe.lab.checks import check_named
 
     report = check_named(plugin, [parse_assignment(assignment) for assignment in assignments])
     click.echo(str(report))

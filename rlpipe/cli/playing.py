@@ -67,7 +67,7 @@ def evaluate(path: Path, **flags: Any) -> None:
 def replay(run: Path, game: str, output: Path) -> None:
     """Film a game of training, by playing its actions again."""
     from rlpipe.evaluation import replay
-    from rlpipe.store.folder import RunFolder
+    from rlpipe.rundir.folder import RunFolder
 
     click.echo(replay.replay(RunFolder.find_one(run), game, output))
 

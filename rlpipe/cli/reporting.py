@@ -10,7 +10,7 @@ from rlpipe.cli.parameters import PATH, Command, Count, Limit, Size
 from rlpipe.errors import InputError, warn
 
 if TYPE_CHECKING:
-    from rlpipe.analysis.sources.record import Run
+    from rlpipe.results.sources.record import Run
 
 _FACTS = {
     "budget": ("STEPS", "The steps behind a paper's table of scores."),
@@ -81,10 +81,10 @@ def plot(sources: tuple[str, ...], output: tuple[Path, ...], **flags: Any) -> No
     A PATH is a folder of runs; logs of Stable-Baselines3, CleanRL or Dopamine; a chart exported from W&B; a paper's
     table; a table with the columns variant,game,seed,step,score; or published:NAME. LABEL=PATH names it.
     """
-    from rlpipe.analysis.figures import Look
-    from rlpipe.analysis.plot import Options, draw_curves
-    from rlpipe.analysis.sources.facts import assumptions
-    from rlpipe.analysis.sources.load import doubts, home_of
+    from rlpipe.results.figures import Look
+    from rlpipe.results.plot import Options, draw_curves
+    from rlpipe.results.sources.facts import assumptions
+    from rlpipe.results.sources.load import doubts, home_of
 
     runs, paths = (
         _read(sources, {fact: flags.pop(fact) for fact in _FACTS}),
@@ -117,10 +117,10 @@ def report(sources: tuple[str, ...], out: Path | None, score: str | None, condit
 
     PATHs are as for plot.
     """
-    from rlpipe.analysis.api import condition_for
-    from rlpipe.analysis.report.study import Study
-    from rlpipe.analysis.report.write import write_report
-    from rlpipe.analysis.sources.load import home_of
+    from rlpipe.results.api import condition_for
+    from rlpipe.results.report.study import Study
+    from rlpipe.results.report.write import write_report
+    from rlpipe.results.sources.load import home_of
 
     runs = _read(sources, {fact: flags.pop(fact) for fact in _FACTS})
     study = Study(runs, condition=condition_for(score, condition), **flags)
@@ -137,8 +137,8 @@ def status(path: Path, watch: bool) -> None:
     """Show each run's state, progress, recent score and speed, or why it failed."""
     from rich.console import Console
 
-    from rlpipe.analysis.status import read_status, status_table
-    from rlpipe.store.folder import RunFolder
+    from rlpipe.results.status import read_status, status_table
+    from rlpipe.rundir.folder import RunFolder
 
     if not (folders := RunFolder.find_all(path)):
         raise InputError(f"{path}: there are no runs here.")
@@ -157,7 +157,7 @@ def status(path: Path, watch: bool) -> None:
 
 
 def _read(sources: tuple[str, ...], facts: dict[str, tuple[str, ...]]) -> list["Run"]:
-    from rlpipe.analysis.sources.load import read_sources
+    from rlpipe.results.sources.load import read_sources
 
     stated: dict[str, dict[str | None, str]] = {fact: {} for fact in facts}
     for fact, given in facts.items():

@@ -17,8 +17,8 @@ from rlpipe.errors import InputError, NonFiniteError, as_path, require, warn
 from rlpipe.evaluation.conditions import under
 from rlpipe.evaluation.play import play_games
 from rlpipe.preprocess.placement import PREFIX
-from rlpipe.store.folder import RunFolder
-from rlpipe.store.snapshot import Snapshot, read_settings
+from rlpipe.rundir.folder import RunFolder
+from rlpipe.rundir.snapshot import Snapshot, read_settings
 from rlpipe.system.devices import pick_device
 from rlpipe.training.assemble import Assembly, assemble
 from rlpipe.training.checkpoint import load_checkpoint, read_checkpoint

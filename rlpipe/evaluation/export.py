@@ -21,7 +21,7 @@ from rlpipe.evaluation.agent import Agent, load_agent
 from rlpipe.evaluation.play import TIME_LIMIT, evaluation_games
 from rlpipe.networks.trunk import Trunk
 from rlpipe.preprocess.placement import PREFIX
-from rlpipe.store.files import write_atomically
+from rlpipe.rundir.files import write_atomically
 from rlpipe.system.graphs import refusal_of
 from rlpipe.training.refusals import culprit
 

@@ -13,7 +13,7 @@ from rlpipe.config.environment import EnvConfig
 from rlpipe.envs.gym import GymEnvs
 from rlpipe.envs.interface import VectorEnv
 from rlpipe.errors import InputError, RunError
-from rlpipe.store.files import writing
+from rlpipe.rundir.files import writing
 
 # OpenCV's wheels cannot write H.264, and take three times as long over VP9.
 _CODECS = {".webm": "VP80", ".mp4": "mp4v"}

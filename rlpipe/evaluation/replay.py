@@ -9,10 +9,10 @@ import numpy as np
 from rlpipe.envs.make import make_envs
 from rlpipe.errors import InputError, RunError
 from rlpipe.evaluation import film
-from rlpipe.store.actions import ActionLog
-from rlpipe.store.folder import RunFolder
-from rlpipe.store.log import GAME_COLUMNS, Columns, read_log
-from rlpipe.store.snapshot import read_settings
+from rlpipe.rundir.actions import ActionLog
+from rlpipe.rundir.folder import RunFolder
+from rlpipe.rundir.log import GAME_COLUMNS, Columns, read_log
+from rlpipe.rundir.snapshot import read_settings
 
 
 def replay(folder: RunFolder, which: str, path: Path) -> str:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from rlpipe.analysis.human import normalize, reference_scores
 from rlpipe.config.games import game_of_id
 from rlpipe.config.schema import DEFAULT_CONDITION
 from rlpipe.envs.episodes import Episode
+from rlpipe.results.human import normalize, reference_scores
 
 
 def summarize(games: Sequence[Episode], game: str, **conditions: Any) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from rlpipe.evaluation.agent import Agent
 from rlpipe.evaluation.conditions import under
 from rlpipe.evaluation.play import play_games
 from rlpipe.evaluation.summary import summarize
-from rlpipe.store.scores import Entry, add_scores, condition_name, read_scores
-from rlpipe.store.snapshot import Snapshot
+from rlpipe.rundir.scores import Entry, add_scores, condition_name, read_scores
+from rlpipe.rundir.snapshot import Snapshot
 
 
 class Task(NamedTuple):

@@ -17,7 +17,7 @@ from rlpipe.config.validation import validate
 from rlpipe.errors import InputError, RunError, as_path, require
 from rlpipe.experiment.engines import check_engine, load_engine
 from rlpipe.learners.options import STOCK_OPTIONS
-from rlpipe.store.folder import RunFolder
+from rlpipe.rundir.folder import RunFolder
 from rlpipe.system import machine, signals
 
 if TYPE_CHECKING:
@@ -118,8 +118,8 @@ def train_run(folder: RunFolder, observer: "Observer", cores: int, ranks: "Ranks
 
 
 def draw_curve(folder: RunFolder) -> None:
-    from rlpipe.analysis.plot import draw_curves
-    from rlpipe.analysis.sources.run_folder import read_run
+    from rlpipe.results.plot import draw_curves
+    from rlpipe.results.sources.run_folder import read_run
 
     draw_curves([read_run(folder)], [folder.curve])
 

@@ -22,9 +22,9 @@ from rlpipe.evaluation.summary import describe, describe_briefly
 from rlpipe.evaluation.task import Task, carry_out, keep
 from rlpipe.evaluation.video import check_video, record_video
 from rlpipe.experiment.progress import Output
-from rlpipe.store.folder import RunFolder
-from rlpipe.store.scores import Entry
-from rlpipe.store.snapshot import read_settings
+from rlpipe.rundir.folder import RunFolder
+from rlpipe.rundir.scores import Entry
+from rlpipe.rundir.snapshot import read_settings
 from rlpipe.system import machine
 from rlpipe.system.devices import CPU
 from rlpipe.training.assemble import assemble

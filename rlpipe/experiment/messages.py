@@ -5,13 +5,13 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlpipe.analysis.status import read_status, status_table
 from rlpipe.config.compare import differences
 from rlpipe.errors import RunError, describe_exception
 from rlpipe.experiment.engines import Failures
 from rlpipe.experiment.plan import Job
 from rlpipe.experiment.progress import Output
 from rlpipe.formatting import format_bytes, format_count, format_duration, format_runs
+from rlpipe.results.status import read_status, status_table
 from rlpipe.system.machine import usable_cores
 from rlpipe.training.forecast import seconds_per_step
 

@@ -17,11 +17,11 @@ from rlpipe.evaluation.conditions import try_conditions
 from rlpipe.experiment.progress import Output
 from rlpipe.experiment.transfer import Layout, Transfer, find_source, layout, plan_transfer
 from rlpipe.formatting import folder_name, format_runs
-from rlpipe.store import trash
-from rlpipe.store.folder import TRASH, RunFolder
-from rlpipe.store.log import read_log
-from rlpipe.store.provenance import git_commit
-from rlpipe.store.snapshot import Snapshot, read_settings
+from rlpipe.rundir import trash
+from rlpipe.rundir.folder import TRASH, RunFolder
+from rlpipe.rundir.log import read_log
+from rlpipe.rundir.provenance import git_commit
+from rlpipe.rundir.snapshot import Snapshot, read_settings
 from rlpipe.system.devices import CPU, META, pick_device
 from rlpipe.system.ranks import Ranks
 from rlpipe.training.assemble import assemble

@@ -12,10 +12,10 @@ from rich.live import Live
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
-from rlpipe.analysis.status import Status, read_status, status_table
 from rlpipe.errors import InputError
 from rlpipe.formatting import format_count, format_duration
-from rlpipe.store.folder import RunFolder
+from rlpipe.results.status import Status, read_status, status_table
+from rlpipe.rundir.folder import RunFolder
 
 _PLAIN_PERIOD = 15  # seconds between lines
 _PLAIN: dict[str, Any] = {"highlight": False, "markup": False, "emoji": False, "force_jupyter": False}

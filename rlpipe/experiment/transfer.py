@@ -11,7 +11,7 @@ from rlpipe.errors import InputError, RunError, as_path
 from rlpipe.evaluation.agent import load_agent
 from rlpipe.networks.policies import CategoricalHead
 from rlpipe.networks.values import QHead
-from rlpipe.store.folder import RunFolder
+from rlpipe.rundir.folder import RunFolder
 from rlpipe.training.assemble import Assembly
 
 

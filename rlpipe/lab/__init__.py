@@ -1,1 +1,1 @@
-"""Tools for the author of a preprocessor: scaffold, check and preview."""
+"""Tools for the author of a preprocessor: the scaffold, the catalogue and the preview."""

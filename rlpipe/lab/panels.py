@@ -12,7 +12,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from rlpipe.analysis.figures import COLOURS
+from rlpipe.results.figures import COLOURS
 
 _FRAMES = 4  # shown side by side
 _WIDTH, _ROW, _TITLE = 9.5, 1.6, 0.45  # inches

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import torch
 
-from rlpipe.analysis.figures import figure, game_title
+from rlpipe.checks.footage import shoot
 from rlpipe.config.document import Node
 from rlpipe.config.sweep import Draft, located, read_experiment
 from rlpipe.data import batch as batches
 from rlpipe.data.buffer import Rollout
 from rlpipe.errors import InputError
 from rlpipe.evaluation.agent import load_agent
-from rlpipe.lab.footage import shoot
 from rlpipe.lab.panels import Frames, Row, Section, Timeline, draw_sections
 from rlpipe.preprocess.placement import PREFIX
+from rlpipe.results.figures import figure, game_title
 from rlpipe.system.devices import CPU
 from rlpipe.system.ranks import ALONE
 from rlpipe.system.seeds import Stream, seeded

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from rlpipe.errors import InputError
-from rlpipe.store.files import write_atomically
+from rlpipe.rundir.files import write_atomically
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

@@ -7,7 +7,7 @@ from typing import Any
 from filelock import FileLock
 
 from rlpipe.errors import require_extra
-from rlpipe.store.folder import RunFolder
+from rlpipe.rundir.folder import RunFolder
 from rlpipe.tracking.contract import Logger, flattened
 
 _LOCAL_STORE = "mlflow.db"

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from rlpipe.errors import require_extra
-from rlpipe.store.folder import RunFolder
+from rlpipe.rundir.folder import RunFolder
 from rlpipe.tracking.contract import Logger
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rlpipe.data.buffer import Buffer
-from rlpipe.store.files import writing
+from rlpipe.rundir.files import writing
 from rlpipe.training.checkpoint import DamagedError, load_tensors, save_tensors
 
 SEGMENT_BYTES = 1 << 27  # bounds the memory that saving and loading take

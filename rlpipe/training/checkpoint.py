@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from rlpipe.errors import PluginError, RunError
-from rlpipe.store.files import write_atomically, writing
-from rlpipe.store.folder import FORMAT, RunFolder, require_known_format
+from rlpipe.rundir.files import write_atomically, writing
+from rlpipe.rundir.folder import FORMAT, RunFolder, require_known_format
 
 Checkpoint = dict[str, Any]
 

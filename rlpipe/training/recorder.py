@@ -10,9 +10,9 @@ from typing import Protocol
 import numpy as np
 
 from rlpipe.envs.episodes import Episode
-from rlpipe.store.actions import ActionLog, Seeding
-from rlpipe.store.folder import RunFolder
-from rlpipe.store.log import GAME_COLUMNS, RECENT_GAMES, Log, Row, read_log
+from rlpipe.rundir.actions import ActionLog, Seeding
+from rlpipe.rundir.folder import RunFolder
+from rlpipe.rundir.log import GAME_COLUMNS, RECENT_GAMES, Log, Row, read_log
 from rlpipe.tracking.relay import Relay
 from rlpipe.training.assemble import Assembly
 

@@ -10,10 +10,10 @@ import torch
 from rlpipe.envs.episodes import Episode
 from rlpipe.envs.make import make_envs
 from rlpipe.errors import InputError, Interrupted, NonFiniteError, RunError
-from rlpipe.store.files import writing
-from rlpipe.store.folder import RunFolder
-from rlpipe.store.provenance import record_machine
-from rlpipe.store.snapshot import read_settings
+from rlpipe.rundir.files import writing
+from rlpipe.rundir.folder import RunFolder
+from rlpipe.rundir.provenance import record_machine
+from rlpipe.rundir.snapshot import read_settings
 from rlpipe.system.devices import matrix_precision, pick_device
 from rlpipe.system.ranks import Ranks
 from rlpipe.system.signals import StopRequest

@@ -17,7 +17,7 @@ from rlpipe.envs.episodes import Episode
 from rlpipe.envs.interface import VectorEnv
 from rlpipe.errors import NonFiniteError, blame
 from rlpipe.learners.contract import helpers
-from rlpipe.store.actions import Seeding
+from rlpipe.rundir.actions import Seeding
 from rlpipe.system.seeds import Stream, seeded
 from rlpipe.training.assemble import Assembly
 from rlpipe.training.checkpoint import portable

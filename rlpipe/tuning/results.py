@@ -10,15 +10,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
-from rlpipe.analysis.figures import PAGE, add_legend, figure, line_styles, wrapped
-from rlpipe.analysis.palette import Style
-from rlpipe.analysis.report.tables import as_csv
 from rlpipe.config import components
 from rlpipe.config.document import Node, as_yaml
 from rlpipe.config.sweep import Draft, make_draft
 from rlpipe.config.tuning import Range
 from rlpipe.errors import RunError
-from rlpipe.store.files import write_atomically
+from rlpipe.results.figures import PAGE, add_legend, figure, line_styles, wrapped
+from rlpipe.results.palette import Style
+from rlpipe.results.report.tables import as_csv
+from rlpipe.rundir.files import write_atomically
 from rlpipe.tuning.search import Search, Trial
 
 _COLUMNS = 4

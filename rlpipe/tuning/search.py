@@ -12,7 +12,6 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from rlpipe.analysis.human import normalize
 from rlpipe.config import components
 from rlpipe.config.document import Node
 from rlpipe.config.merge import override, without
@@ -20,10 +19,11 @@ from rlpipe.config.sweep import Draft, located, make_draft
 from rlpipe.config.text import read_text
 from rlpipe.config.tuning import Range, Tuning
 from rlpipe.errors import InputError
-from rlpipe.store.files import write_atomically
-from rlpipe.store.folder import RunFolder
-from rlpipe.store.log import read_log
-from rlpipe.store.snapshot import FREE, Snapshot
+from rlpipe.results.human import normalize
+from rlpipe.rundir.files import write_atomically
+from rlpipe.rundir.folder import RunFolder
+from rlpipe.rundir.log import read_log
+from rlpipe.rundir.snapshot import FREE, Snapshot
 
 _RANDOM_TRIALS = 8  # before Optuna's model of the results takes over
 

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rlpipe.analysis.human import reference_scores
 from rlpipe.config.document import Node
 from rlpipe.config.sweep import Draft, read_experiment
 from rlpipe.config.tuning import read_tuning
@@ -21,9 +20,10 @@ from rlpipe.experiment.engines import check_engine, load_engine
 from rlpipe.experiment.plan import Job, plan, prepare
 from rlpipe.experiment.progress import Output
 from rlpipe.formatting import format_count
-from rlpipe.store import trash
-from rlpipe.store.files import writing
-from rlpipe.store.folder import TRIALS, RunFolder
+from rlpipe.results.human import reference_scores
+from rlpipe.rundir import trash
+from rlpipe.rundir.files import writing
+from rlpipe.rundir.folder import TRIALS, RunFolder
 from rlpipe.system.ranks import ALONE
 from rlpipe.tuning.results import describe, write_results
 from rlpipe.tuning.search import Search, Trial

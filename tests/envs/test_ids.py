@@ -6,8 +6,8 @@ import pytest
 
 import rlpipe
 from rlpipe import InputError
-from rlpipe.analysis.sources.load import read_sources
 from rlpipe.config.environment import EnvConfig
+from rlpipe.results.sources.load import read_sources
 from support import TINY_CARTPOLE, assembled, settings
 
 SOURCE = """\

@@ -6,11 +6,11 @@ import torch
 
 import rlpipe
 from rlpipe import InputError
-from rlpipe.analysis.series import _curve
-from rlpipe.analysis.sources.run_folder import read_run
 from rlpipe.config.environment import EnvConfig
 from rlpipe.envs.make import make_envs, probe_spaces
-from rlpipe.store.folder import RunFolder
+from rlpipe.results.series import _curve
+from rlpipe.results.sources.run_folder import read_run
+from rlpipe.rundir.folder import RunFolder
 from support import TINY_CARTPOLE, TINY_PONG, assembled, cli, rows, settings, toy, trainer_for
 
 

@@ -14,7 +14,7 @@ import torch
 import rlpipe
 from rlpipe import InputError
 from rlpipe.experiment.plan import Job
-from rlpipe.store.folder import RunFolder
+from rlpipe.rundir.folder import RunFolder
 from rlpipe.training.trainer import Trainer
 from support import ROOT, TINY_CARTPOLE, TINY_FRAMES, TINY_Q, cli, outcome, rows, settings
 from support.crashes import PLUGIN, contents

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import rlpipe
-from rlpipe.store.folder import RunFolder
+from rlpipe.rundir.folder import RunFolder
 from rlpipe.training.collector import Collector
 from support import TINY_CARTPOLE, TINY_Q, cli, outcome, rows, settings
 from support.forked import running

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import rlpipe
-from rlpipe.analysis.human import reference_scores
 from rlpipe.config.sweep import read_experiment
-from rlpipe.store.folder import RunFolder
+from rlpipe.results.human import reference_scores
+from rlpipe.rundir.folder import RunFolder
 from rlpipe.tuning.tune import _searches
 from support import TINY_CARTPOLE, cli, rows, settings, toy
 

@@ -12,7 +12,7 @@ from rlpipe.errors import InputError, suggest
 if TYPE_CHECKING:
     from rlpipe.experiment.plan import Job
     from rlpipe.experiment.progress import Output
-    from rlpipe.store.folder import RunFolder
+    from rlpipe.rundir.folder import RunFolder
     from rlpipe.system.ranks import Ranks
     from rlpipe.training.recorder import Observer
 

@@ -16,7 +16,7 @@ from rlpipe.errors import InputError, Interrupted, RunError
 from rlpipe.experiment.engines import Engine, Failures, Train
 from rlpipe.experiment.plan import Job
 from rlpipe.experiment.progress import Output, RunProgress, watch
-from rlpipe.store.folder import RunFolder
+from rlpipe.rundir.folder import RunFolder
 from rlpipe.system import machine, signals
 from rlpipe.system.signals import StopRequest
 

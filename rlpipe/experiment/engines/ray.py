@@ -12,7 +12,7 @@ from rlpipe.experiment.engines import Engine, Failures, Train
 from rlpipe.experiment.engines.worker import train_folder
 from rlpipe.experiment.plan import Job
 from rlpipe.experiment.progress import watch
-from rlpipe.store.folder import RunFolder
+from rlpipe.rundir.folder import RunFolder
 from rlpipe.system import machine
 from rlpipe.system.signals import StopRequest
 

@@ -16,7 +16,7 @@ from rlpipe.errors import Interrupted, RunError
 from rlpipe.experiment.engines import Engine, Failures, Train
 from rlpipe.experiment.engines.worker import train_folder
 from rlpipe.experiment.plan import Job
-from rlpipe.store.files import write_atomically
+from rlpipe.rundir.files import write_atomically
 
 REQUEUES = 100  # of a run that reaches its time limit
 

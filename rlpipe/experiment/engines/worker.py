@@ -10,7 +10,7 @@ from pathlib import Path
 from rlpipe.errors import InputError, RunError, exit_status
 from rlpipe.experiment.engines import Train
 from rlpipe.experiment.progress import Output
-from rlpipe.store.folder import RunFolder
+from rlpipe.rundir.folder import RunFolder
 from rlpipe.system import machine, signals
 
 

@@ -1,0 +1,1 @@
+"""Trying plugins out: before a run trains, and for `rlpipe plugins check`."""

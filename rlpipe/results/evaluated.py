@@ -1,0 +1,44 @@
+"""Which of a run's evaluations a report goes by."""
+
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from rlpipe.results.sources.record import Run
+from rlpipe.rundir.folder import RunFolder
+from rlpipe.rundir.scores import Entry, condition_of, read_scores
+
+
+class Played(NamedTuple):
+    """A run's games under one condition. `changes` is that condition as `evaluation.conditions` had it."""
+
+    score: float
+    games: int
+    greedy: bool
+    protocol: str | None
+    changes: dict[str, Any] | None
+    truncated: int
+
+    @property
+    def how(self) -> str:
+        return f"{self.games} game{'s' * (self.games > 1)} with {'greedy' if self.greedy else 'sampled'} actions"
+
+
+def evaluations(run: Run, steps: int | None) -> dict[str, Played]:
+    """By condition, of the last checkpoint or of the milestone at `steps`.
+
+    A condition is what it was when it was last played. Of its evaluations, that with the most games counts, and of
+    those the latest, so that a quick look at one game displaces nothing.
+    """
+    by_condition: dict[str, list[Entry]] = {}
+    for entry in read_scores(RunFolder(run.path)):
+        final = steps in (None, run.budget) and entry["step"] == run.record.get("checkpoint_step")
+        if final or (steps and entry.get("milestone") == steps):
+            by_condition.setdefault(condition_of(entry, run.record.get("protocol")), []).append(entry)
+    return {name: _chosen(entries) for name, entries in by_condition.items()}
+
+
+def _chosen(entries: list[Entry]) -> Played:
+    current = (each for each in reversed(entries) if each.get("digest") in (entries[-1].get("digest"), None))
+    entry = max(current, key=lambda each: len(each["scores"]))
+    scores, facts = [float(score) for score in entry["scores"]], (entry.get("protocol"), entry.get("changes"))
+    return Played(fmean(scores), len(scores), bool(entry.get("greedy")), *facts, sum(entry.get("truncated", ())))

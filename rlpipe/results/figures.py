@@ -1,0 +1,223 @@
+"""The look of every figure, and saving it. Nothing here needs a display."""
+
+import io
+import re
+import textwrap
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import matplotlib
+import matplotlib.style
+import numpy as np
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.text import Text
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+from rich.cells import cell_len
+
+from rlpipe.config.games import find_game
+from rlpipe.config.suites import SUITES
+from rlpipe.errors import InputError, suggest, warn
+from rlpipe.formatting import format_count
+from rlpipe.results import palette
+from rlpipe.results.palette import COLOURS, Style, as_level
+from rlpipe.rundir.files import write_atomically
+
+COLUMN, PAGE = 3.25, 6.75  # inches, in a paper of two columns
+# Each format's metadata: with no date, the same results give the same file.
+FORMATS: dict[str, dict[str, None]] = {"png": {}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
+_STYLE: Any = {
+    "font.size": 8,
+    "axes.prop_cycle": f"cycler(color={COLOURS})",
+    "axes.titlesize": "medium",
+    "axes.titlepad": 3,
+    "axes.labelpad": 2,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+    "grid.linewidth": 0.5,
+    "savefig.dpi": 300,
+    "legend.frameon": False,
+    "legend.fontsize": "small",
+    "legend.borderaxespad": 0.2,
+    "legend.columnspacing": 1.2,
+    "legend.handletextpad": 0.5,
+    "legend.labelspacing": 0.3,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 3.2,
+    "lines.markeredgewidth": 0.6,
+    **{f"{axis}tick.{key}": value for axis in "xy" for key, value in (("major.size", 2), ("major.pad", 2))},
+}
+_WHATEVER_THE_STYLE: Any = {
+    "text.parse_math": False,  # a user's "$" is a dollar sign
+    "text.usetex": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "pdf.use14corefonts": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "rlpipe",
+    "savefig.bbox": "standard",  # so that a figure has the size that was asked for
+}
+
+
+class Look(NamedTuple):
+    """A user's wishes. `size` is in inches, and `style` is one of matplotlib's, or a file."""
+
+    size: tuple[float, float] | None = None
+    font_size: float | None = None
+    title: str | None = None
+    style: str | None = None
+
+
+class _Figure(Figure):
+    """Shows in a notebook without pyplot, and is saved in the style that it was drawn in."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._style = matplotlib.rcParams.copy()
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with matplotlib.rc_context({key: self._style[key] for key in self._style if key != "backend"}):
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(data := io.BytesIO(), format="png", dpi=150)
+        return data.getvalue()
+
+
+@contextmanager
+def figure(paths: Sequence[Path], width: float, height: float, look: Look | None = None) -> Iterator[Figure]:
+    """A figure of so many inches unless the `look` has a size. It is saved to all `paths` when the block ends."""
+    look = look or Look()
+    for path in paths:
+        if path.suffix.lower()[1:] not in FORMATS:
+            raise InputError(f"{path}: a figure's name must end in one of .{', .'.join(FORMATS)}.")
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        _use_style(look)
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # `_choose_fonts` says it once, and what to do
+        warnings.filterwarnings("error", "constrained_layout not applied")
+        canvas = _Figure(figsize=look.size or (width, height), layout="constrained")
+        canvas.get_layout_engine().set(w_pad=0.025, h_pad=0.025)  # type: ignore[union-attr, call-arg]
+        if look.title:
+            canvas.suptitle(wrapped(look.title, canvas.get_figwidth() / 1.2))
+        yield canvas
+        if not look.size:  # the panels keep their room
+            canvas.set_figheight(
+                canvas.get_figheight() + sum(each.get_window_extent().height for each in canvas.legends) / canvas.dpi
+            )
+        _choose_fonts(canvas, paths[0].stem if paths else "the figure")
+        try:
+            canvas.get_layout_engine().execute(canvas)  # type: ignore[union-attr]
+        except UserWarning:
+            raise InputError("the figure has no room for its panels. Raise --size, or lower --font-size.") from None
+        canvas.set_layout_engine("none")  # laying out is most of the cost, and holds for all formats
+        dpi = matplotlib.rcParams["savefig.dpi"]
+        dpi = min(300 if dpi == "figure" else dpi, 4000 / max(canvas.get_size_inches()))
+        for path in paths:
+            data, kind = io.BytesIO(), path.suffix.lower()[1:]
+            canvas.savefig(data, format=kind, dpi=dpi, metadata=FORMATS[kind])
+            write_atomically(path, data.getbuffer())
+
+
+def line_styles(places: Mapping[str, int]) -> dict[str, Style]:
+    """In the colours of the style that is in force."""
+    return palette.line_styles(places, matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", COLOURS))
+
+
+def draw_level(axes: Axes, value: float, style: Style) -> None:
+    """A line across the panel. It has many points, for its markers to pick from."""
+    axes.plot(np.linspace(0, 1, 41), np.full(41, value), transform=axes.get_yaxis_transform(), **as_level(style))
+
+
+def add_legend(canvas: Figure, styles: Mapping[str, Style], note: str | None = None) -> None:
+    """Below the panels, in as many columns as fit. `styles` maps each label to its line's style."""
+    styles = {label: style | {"markevery": None} for label, style in styles.items()}
+    handles = [Line2D([], [], **style) for style in styles.values()]
+    width, small = canvas.get_figwidth(), 0.875 * matplotlib.rcParams["font.size"]
+    labels, title = (
+        [wrapped(label, 0.55 * width if len(styles) > 6 else width - 0.3) for label in styles],
+        note and wrapped(note, width / 0.875),
+    )
+    for columns in range(min(len(labels), 8), 0, -1):
+        legend = canvas.legend(
+            handles, labels, loc="outside lower center", ncols=columns, title=title, title_fontsize=small
+        )
+        if columns == 1 or legend.get_window_extent().width <= width * canvas.dpi:
+            break
+        legend.remove()
+    legend.get_title().set(color="#555555", multialignment="center")
+
+
+def text_width(text: str) -> float:
+    """In inches, generously, at the font size that is in force."""
+    return float(cell_len(text) * 0.56 * matplotlib.rcParams["font.size"] / 72)
+
+
+def wrapped(text: str, inches: float) -> str:
+    if text_width(text) <= inches:
+        return text
+    return textwrap.fill(re.sub(r",(?=[^\d ])", ", ", text), max(4, int(len(text) * inches / text_width(text))))
+
+
+def count_ticks(axis: Axis, most: int = 5) -> None:
+    axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 2.5, 5, 10]))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: format_count(value)))
+
+
+def game_title(game: str) -> str:
+    return game.replace("_", " ").title() if find_game(game) == game else game
+
+
+def suite_title(games: Sequence[str]) -> str | None:
+    """If these are exactly a suite's games, in the order of the alphabet."""
+    name = next((name for name, members in SUITES.items() if members == games), None)
+    return name and f"the {len(games)} games of {name.replace('atari', 'Atari-').replace('-100k', ' 100k')}"
+
+
+def _use_style(look: Look) -> None:
+    if look.style:
+        try:
+            matplotlib.style.use(look.style)
+        except (OSError, ValueError):
+            advice = suggest(look.style, [name for name in matplotlib.style.available if name[0] != "_"])
+            raise InputError(
+                f'"{look.style}" is no style of matplotlib\'s, and no file in UTF-8 that holds one. {advice}'
+            ) from None
+    matplotlib.rcParams.update(_WHATEVER_THE_STYLE)
+    if look.font_size:  # also where a style gives sizes in points
+        sizes = ("axes.titlesize", "axes.labelsize", "xtick.labelsize", "ytick.labelsize")
+        matplotlib.rcParams.update({"font.size": look.font_size} | dict.fromkeys(sizes, "medium"))  # type: ignore[arg-type]
+
+
+def _choose_fonts(canvas: Figure, name: str) -> None:
+    """Adds installed fonts for the letters that the usual one lacks, such as Chinese and Japanese ones."""
+    texts, families = canvas.findobj(Text), list(matplotlib.rcParams["font.family"])
+    missing = {letter for text in texts for letter in text.get_text() if not letter.isascii()}
+    if not (missing := _lacking(font_manager.findfont(font_manager.FontProperties()), missing)):
+        return
+    for entry in font_manager.fontManager.ttflist:
+        if missing and "Last Resort" not in entry.name and (left := _lacking(entry.fname, missing)) != missing:
+            families, missing = [*families, entry.name], left
+    for text in texts:
+        text.set_fontfamily(families)
+    if missing:
+        advice = (
+            f"Install one, such as Noto Sans CJK, and delete {matplotlib.get_cachedir()}, or relabel with LABEL=PATH"
+        )
+        warn(f"no font here has the letters {''.join(sorted(missing)[:20])}, so {name} shows boxes. {advice}.")
+
+
+def _lacking(font_file: str, letters: set[str]) -> set[str]:
+    try:
+        font = font_manager.get_font(font_file)
+    except (OSError, RuntimeError):  # matplotlib's list of fonts may be out of date
+        return letters
+    return {letter for letter in letters if not font.get_char_index(ord(letter))}

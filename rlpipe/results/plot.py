@@ -1,0 +1,180 @@
+"""Learning curves: a panel per game, a colour per variant, a band over seeds."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from rlpipe.errors import InputError, suggest
+from rlpipe.formatting import format_count
+from rlpipe.results.figures import (
+    COLUMN,
+    PAGE,
+    Look,
+    add_legend,
+    count_ticks,
+    draw_level,
+    figure,
+    game_title,
+    line_styles,
+    wrapped,
+)
+from rlpipe.results.palette import Style, as_dot, as_level, palette_places
+from rlpipe.results.report.tables import as_csv
+from rlpipe.results.series import Panel, Plotted, Series
+from rlpipe.results.sources.published import on_own_games
+from rlpipe.results.sources.record import Run
+from rlpipe.rundir.files import write_atomically
+
+_BANDS = {"std": "± one standard deviation", "sem": "± one standard error", "range": "and range"}
+_X_LABELS = {"steps": "agent steps", "frames": "frames", "time": "training time (minutes)"}
+_REFERENCES: dict[str, Style] = {
+    "random": {"color": "#777777", "linewidth": 0.8, "linestyle": ":"},
+    "human": {"color": "#777777", "linewidth": 0.8, "linestyle": "-."},
+}
+
+Limits = tuple[float | None, float | None]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The flags of `rlpipe plot`. Each of `variants` is a NAME or a NAME=LABEL."""
+
+    x: str = "steps"
+    metrics: Sequence[str] = ("score",)
+    window: int | None = None
+    band: str = "std"
+    normalize: bool = False
+    references: str = "near"
+    variants: Sequence[str] = ()
+    columns: int | None = None
+    xlim: Limits | None = None
+    ylim: Limits | None = None
+    look: Look = field(default_factory=Look)
+
+
+def draw_curves(
+    runs: Sequence[Run], paths: Sequence[Path], options: Options | None = None, places: dict[str, int] | None = None
+) -> Figure:
+    """A path that ends in .csv gets the numbers. `places` in the palette are for a figure that is one of several."""
+    options = options or Options()
+    runs, places = _select(runs, options.variants, places or palette_places(runs))
+    metrics = list(dict.fromkeys(options.metrics))
+    plotted = Plotted(runs, options.x, metrics, options.window, options.band, options.normalize)
+    count = len(plotted.games)
+    columns = min(options.columns or (count if count < 5 else math.ceil(math.sqrt(1.3 * count) - 0.2)), count)
+    rows, narrow = math.ceil(count / columns), columns == 1 and len(places) <= 6 and max(map(len, places)) < 36
+    width = COLUMN if narrow else PAGE
+    height = len(metrics) * (rows * min(0.78 * width / columns, 2.6 if columns == 1 else 2.1) + 0.15)
+    look = options.look
+    look = look._replace(font_size=6) if columns > 4 and not (look.font_size or look.style or look.size) else look
+    with figure([path for path in paths if path.suffix.lower() != ".csv"], width, height, look) as canvas:
+        styles, room = line_styles(places), canvas.get_size_inches() / (columns, len(metrics) * rows)
+        styles = (
+            {variant: style | {"markersize": 2.2} for variant, style in styles.items()} if room[0] < 1.5 else styles
+        )
+        shown: dict[str, Style] = {}
+        for number, panel in enumerate(plotted.panels):
+            block, index = divmod(number, count)
+            axes = canvas.add_subplot(len(metrics) * rows, columns, block * rows * columns + index + 1)
+            shown |= _draw_panel(axes, panel, styles, options, room[0])
+            if index + columns >= count:
+                axes.set_xlabel(wrapped(_X_LABELS[options.x], room[0]))
+            if index % columns == 0:
+                axes.set_ylabel(
+                    wrapped(
+                        "human-normalised " * bool(options.normalize and panel.references) + panel.metric, room[1] - 0.2
+                    )
+                )
+        several = any(series.seeds > 1 for panel in plotted.panels for series in panel.series.values())
+        note = ", ".join(filter(None, [f"mean {_BANDS[options.band]} over seeds" * several, plotted.rule]))
+        add_legend(canvas, _keys(runs, styles, plotted) | shown, note or None)
+    for path in (path for path in paths if path.suffix.lower() == ".csv"):
+        write_atomically(path, as_csv(plotted.rows()))
+    return canvas
+
+
+def _select(runs: Sequence[Run], wanted: Sequence[str], places: dict[str, int]) -> tuple[list[Run], dict[str, int]]:
+    """The runs of the `wanted` variants under their labels, and the places of those in that order."""
+    names, labels = list(dict.fromkeys(run.variant for run in runs)), dict[str, str]()
+    for text in wanted or names:
+        # A name may hold "=" too, so the longest that fits is the one.
+        if not (fitting := [name for name in names if f"{text}=".startswith(f"{name}=")]):
+            raise InputError(f'there is no variant "{text}". {suggest(text.rpartition("=")[0] or text, names)}')
+        name = max(fitting, key=len)
+        labels[name] = text[len(name) + 1 :] or name
+    if twice := [label for label, count in Counter(labels.values()).items() if count > 1]:
+        raise InputError(f'two variants would be labelled "{twice[0]}". To join them, give their paths one LABEL=.')
+    kept = [replace(run, variant=labels[run.variant]) for run in runs if run.variant in labels]
+    return on_own_games(kept), {label: places[name] for name, label in labels.items()}
+
+
+def _draw_panel(axes: Axes, panel: Panel, styles: dict[str, Style], options: Options, width: float) -> dict[str, Style]:
+    """Returns the legend's keys for the lines of random and human play that it shows."""
+    axes.set_title(wrapped(game_title(panel.game), width))
+    for variant, style in styles.items():
+        if variant in panel.series:
+            _draw_series(axes, panel.series[variant], style)
+    if not any(each.band or each.dots or each.levels for each in panel.series.values()):
+        axes.text(0.5, 0.5, wrapped("nothing logged yet", width - 0.4), ha="center", transform=axes.transAxes)
+    low, high = (
+        own if given is None else given
+        for own, given in zip(axes.get_ylim(), options.ylim or (None, None), strict=True)
+    )
+    reach = {"near": high - low, "always": math.inf, "never": -math.inf}[options.references]
+    lines = {name: value for name, value in panel.references.items() if low - reach <= value <= high + reach}
+    for name, value in lines.items():
+        axes.plot([0, 1], [value, value], transform=axes.get_yaxis_transform(), zorder=1, **_REFERENCES[name])
+    axes.set_xlim(left=0)
+    if options.xlim:
+        axes.set_xlim(*options.xlim)
+    low, high = axes.set_ylim(*options.ylim) if options.ylim else axes.get_ylim()
+    count_ticks(axes.xaxis, 5 if width > 2.5 else 3 if width > 1.3 else 2)
+    axes.yaxis.set_major_locator(MaxNLocator(6 if width > 2 else 4, steps=[1, 2, 2.5, 5, 10]))
+    if max(abs(low), abs(high)) >= 2000 and high - low > 0.05 * max(abs(low), abs(high)):
+        axes.yaxis.set_major_formatter(
+            FuncFormatter(lambda value, _: format_count(value).replace("-", "\N{MINUS SIGN}"))
+        )
+    return {f"{name} play": _REFERENCES[name] for name, value in lines.items() if low <= value <= high}
+
+
+def _draw_series(axes: Axes, series: Series, style: Style) -> None:
+    """Solid where every seed counts. Where fewer do, dotted and marked with their number."""
+    colour, joined = style["color"], series.band
+    for level in series.levels:
+        draw_level(axes, level, style)
+    for dots in series.dots:
+        axes.plot(dots.x, dots.y, **as_dot(style))
+    if joined is None:
+        return
+    axes.fill_between(joined.x, joined.low, joined.high, color=colour, alpha=0.15, linewidth=0)
+    for part in np.split(np.arange(len(joined.x)), np.flatnonzero(np.diff(joined.seeds)) + 1):
+        count, x, mean = joined.seeds[part[0]], joined.x[part], joined.mean[part]
+        axes.plot(x, mean, linestyle="-" if count == series.seeds else (0, (1, 1)), **style)
+        if count < series.seeds and len(part) > len(joined.x) / 20:
+            place = {"xytext": (2, 4), "textcoords": "offset points", "fontsize": "small", "in_layout": False}
+            axes.annotate(f"{count} of {series.seeds} seeds", (x[0], mean[0]), color=colour, **place)  # type: ignore[arg-type]
+
+
+def _keys(runs: Sequence[Run], styles: dict[str, Style], plotted: Plotted) -> dict[str, Style]:
+    keys = {}
+    for variant, style in styles.items():
+        own = [run for run in runs if run.variant == variant]
+        if own[0].is_mean:
+            facts = ["published"] * bool(own[0].citation) + [f"{format_count(own[0].end)} steps"] * bool(
+                own[0].end and "@" not in variant
+            )
+            if any(variant in panel.series for panel in plotted.panels):
+                keys[f"{variant} ({', '.join(facts) or 'mean'})"] = as_level(style)
+        else:
+            seeds = Counter(run.game for run in own).values()
+            low, high = min(seeds), max(seeds)
+            count = "1 seed" if high == 1 else f"{high} seeds" if low == high else f"{low} to {high} seeds"
+            keys[f"{variant} ({count})"] = as_dot(style) if all(run.is_summary for run in own) else style
+    return keys

@@ -1,0 +1,111 @@
+"""All that a report's reader must be warned of: what was left out, and what is not like for like."""
+
+import json
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from rlpipe.config.schema import DEFAULT_CONDITION
+from rlpipe.formatting import format_count
+from rlpipe.results.human import reference_scores
+from rlpipe.results.report.study import TOLERANCE, Study, sentence
+from rlpipe.results.sources.record import EVALUATION, Run
+
+_OF_MEANS = (
+    "Only a mean for each game is known of {}, so there is no interval. The IQM of such means is not the IQM over runs "
+    "that papers print, and is usually higher: compare the column IQM of means"
+)
+
+
+def caveats(study: Study) -> list[str]:
+    return [*study.omissions, *_gaps(study), *_unlike(study), *_of_logs(study), *_of_evaluations(study)]
+
+
+def _gaps(study: Study) -> Iterator[str]:
+    wanted = ((variant, game) for game in study.games for variant in study.variants)
+    absent = (" on ".join(cell) for cell in wanted if cell not in study.cells)
+    yield from sentence("Games are left out of the aggregates, for want of runs of", absent)
+    unrated = sorted(set(study.games) - reference_scores().keys())
+    yield from sentence("No human score, so left out of the aggregates", unrated)
+
+    most = max(map(len, study.cells.values()))
+    seeds = {variant: {run.seed for run in study.runs if run.variant == variant} for variant in study.variants}
+    everyone = {run.seed for run in study.runs if not run.is_mean}
+    repeated = {variant for (variant, _), runs in study.cells.items() if len(runs) > 1}
+    missing = []
+    for (variant, game), runs in study.cells.items():
+        if variant in repeated and len(runs) < most:
+            # Variants may well use seeds of their own, so another's are named only if they are the one set in use.
+            expected = everyone if len(everyone) == most else seeds[variant]
+            lacking = ", ".join(sorted(map(str, expected - {run.seed for run in runs})))
+            missing.append(f"{variant} on {game} has {len(runs)} of {most}" + f" (no seed {lacking})" * bool(lacking))
+    yield from sentence("Missing seeds", missing)
+    single = (variant for variant in study.variants if variant not in (*repeated, *study.means))
+    yield from sentence("One seed for each game, so the intervals show no spread for", single)
+
+
+def _unlike(study: Study) -> Iterator[str]:
+    def protocol(run: Run) -> str | None:
+        return played.protocol if (played := study.played(run)) else run.protocol
+
+    def kind(run: Run) -> str | None:
+        return EVALUATION if study.played(run) else run.kind
+
+    lengths = [study.length(run) for run in study.runs]
+    if max(lengths) > min(lengths) * (1 + TOLERANCE):
+        budgets = _groups(study, lambda run: f"{format_count(study.length(run))} steps" if run.end else "unknown")
+        yield from sentence("Unequal budgets (pass --steps to compare at one)", budgets)
+    if len({protocol(run) for run in study.runs if run.is_atari}) > 1:
+        yield from sentence("Mixed protocols", _groups(study, lambda run: protocol(run) or "unknown"))
+    kinds = {kind(run) for run in study.runs if kind(run) or run.is_mean or study.condition}
+    if len(kinds) > 1:
+        yield from sentence("Mixed kinds of score (see --score)", _groups(study, lambda run: kind(run) or "not stated"))
+    if study.means:
+        chance = " P(improvement) sets single runs against those means." * bool(study.baseline)
+        yield f"{_OF_MEANS.format(', '.join(study.means))}.{chance}"
+
+
+def _of_logs(study: Study) -> Iterator[str]:
+    given = dict.fromkeys(run.variant for run in study.runs if run.is_summary and not run.is_mean)
+    yield from sentence("Given as one score for each run, which is taken as it is", given)
+    logs = [run for run in study.runs if not run.is_summary and not run.averages and not study.played(run)]
+    even = dict.fromkeys(run.variant for run in logs if "rows" in run.unknown and _evenly_spaced(run.games["step"]))
+    heading = "Rows are read as single games, yet come at even steps. If they are means, pass --rows averages"
+    yield from sentence(heading, even)
+    few = (f"{run.name} ({count})" for run in logs if (count := study.games_logged(run)) < study.last)
+    yield from sentence(f"Fewer than {study.last} games, so the final score covers the whole run (see --last)", few)
+
+
+def _of_evaluations(study: Study) -> Iterator[str]:
+    played = [(run, name, each) for run in study.runs for name, each in study.conditions(run).items()]
+    for name in dict.fromkeys(name for _, name, _ in played):
+        alike = [(run, each) for run, own, each in played if own == name]
+        if len({json.dumps(each.changes, sort_keys=True) for _, each in alike}) > 1:
+            yield f'The condition "{name}" had other settings in some runs than in others. Run rlpipe eval again.'
+        cut = (
+            f"{run.name} ({each.truncated} of {each.games})" for run, each in alike if each.truncated and run.is_atari
+        )
+        yield from sentence(f'Under "{name}", games were stopped at the time limit in', cut)
+    if len({each.how for _, _, each in played}) > 1:
+        hows = _groups(
+            study, lambda run: " or ".join(dict.fromkeys(e.how for e in study.conditions(run).values())) or "-"
+        )
+        yield from sentence("Evaluated in different ways", hows)
+    if study.condition not in (None, DEFAULT_CONDITION):
+        others = dict.fromkeys(run.variant for run in study.runs if not run.record)
+        yield from sentence(f'Not played under "{study.condition}", and shown as they are', others)
+
+
+def _groups(study: Study, describe: Callable[[Run], str]) -> list[str]:
+    """Each variant's value, or each of its runs' where they differ."""
+    parts = []
+    for variant in study.variants:
+        values = {run.name: describe(run) for run in study.runs if run.variant == variant}
+        usual = max(set(values.values()), key=lambda value: (list(values.values()).count(value), value))
+        parts += [f"{variant}: {usual}", *(f"{name}: {value}" for name, value in values.items() if value != usual)]
+    return parts
+
+
+def _evenly_spaced(steps: np.ndarray) -> bool:
+    gaps = np.diff(steps)
+    return len(gaps) > 1 and bool(np.ptp(gaps) < TOLERANCE * gaps.mean())

@@ -1,0 +1,167 @@
+"""The figures of a report that aggregate over games. Each is as wide as a paper's column, or as its page."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from rlpipe.formatting import format_count
+from rlpipe.results.curves import Curve, smooth_over, usual_span
+from rlpipe.results.figures import (
+    COLUMN,
+    PAGE,
+    add_legend,
+    count_ticks,
+    draw_level,
+    figure,
+    game_title,
+    line_styles,
+    wrapped,
+)
+from rlpipe.results.human import normalize
+from rlpipe.results.palette import Style, as_dot, as_level
+from rlpipe.results.report.robustness import Robustness
+from rlpipe.results.report.study import Study
+from rlpipe.results.sources.record import Run
+from rlpipe.results.statistics import Estimate, bootstrap, iqm, profile
+
+TITLES = {"iqm": "IQM", "median": "Median", "mean": "Mean", "optimality_gap": "Optimality gap"}
+_LABEL = 26  # letters on a line of a row's label
+
+
+def draw_aggregates(study: Study, estimates: Mapping[str, Mapping[str, Estimate]], paths: Sequence[Path]) -> None:
+    with figure(paths, PAGE, 0.55 + _height(study.variants)) as canvas:
+        _panels(canvas, study, {TITLES[metric]: each for metric, each in estimates.items()}, len(estimates))
+        _caption(canvas, f"human-normalised score, {_over(study.rated)}")
+
+
+def draw_improvement(study: Study, estimates: Mapping[str, Estimate], paths: Sequence[Path]) -> None:
+    with figure(paths, COLUMN, 0.55 + _height(list(estimates))) as canvas:
+        (axes,) = _panels(canvas, study, {"": estimates}, 1)
+        axes.axvline(0.5, color="#777777", linestyle=":", linewidth=0.8)
+        axes.set(xlim=(-0.04, 1.04), xticks=[0, 0.5, 1])
+        _caption(canvas, f"probability of improvement over {study.baseline}, {_over(study.coverage('improvement'))}")
+
+
+def draw_robustness(study: Study, robustness: Robustness, paths: Sequence[Path]) -> None:
+    kept = robustness.kept
+    rows, variants = math.ceil(len(kept) / 4), list(next(iter(kept.values())))
+    with figure(paths, COLUMN if len(kept) == 1 else PAGE, 0.2 + rows * (0.35 + _height(variants))) as canvas:
+        panels = _panels(canvas, study, kept, math.ceil(len(kept) / rows))
+        limits = [0, 1.04, *(limit for axes in panels if axes.lines for limit in axes.get_xlim())]
+        for axes in panels:
+            axes.axvline(1, color="#777777", linestyle=":", linewidth=0.8)
+            axes.set_xlim(min(limits), max(limits))
+            axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        score = "score above random play" if robustness.normalized else "score"
+        _caption(canvas, f"share of the {score} that is kept, {_over(robustness.games)}")
+
+
+def draw_profiles(study: Study, paths: Sequence[Path]) -> None:
+    scores = {variant: study.normalized(variant) for variant in study.variants}
+    runs = np.concatenate([game for games in scores.values() for game in games])
+    # A few games score hundreds of times the human's, and would squeeze all the rest into a corner.
+    low, high = min(0, np.percentile(runs, 2)), min(runs.max(), max(2, np.percentile(runs, 90)))
+    thresholds = np.linspace(low, max(high, low + 0.01) + 0.05 * abs(high - low), 150)
+    shares = partial(profile, thresholds=thresholds)
+    curves = {variant: (thresholds, bootstrap(shares, games)) for variant, games in scores.items()}
+    _bands(study, curves, paths, "human-normalised score τ", "share of runs above τ")
+
+
+def draw_iqm_curves(study: Study, paths: Sequence[Path]) -> None:
+    """Each variant's logs from where all its runs have ended a game, as far as its shortest run."""
+    logs = [study.length(run) for run in study.runs if not (run.averages or run.is_summary)]
+    curves, span = {}, usual_span(min(filter(None, logs), default=1))
+
+    def at(steps: np.ndarray, run: Run) -> np.ndarray:
+        count = study.games_logged(run)
+        curve = Curve(run.games["step"][:count], run.games["score"][:count], np.inf)
+        return normalize(run.game, (curve if run.averages else smooth_over(curve, span)).at(steps))
+
+    for variant in study.variants:
+        runs = [run for game in study.rated for run in study.cells[variant, game]]
+        if variant in study.means:
+            curves[variant] = np.empty(0), bootstrap(iqm, study.normalized(variant))
+        elif all(map(study.games_logged, runs)):
+            steps = np.linspace(0, min(map(study.length, runs)), 26)[1:]
+            scores = [np.array([at(steps, run) for run in study.cells[variant, game]]).T for game in study.rated]
+            if (begun := ~np.isnan(np.concatenate(scores, -1)).any(-1)).any():
+                curves[variant] = steps[begun], bootstrap(iqm, [each[begun] for each in scores])
+    if curves.keys() - study.means:
+        _bands(study, curves, paths, "agent steps", "human-normalised IQM", span)
+
+
+def _panels(canvas: Figure, study: Study, titled: Mapping[str, Mapping[str, Estimate]], columns: int) -> list[Axes]:
+    """A row for each variant, with its marker at the value and a bar over the interval."""
+    styles, panels = line_styles(study.places), []
+    canvas.get_layout_engine().set(wspace=0.08)  # type: ignore[union-attr, call-arg]
+    for number, (title, estimates) in enumerate(titled.items()):
+        axes = canvas.add_subplot(math.ceil(len(titled) / columns), columns, number + 1)
+        axes.set_title(wrapped(title, (canvas.get_figwidth() - 1.6) / columns))
+        axes.use_sticky_edges = False
+        axes.margins(x=0.08)
+        for row, (variant, (value, low, high)) in enumerate(estimates.items()):
+            if low < high:
+                axes.barh(row, high - low, left=low, height=0.6, color=styles[variant]["color"], alpha=0.4)
+            if np.isnan(value):
+                axes.text(0.5, row, "not defined", ha="center", va="center", transform=axes.get_yaxis_transform())
+            else:
+                hollow: Style = {"markerfacecolor": "white"} if variant in study.means else {}
+                axes.plot(value, row, markersize=4.5, **as_dot(styles[variant]), **hollow)
+        labels = [wrapped(variant, _LABEL * 0.0625) if number % columns == 0 else "" for variant in estimates]
+        axes.set_yticks(range(len(estimates)), labels, linespacing=0.95)
+        axes.set_ylim(len(estimates) - 0.4, -0.6)
+        axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 2.5, 5, 10]))
+        axes.tick_params(axis="y", length=0)
+        axes.spines["left"].set_visible(False)
+        axes.grid(visible=False, axis="y")
+        panels.append(axes)
+    return panels
+
+
+def _bands(
+    study: Study,
+    curves: Mapping[str, tuple[np.ndarray, Estimate]],
+    paths: Sequence[Path],
+    x: str,
+    y: str,
+    span: float = 0,
+) -> None:
+    """A `span` of smoothing says that x counts steps."""
+    with figure(paths, COLUMN, 2.4) as canvas:
+        axes, styles, keys = canvas.add_subplot(xlabel=x, ylabel=y), line_styles(study.places), {}
+        for variant, (position, (value, low, high)) in curves.items():
+            keys[variant] = style = as_level(styles[variant]) if variant in study.means else styles[variant]
+            if not len(position):
+                draw_level(axes, float(value), style)
+            elif position[0] == position[-1]:  # final scores only
+                keys[variant] = as_dot(style)
+                axes.plot(position[0], value[0], **keys[variant])
+                axes.vlines(position[0], low[0], high[0], color=style["color"])
+            else:
+                axes.fill_between(position, low, high, color=style["color"], alpha=0.15, linewidth=0)
+                axes.plot(position, value, **style)
+        if span:
+            axes.set_xlim(left=0)
+            count_ticks(axes.xaxis)
+        games = f"logs averaged over {format_count(span)} steps, " * bool(span) + _over(study.rated)
+        means = "; dashed: means of a table" * bool(study.means)
+        add_legend(canvas, keys, f"{games}; bands are 95% bootstrap intervals{means}")
+
+
+def _caption(canvas: Figure, text: str) -> None:
+    canvas.supxlabel(wrapped(text, canvas.get_figwidth()), fontsize="medium")
+
+
+def _over(games: Sequence[str]) -> str:
+    return f"on {', '.join(map(game_title, games))}" if len(games) < 3 else f"on {len(games)} games"
+
+
+def _height(variants: Sequence[str]) -> float:
+    lines = max(math.ceil(len(variant) / (0.85 * _LABEL)) if len(variant) > _LABEL else 1 for variant in variants)
+    return len(variants) * (0.06 + 0.11 * lines)

@@ -1,0 +1,78 @@
+"""Writing a report: tables, figures, and one page that shows them all."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from rlpipe.results.plot import draw_curves
+from rlpipe.results.report import charts, summaries, tables
+from rlpipe.results.report.caveats import caveats
+from rlpipe.results.report.methods import Methods
+from rlpipe.results.report.page import CELLS, FIGURES, Contents, render_page, summary_coverage
+from rlpipe.results.report.robustness import measure_robustness
+from rlpipe.results.report.study import Study
+from rlpipe.results.sources.record import Run
+from rlpipe.rundir.files import write_atomically, writing
+
+_OPTIONAL = ("robustness.csv", "robustness.tex", *(f"{name}.{kind}" for name in FIGURES for kind in ("png", "pdf")))
+
+
+class Report(NamedTuple):
+    page: Path
+    summary: str  # the main tables, as text
+    caveats: list[str]
+
+
+def write_report(study: Study, out: Path) -> Report:
+    (summary, extra), robustness, methods = summaries.estimate(study), measure_robustness(study), Methods(study)
+    games, overview = summaries.game_table(study), summaries.overview(study, {**summary, **extra})
+    warnings = [*caveats(study), *methods.caveats(), *(robustness.caveats if robustness else ())]
+    robustness = robustness if robustness and robustness.kept else None
+    kept = summaries.robustness_table(robustness) if robustness else []
+
+    legend = f"{study.definition} {CELLS}"
+    files = {
+        "summary.csv": summaries.estimates_csv(study, summary),
+        "comparisons.csv": summaries.estimates_csv(study, extra),
+        "scores.csv": summaries.scores_csv(study),
+        "games.md": f"{tables.as_markdown(games)}\n{legend}\n",
+        "games.tex": _comment(legend, *warnings) + tables.as_latex(games, summaries.transposed(overview)[1:]),
+    }
+    if robustness:
+        files["robustness.csv"] = summaries.robustness_csv(robustness)
+        files["robustness.tex"] = _comment(robustness.definition) + tables.as_latex(kept)
+    for name, text in files.items():
+        write_atomically(out / name, text)
+    with writing(out):
+        for name in set(_OPTIONAL) - files.keys():  # an earlier report's must not pass for this one's
+            (out / name).unlink(missing_ok=True)
+
+    paths = {name: [out / f"{name}.png", out / f"{name}.pdf"] for name in FIGURES}
+    if study.rated:
+        charts.draw_aggregates(study, summary, paths["aggregates"])
+        charts.draw_profiles(study, paths["profiles"])
+        charts.draw_iqm_curves(study, paths["iqm"])
+    if "improvement" in extra:
+        charts.draw_improvement(study, extra["improvement"], paths["improvement"])
+    if robustness:
+        charts.draw_robustness(study, robustness, paths["robustness"])
+    draw_curves([_cut(run, study.steps) for run in study.runs], paths["curves"], places=study.places)
+
+    drawn = [name for name in FIGURES if paths[name][0].exists()]
+    contents = Contents(warnings, overview, games, drawn, list(files), robustness, kept)
+    write_atomically(page := out / "index.html", render_page(study, methods, contents))
+    lines = [tables.as_text(overview if len(overview[0]) > 1 else games), summary_coverage(study), *study.assumed]
+    lines += [f"\nShare of the score that is kept:\n{tables.as_text(kept)}"] if robustness else []
+    return Report(page, "\n".join(filter(None, lines)), warnings)
+
+
+def _comment(*sentences: str) -> str:
+    lines = ["Needs \\usepackage{booktabs}, and graphicx to fit the line. The best is in bold.", *sentences]
+    return "".join(f"% {' '.join(line.replace('±', '+-').split())}\n" for line in lines)
+
+
+def _cut(run: Run, steps: int | None) -> Run:
+    if steps is None or run.is_mean:
+        return run
+    kept = run.games["step"] <= steps
+    return replace(run, games={name: column[kept] for name, column in run.games.items()}, end=min(run.end, steps))

@@ -1,0 +1,144 @@
+"""The numbers behind a figure of learning curves."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rlpipe.errors import InputError, suggest
+from rlpipe.formatting import format_count
+from rlpipe.results.curves import Band, Curve, over_seeds, smooth, smooth_over, usual_span
+from rlpipe.results.human import normalize, reference_scores
+from rlpipe.results.sources.record import Run
+
+_UNITS = {"steps": "steps", "frames": "frames", "time": "minutes"}
+
+
+@dataclass
+class Series:
+    """One variant in one panel: a `band` over its seeds, `dots` for those with one point, or `levels` for a table's."""
+
+    seeds: int
+    band: Band | None = None
+    dots: list[Curve] = field(default_factory=list)
+    levels: list[float] = field(default_factory=list)
+
+
+@dataclass
+class Panel:
+    """`references` are the scores of random and of human play, where the panel shows scores and the game has them."""
+
+    metric: str
+    game: str
+    series: dict[str, Series]
+    references: dict[str, float]
+
+
+class Plotted:
+    """A panel for each metric and game, with all curves smoothed by one `rule`.
+
+    `x` is steps, frames or time. Each metric is a column of episodes.csv or metrics.csv, or `eval_score`.
+    """
+
+    def __init__(
+        self, runs: Sequence[Run], x: str, metrics: Sequence[str], window: int | None, band: str, normalized: bool
+    ) -> None:
+        self.games = sorted({run.game for run in runs})
+        if normalized and (unrated := set(self.games) - reference_scores().keys()):
+            raise InputError(f"{min(unrated)} has no human score, so it cannot be normalised. Leave it out.")
+        columns = {metric: _find_column(runs, metric) for metric in metrics}
+        if normalized and all(column != "score" for _, column in columns.values()):
+            raise InputError("only score and eval_score can be normalised.")
+        found = [
+            (metric, run, _curve(run, *columns[metric], x)) for metric in metrics for run in runs if not run.is_mean
+        ]
+        noisy = [
+            each
+            for each in found
+            if columns[each[0]][0] != "evaluations" and not _is_averaged(each[1], columns[each[0]][0])
+        ]
+        lengths: dict[str, float] = {}
+        for _, run, curve in noisy:
+            lengths[run.variant] = max(lengths.get(run.variant, 0), curve.end)
+        span = usual_span(min(filter(None, lengths.values()), default=1))
+        unit = " or ".join(
+            dict.fromkeys("games" if columns[metric][0] == "episodes" else "updates" for metric, _, _ in noisy)
+        )
+        last = f"{window} {unit}" if window else f"{format_count(span)} {_UNITS[x]}"
+        self.rule = f"averaged over the last {last}" if noisy and window != 1 else ""
+
+        smoothed = {id(curve): smooth(curve, window) if window else smooth_over(curve, span) for _, _, curve in noisy}
+        cells: dict[tuple[str, str], dict[str, list[tuple[Curve, Curve]]]] = {}
+        for metric, run, curve in found:
+            pair = curve, smoothed.get(id(curve), curve)
+            cells.setdefault((metric, run.game), {}).setdefault(run.variant, []).append(pair)
+        self.panels = []
+        for metric, game in ((metric, game) for metric in metrics for game in self.games):
+            scores = columns[metric][1] == "score"
+
+            def scale(values: np.ndarray, game: str = game, rescale: bool = normalized and scores) -> np.ndarray:
+                return normalize(game, values) if rescale else values
+
+            series = {
+                variant: _join([[each._replace(y=scale(each.y)) for each in pair] for pair in pairs], band)
+                for variant, pairs in cells.get((metric, game), {}).items()
+            }
+            for run in (run for run in runs if run.is_mean and run.game == game and scores):
+                series.setdefault(run.variant, Series(0)).levels.append(float(scale(run.games["score"])[0]))
+            known = scale(np.array(reference_scores().get(game, ()) if scores else ())).tolist()
+            self.panels.append(Panel(metric, game, series, dict(zip(("random", "human"), known, strict=False))))
+
+    def rows(self) -> Iterator[tuple[object, ...]]:
+        yield "metric", "game", "variant", "x", "mean", "low", "high", "seeds"
+        for panel in self.panels:
+            for variant, series in panel.series.items():
+                points: list[Sequence[float | None]] = [*zip(*series.band, strict=True)] if series.band else []
+                points += [(x, y, None, None, 1) for dots in series.dots for x, y in zip(dots.x, dots.y, strict=True)]
+                points += [(None, level, None, None, None) for level in series.levels]
+                for point in points:
+                    numbers = (None if each is None else float(f"{each:.8g}") for each in point)
+                    yield panel.metric, panel.game, variant, *numbers
+
+
+def _is_averaged(run: Run, table: str) -> bool:
+    return table == "episodes" and (run.averages or run.is_summary)
+
+
+def _join(pairs: list[list[Curve]], band: str) -> Series:
+    """From each seed's curve as it was logged and as it is smoothed."""
+    lines = [smoothed for _, smoothed in pairs if len(smoothed.y)]
+    dots = [logged for logged, smoothed in pairs if len(smoothed.y) < 2 and len(logged.y)]  # too young for a line
+    return Series(len(pairs), over_seeds(lines, band) if lines else None, dots)
+
+
+def _find_column(runs: Sequence[Run], name: str) -> tuple[str, str]:
+    if name in ("score", "length", "truncated"):
+        return "episodes", name
+    if name == "eval_score":
+        if not any(run.table("evaluations") for run in runs):
+            raise InputError("these runs have no evaluations. Train with evaluation: {every_steps: ...}.")
+        return "evaluations", "score"
+    known = {"score", "length", "truncated", "eval_score"}
+    for run in runs:
+        known |= run.table("metrics").keys()
+        if name in known:
+            return "metrics", name
+    raise InputError(f'unknown metric "{name}". {suggest(name, known)}')
+
+
+def _curve(run: Run, table: str, column: str, x: str) -> Curve:
+    columns = run.table(table)
+    if column not in columns:
+        return Curve(np.empty(0), np.empty(0), 0)
+    if x == "time" and "seconds" not in columns:
+        raise InputError(f"{run.path} records no times. Plot it against steps.")
+    if x == "frames" and not run.is_atari:
+        raise InputError(f"{run.game} is not an Atari game, so its frames are not known. Plot it against steps.")
+    known = np.isfinite(columns[column])
+    step, values = columns["step"][known], columns[column][known]
+    position = columns["seconds"][known] / 60 if x == "time" else step * (run.frame_skip if x == "frames" else 1)
+    if table == "evaluations":  # one point for each evaluation
+        _, first, group = np.unique(step, return_index=True, return_inverse=True)
+        position, values = position[first], np.bincount(group, values) / np.bincount(group)
+    end = position.max(initial=0) if x == "time" else run.end * (run.frame_skip if x == "frames" else 1)
+    return Curve(position, values, end)

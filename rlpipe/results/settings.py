@@ -1,0 +1,51 @@
+"""The settings that runs were trained with. No plugin's code runs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from rlpipe.errors import InputError
+from rlpipe.results.sources.record import Run
+from rlpipe.rundir.folder import RunFolder
+from rlpipe.rundir.snapshot import read_settings
+
+_SHOWN_ALREADY = ("variant", "seed", "env.game", "env.id")
+
+
+def settings_of(run: Run) -> dict[str, Any]:
+    """Nothing for another program's run."""
+    with suppress(InputError):
+        if run.record:
+            return run.record.get("settings") or read_settings(RunFolder(run.path)).model_dump(mode="json")
+    return {}
+
+
+def differing_settings(runs: Sequence[Run]) -> dict[str, np.ndarray]:
+    """A value for each run. Where a run lacks a setting, that is NaN among numbers, and else None."""
+    flat = [dict(_flatten(settings_of(run))) for run in runs]
+    columns = {}
+    for key in dict.fromkeys(key for each in flat for key in each if key not in _SHOWN_ALREADY):
+        values = [each.get(key) for each in flat]
+        if len({repr(each.get(key)) for each in flat if each}) > 1:
+            kinds = {type(value) for value in values}
+            numeric = kinds <= {int, float, type(None)} or kinds == {bool}
+            columns[key] = np.array(values, (float if None in values else None) if numeric else object)
+    return columns
+
+
+def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """A list of plugins gives their names joined by +, and the options of each under its name."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _flatten(item, f"{key}.{name}".lstrip("."))
+    elif isinstance(value, list) and all(isinstance(item, dict) and "type" in item for item in value):
+        names = [item["type"].rpartition(":")[2] for item in value]
+        yield key, "+".join(names)
+        for position, (name, item) in enumerate(zip(names, value, strict=True)):
+            earlier = names[:position].count(name)
+            options = {option: each for option, each in item.items() if option != "type"}
+            yield from _flatten(options, f"{key}.{name}" + f"_{earlier + 1}" * bool(earlier))
+    elif value is not None:
+        yield key, str(value) if isinstance(value, list) else value

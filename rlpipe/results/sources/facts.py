@@ -1,0 +1,80 @@
+"""What a source does not say: taking the user's word for it, and telling what was assumed without that."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from rlpipe.config.games import FRAME_SKIP
+from rlpipe.config.numbers import parse_number
+from rlpipe.errors import InputError
+from rlpipe.formatting import format_count
+from rlpipe.results.sources.record import Run, in_unit, on_game
+
+Statements = Mapping[str, Mapping[str | None, str]]  # by fact, then by the source that it is about, or None for all
+
+_UNITS = {"steps": 1, "frames": 1 / FRAME_SKIP}
+
+
+def restate(run: Run, fact: str, value: str) -> Run:
+    return replace(_RESTATE[fact](run, value), unknown=tuple(each for each in run.unknown if each != fact))
+
+
+def assumptions(runs: Sequence[Run]) -> list[str]:
+    """A sentence for each thing that was assumed, with the variants that it concerns and the flag that changes it."""
+    variants: dict[str, dict[str, None]] = {}
+    games: dict[str, dict[str, None]] = {}
+    for run in runs:
+        for fact in run.unknown:
+            if fact == "game":
+                games.setdefault(run.variant, {})[run.game] = None
+            elif fact != "rows" or not run.is_summary:
+                variants.setdefault(_assumed(run, fact), {})[run.variant] = None
+    for variant, names in games.items():
+        variants.setdefault(f"the game is {', '.join(names)}, by the name alone (--game NAME)", {})[variant] = None
+    return [f"Assumed for {_some(list(names))}: {what}." for what, names in variants.items()]
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names) if len(names) <= 6 else f"{names[0]} and {len(names) - 1} more variants"
+
+
+def _assumed(run: Run, fact: str) -> str:
+    if fact == "rows":
+        now, other = ("an average of games", "games") if run.averages else ("one game", "averages")
+        return f"each row is {now} (if not, pass --rows {other})"
+    if fact == "budget":
+        return "the scores hold at any budget, since none is given (--budget STEPS)"
+    usual = {1: "agent steps", 1 / FRAME_SKIP: f"frames, {FRAME_SKIP} to an agent step"}
+    unit = usual.get(run.unit, f"units of {format_count(run.unit)} agent steps")
+    return f"the log counts {unit} (--unit steps, frames, or a number of agent steps)"
+
+
+def _positive(fact: str, value: str, wanted: str) -> float:
+    number = parse_number(value)
+    if number is None or not 0 < number < math.inf:
+        raise InputError(f'the {fact} must be {wanted}, not "{value}".')
+    return number
+
+
+def _with_unit(run: Run, value: str) -> Run:
+    return in_unit(run, _UNITS.get(value) or _positive("unit", value, "steps, frames, or a number of agent steps"))
+
+
+def _with_rows(run: Run, value: str) -> Run:
+    if value not in ("games", "averages"):
+        raise InputError(f'the rows must be games or averages, not "{value}".')
+    return replace(run, averages=value == "averages")
+
+
+def _with_budget(run: Run, value: str) -> Run:
+    steps = _positive("budget", value, "a number of agent steps")
+    return replace(run, games=run.games | {"step": run.games["step"] + steps}, end=steps)
+
+
+_RESTATE: dict[str, Callable[[Run, str], Run]] = {
+    "game": on_game,
+    "unit": _with_unit,
+    "rows": _with_rows,
+    "budget": _with_budget,
+}
+FACTS = tuple(_RESTATE)

@@ -1,0 +1,88 @@
+"""Which reader a file or a folder needs."""
+
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatch
+from pathlib import Path
+
+from rlpipe.config.games import find_game
+from rlpipe.config.text import read_text
+from rlpipe.errors import InputError, warn
+from rlpipe.results.sources import sb3_monitor, tensorboard
+from rlpipe.results.sources.dopamine import read_dopamine
+from rlpipe.results.sources.paper_table import is_paper_header, read_paper_table
+from rlpipe.results.sources.record import Run
+from rlpipe.results.sources.run_folder import read_run
+from rlpipe.results.sources.sb3_logger import is_progress_header, read_evaluations, read_progress
+from rlpipe.results.sources.score_table import COLUMNS, read_score_table
+from rlpipe.results.sources.wandb_export import is_chart_header, read_chart
+from rlpipe.rundir.folder import RunFolder, walk
+from rlpipe.rundir.table import MAX_BYTES, IsHeader, NoHeaderError, Table, has_columns
+
+_TABLES: list[tuple[IsHeader, Callable[[Table], list[Run]]]] = [
+    (has_columns(*COLUMNS), read_score_table),
+    (is_progress_header, read_progress),
+    (is_chart_header, read_chart),
+    (is_paper_header, read_paper_table),
+]
+
+
+def read_path(path: Path) -> list[Run]:
+    if runs := _read_file(path) if path.is_file() else _read_folder(path):
+        return runs
+    if path.is_file():
+        raise InputError(f"{path}: the table has no rows.")
+    kinds = "run.json, Monitor files, TensorBoard events, progress.csv, evaluations.npz or Dopamine's GAME.json"
+    raise InputError(f"{path}: there are no runs here: no {kinds}. To read a table, name its file.")
+
+
+def _read_folder(path: Path) -> list[Run]:
+    """Our runs, and other programs' in the first format that has any, since one run often writes several."""
+    files = [folder / name for folder, names in walk(path) if "run.json" not in names for name in names]
+    ours = [read_run(folder) for folder in RunFolder.find_all(path)]
+    for config in (file for file in files if file.name == "config.yaml" and RunFolder(file.parent).has_progress()):
+        warn(f"{config.with_name('run.json')} is missing, so that run is left out. Running it again restores the file.")
+
+    def named(pattern: str) -> list[Path]:
+        return [file for file in files if fnmatch(file.name, pattern)]
+
+    if (monitors := sb3_monitor.read_monitor_runs(named(sb3_monitor.PATTERN))) or ours:
+        return [*ours, *monitors]
+    if events := named(tensorboard.PATTERN):
+        return tensorboard.read_events(events)
+    games = [file for file in named("*.json") if find_game(file.stem)]
+    return _each(named("progress.csv") or named("evaluations.npz") or games)
+
+
+def _each(files: Sequence[Path]) -> list[Run]:
+    return [run for file in files for run in _read_file(file)]
+
+
+def _read_file(path: Path) -> list[Run]:
+    if (folder := RunFolder(path.parent)).record.exists():
+        if path in (folder.config, folder.record, folder.metrics, folder.checkpoint, folder.curve):
+            return [read_run(folder)]
+        if path.stem.startswith((folder.episodes.stem, folder.evaluations.stem)) and path.suffix == ".csv":
+            return [read_run(folder, path)]
+    if fnmatch(path.name, tensorboard.PATTERN):
+        return tensorboard.read_events([path])
+    if read := {".npz": read_evaluations, ".json": read_dopamine}.get(path.suffix.lower()):
+        return read(path)
+    text = read_text(path, MAX_BYTES)
+    if path.match(sb3_monitor.PATTERN) or sb3_monitor.HEADER.match(text):
+        return sb3_monitor.read_monitor_runs([path])
+    return _read_table(path, text)
+
+
+def _read_table(path: Path, text: str) -> list[Run]:
+    for is_header, read in _TABLES:
+        try:
+            table = Table(path, text, is_header)
+        except NoHeaderError as error:
+            nearest = max(error.candidates, key=lambda names: len(set(COLUMNS) & set(names)))
+        else:
+            return read(table)
+    missing = ", ".join(name for name in COLUMNS if name not in nearest)
+    raise InputError(
+        f"{path}: a table of scores needs a header with {', '.join(COLUMNS)}. Missing: {missing}. "
+        'A table with a row for each game and a column for each agent needs a column named "game".'
+    )

@@ -1,0 +1,135 @@
+"""Finding results wherever the user points, and naming them apart."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from rlpipe.errors import InputError, as_path, require, warn
+from rlpipe.results.settings import differing_settings
+from rlpipe.results.sources.facts import Statements, restate
+from rlpipe.results.sources.formats import read_path
+from rlpipe.results.sources.published import PREFIX, read_published
+from rlpipe.results.sources.record import Run
+
+Stated = str | float | Mapping[str, str | float] | None
+
+_WHOLE = ("step", "length", "env")
+
+
+def load_results(
+    *sources: str | os.PathLike[str],
+    table: Literal["episodes", "metrics", "evaluations"] = "episodes",
+    game: Stated = None,
+    unit: Stated = None,
+    rows: Stated = None,
+    budget: Stated = None,
+    settings: bool = False,
+) -> dict[str, np.ndarray]:
+    """Tidy columns of equal length, which `pandas.DataFrame` takes as they are.
+
+    They are `variant`, `game` and `seed`, then those of the `table`, with NaN where a run lacks one. Sources are
+    as for `rlpipe plot`, each optionally as `LABEL=PATH`. `game`, `unit`, `rows` and `budget` are as its flags: a
+    value for all sources that do not say, or a dict of values by label or path. With `settings`, each setting in which
+    the runs differ is a column too, under its dotted key.
+    """
+    if table not in ("episodes", "metrics", "evaluations"):
+        raise InputError(f'unknown table "{table}". Choose from: episodes, metrics, evaluations.')
+    runs = read_given(sources, game=game, unit=unit, rows=rows, budget=budget)
+    for doubt in doubts(runs):
+        warn(doubt)
+    tables = [run.table(table) for run in runs]
+    counts = [len(columns.get("step", ())) for columns in tables]
+    tidy = {key: np.repeat([getattr(run, key) for run in runs], counts) for key in ("variant", "game", "seed")}
+    for name in dict.fromkeys(name for columns in tables for name in columns):
+        values = np.concatenate(
+            [columns.get(name, np.full(count, np.nan)) for columns, count in zip(tables, counts, strict=True)]
+        )
+        whole = (name in _WHOLE or name == "truncated") and (values % 1 == 0).all()
+        tidy[name] = values.astype(bool if name == "truncated" else np.int64) if whole else values
+    for key, column in differing_settings(runs).items() if settings else ():
+        tidy[f"settings.{key}" if key in tidy else key] = np.repeat(column, counts)
+    return tidy
+
+
+def read_given(sources: Sequence[str | os.PathLike[str]], **facts: Stated) -> list[Run]:
+    """From the arguments of a public function."""
+    for source in sources:
+        require("each source", source, str | os.PathLike, "a path")
+    stated: dict[str, dict[str | None, str]] = {}
+    for fact, given in facts.items():
+        if isinstance(given, Mapping):
+            stated[fact] = {str(source): str(value) for source, value in given.items()}
+        elif given is not None:
+            stated[fact] = {None: str(given)}
+    return read_sources([os.fspath(source) for source in sources], stated)
+
+
+def read_sources(sources: Iterable[str], stated: Statements | None = None) -> list[Run]:
+    """The runs of all sources. Variants of one name from different experiments get their experiment's name."""
+    runs: dict[tuple[Path, str], Run] = {}
+    unused = {(fact, about) for fact, values in (stated or {}).items() for about in values}
+    for source in sources:
+        label, path = _split(source)
+        found = read_path(path) if os.path.exists(path) else read_published(str(path).removeprefix(PREFIX))  # noqa: PTH110
+        for fact, values in (stated or {}).items():
+            named = (each for each in values if each and (each in (label, source) or as_path(fact, each) == path))
+            if (about := next(named, None)) in values and any(fact in run.unknown for run in found):
+                found = [restate(run, fact, values[about]) if fact in run.unknown else run for run in found]
+                unused.discard((fact, about))
+        found = _qualified(found) if label else found
+        several = len({run.variant for run in found}) > 1
+        for run in found:
+            if label:  # sources with one label are one variant, wherever they come from
+                run = replace(run, variant=f"{label}/{run.variant}" if several else label, experiment="")
+            if runs.setdefault((run.path.resolve(), run.name), run) is not run and run.unknown:
+                _require_same(runs[run.path.resolve(), run.name], run)
+    if not runs:
+        raise InputError("name at least one folder or table of results.")
+    for fact, about in sorted(unused, key=str):
+        which = f'no source "{about}"' if about else "no source"
+        raise InputError(f"the {fact} is stated, but there is {which} that leaves it open.")
+    distinct: dict[str, Run] = {}
+    for run in _qualified(list(runs.values())):
+        if (other := distinct.setdefault(run.name, run)) is not run:
+            raise InputError(f"{other.path} and {run.path} are both {run.name}. Name them apart with LABEL=PATH.")
+    return list(distinct.values())
+
+
+def home_of(source: str | os.PathLike[str]) -> Path:
+    """Where what is made of it goes: into the source if that is a folder, and else into the current one."""
+    return path if os.path.isdir(path := as_path("PATH", source)) else Path()  # noqa: PTH112 - this never raises
+
+
+def doubts(runs: Sequence[Run]) -> list[str]:
+    return list(dict.fromkeys(doubt for run in runs for doubt in run.doubts))
+
+
+def _split(source: str) -> tuple[str | None, Path]:
+    """A label may hold "=" and so may a path. The longest path that exists wins."""
+    cuts = [position for position, letter in enumerate(source) if letter == "=" and 0 < position < len(source) - 1]
+    for label, path in [(None, source), *((source[:cut], source[cut + 1 :]) for cut in cuts)]:
+        if os.path.exists(path := os.path.expanduser(path)) or path.startswith(PREFIX):  # noqa: PTH110, PTH111 - these never raise
+            return label, Path(path)
+    raise InputError(f"{source}: there is no such file or folder.")
+
+
+def _require_same(one: Run, other: Run) -> None:
+    """A source may be named twice, but two runs in one file must not hide each other."""
+    if not np.array_equal(one.games["score"], other.games["score"]):
+        raise InputError(f"{one.path} holds two runs that are both {one.name}. Rename one, or remove it.")
+
+
+def _qualified(runs: list[Run]) -> list[Run]:
+    experiments: dict[str, set[str]] = {}
+    for run in runs:
+        experiments.setdefault(run.variant, set()).add(run.experiment)
+    return [
+        replace(run, variant=f"{run.experiment}/{run.variant}".removesuffix("/default"))
+        if len(experiments[run.variant]) > 1 and run.experiment
+        else run
+        for run in runs
+    ]

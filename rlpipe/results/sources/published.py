@@ -1,0 +1,66 @@
+"""`published:NAME`: the scores that papers give, and those of the preset `sprint`, as a mean for each game.
+
+published_agents.csv says where each column of published_scores.csv is from, and what it measured.
+"""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from rlpipe.config.numbers import parse_number
+from rlpipe.errors import InputError
+from rlpipe.formatting import format_count
+from rlpipe.results.sources.record import Run
+
+PREFIX = "published:"
+
+
+def read_published(name: str) -> list[Run]:
+    """`name` is an agent, with `@STEPS` where it has several budgets."""
+    agent = _find(name)
+    steps, runs = int(agent["steps"]), []
+    citation = f"{agent['citation']}. " + f"Runs a game: {agent['runs']}. " * bool(agent["runs"]) + f"{agent['note']}."
+    for row in _table("scores"):
+        if score := row[f"{agent['agent']}@{steps}"]:
+            games = {"step": np.array([float(steps)]), "score": np.array([float(score)])}
+            facts = agent["label"], row["game"], 0, games, steps, Path(PREFIX + agent["label"]), "published", steps
+            run = Run(
+                *facts, agent["protocol"], averages=True, is_mean=True, kind=agent["kind"] or None, citation=citation
+            )
+            runs.append(run)
+    return runs
+
+
+def on_own_games(runs: Sequence[Run]) -> list[Run]:
+    """Without the published scores of games that no other source has, unless there is no other source."""
+    games = {run.game for run in runs if not run.citation} or {run.game for run in runs}
+    kept = [run for run in runs if run.game in games]
+    if lost := {run.variant for run in runs} - {run.variant for run in kept}:
+        raise InputError(f"{min(lost)} has no published score on {', '.join(sorted(games))}. Leave it out.")
+    return kept
+
+
+def _find(name: str) -> dict[str, str]:
+    agents = _table("agents")
+    for agent in agents:
+        several = sum(other["agent"] == agent["agent"] for other in agents) > 1
+        agent["label"] = agent["agent"] + f"@{format_count(int(agent['steps']))}" * several
+    wanted, at, budget = name.partition("@")
+    wanted = wanted.strip().casefold().replace("\N{GREEK SMALL LETTER EPSILON}", "eps")
+    named = [agent for agent in agents if agent["agent"].casefold() == wanted]
+    found = [agent for agent in named if not at or int(agent["steps"]) == parse_number(budget.strip())]
+    if len(found) == 1:
+        return found[0]
+    if not named:
+        raise InputError(
+            f'no agent "{name}" is published here. Choose from: {", ".join(each["label"] for each in agents)}.'
+        )
+    budgets = ", ".join(f"{PREFIX}{each['agent']}@{format_count(int(each['steps']))}" for each in named)
+    raise InputError(f"{PREFIX}{name}: pick a budget, in agent steps, from {budgets}.")
+
+
+def _table(name: str) -> list[dict[str, str]]:
+    with (Path(__file__).parents[1] / f"published_{name}.csv").open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))

@@ -1,0 +1,124 @@
+"""Reading the Monitor logs of Stable-Baselines3."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from rlpipe.config.games import FRAME_SKIP
+from rlpipe.config.text import read_text
+from rlpipe.errors import InputError
+from rlpipe.results.sources.record import Name, Run, foreign_run
+from rlpipe.rundir.table import MAX_BYTES, Table, has_columns
+
+PATTERN = "*monitor.csv"
+# A spreadsheet cuts this line of JSON into cells and quotes them, so it is searched and not parsed.
+HEADER = re.compile(r"^\W*#\W*\{.*t_start.*$", re.MULTILINE)
+
+_START = re.compile(r"t_start[\"': ]+(\d{1,20}(?:\.\d+)?)")
+_ENV_ID = re.compile(r"env_id[\"': ]+([^\"',;\t}]+)")
+_EVALUATION = re.compile(r"(?<![a-z])(eval|evaluation|test|val|valid|validation)s?(?![a-z])", re.IGNORECASE)
+_OWN_RUN = re.compile(r"(?:seed|run|trial)[-_ ]?(\d{1,18})", re.IGNORECASE)
+
+
+class _File(NamedTuple):
+    """For each game: its `stretch`, which counts the times that the clock has restarted, and the time of day."""
+
+    path: Path
+    env_id: str | None
+    start: float
+    score: np.ndarray
+    length: np.ndarray
+    stretch: np.ndarray
+    clock: np.ndarray
+    resorted: bool
+
+
+def read_monitor_runs(paths: Sequence[Path]) -> list[Run]:
+    """The runs in some files. Those of one folder that differ only in a number are one run's environments."""
+    files = [file for path in paths if (file := _read_file(path))]
+    aside = [file for file in files if _is_evaluation(file.path, files)]
+    aside = aside if len(aside) < len(files) else []
+    runs = []
+    for folder in dict.fromkeys(file.path.parent for file in files):
+        groups: dict[tuple[str, str | None], list[_File]] = {}
+        for file in files:
+            if file.path.parent == folder and not any(file is other for other in aside):
+                groups.setdefault((_family(file.path), file.env_id), []).append(file)
+        left_out = [str(file.path) for file in aside if folder in file.path.parents[:2]]
+        if any(family == "#" for family, _ in groups):  # the numbered files are the training environments
+            left_out += [str(file.path) for key in list(groups) if key[0] != "#" for file in groups.pop(key)]
+        doubts = [f"Left out, as not of the training environments: {', '.join(left_out)}."] * bool(left_out)
+        families = {family for family, _ in groups}
+        runs += [_join(group, key[0] if len(families) > 1 else None, doubts) for key, group in groups.items()]
+    return runs
+
+
+def _is_evaluation(path: Path, files: Sequence[_File]) -> bool:
+    below_others = any(other.path.parent == path.parent.parent for other in files)
+    named = _EVALUATION.fullmatch(path.parent.name) or (below_others and _EVALUATION.search(path.parent.name))
+    return bool(named or _EVALUATION.search(path.name))
+
+
+def _family(path: Path) -> str:
+    stem = path.name.removesuffix("monitor.csv").strip("._-")
+    return stem if _OWN_RUN.search(stem) else re.sub(r"\d+$", "#", stem)
+
+
+def _join(files: Sequence[_File], family: str | None, doubts: list[str]) -> Run:
+    """`family` tells this run from others in its folder."""
+    folder = files[0].path.parent
+    name = Name.of_folder(folder)
+    if family is not None:
+        seed = _OWN_RUN.search(family)
+        name = name._replace(seed=int(seed[1]) if seed else family or "monitor")
+    name = name._replace(env_id=files[0].env_id or name.env_id)
+    score, length, stretch, clock = (
+        np.concatenate([getattr(file, column) for file in files]) for column in ("score", "length", "stretch", "clock")
+    )
+    order = np.lexsort([clock, stretch])
+    stretch, seconds = stretch[order], clock[order] - min(file.start for file in files)
+    for first in np.flatnonzero(np.diff(stretch)) + 1:
+        seconds[first:] += seconds[first - 1] if seconds[first] < seconds[first - 1] else 0
+    games = {"step": length[order].cumsum(), "score": score[order], "length": length[order], "seconds": seconds}
+    # The Monitor usually sits inside the wrapper that skips frames, so with these ids it counts frames.
+    unit = 1 / FRAME_SKIP if "noframeskip" in name.env_id.lower() else 1
+    unknown = ("unit",) if files[0].env_id else ("game", "unit")
+    return foreign_run(folder, name, games, unknown, unit=unit, doubts=(*doubts, *_oddities(files)))
+
+
+def _oddities(files: Sequence[_File]) -> Iterator[str]:
+    newest = max(files, key=lambda file: file.start)
+    if older := [file.path.name for file in files if file.clock.max() + 60 < newest.start]:
+        yield (
+            f"In {newest.path.parent}, {', '.join(older)} ended before {newest.path.name} began, and all are read as "
+            "one run. Move away any that an earlier run left."
+        )
+    yield from (f"{file.path} has been sorted, and is read in the order of t." for file in files if file.resorted)
+
+
+def _read_file(path: Path) -> _File | None:
+    """None if it holds no game."""
+    text = read_text(path, MAX_BYTES)
+    headers = [(text.count("\n", 0, found.start()) + 1, found[0]) for found in HEADER.finditer(text)]
+    if not (body := HEADER.sub("", text)).strip():
+        return None
+    starts = [_START.search(header) for _, header in headers]
+    if not starts or not all(starts):
+        raise InputError(f'{path}:1: a Monitor file begins with #{{"t_start": ...}}.')
+    if not (table := Table(path, body, has_columns("r", "l", "t"), growing=True)):
+        return None
+    score, length, t = table.numbers("r"), table.numbers("l", whole=True), table.numbers("t")
+    under = np.searchsorted([line for line, _ in headers[1:]], table.lines)  # the header above each row
+    clock = np.array([float(start[1]) for start in starts if start])[under] + t
+    falls = np.diff(clock) < 0
+    monotonic = any(
+        (np.diff(each) >= 0).all() or (np.diff(each) <= 0).all() for each in (score, length, t) if np.ptp(each)
+    )
+    resorted = bool(falls.sum() >= 3 and monotonic and len(set(t)) == len(t))
+    stretch = np.zeros(len(t)) if resorted else np.concatenate([[0], falls.cumsum()])
+    named = _ENV_ID.search(headers[0][1])
+    env_id = named[1].strip() if named and named[1].strip() not in ("None", "null", "") else None
+    return _File(path, env_id, clock[0] - t[0], score, length, stretch, clock, resorted)

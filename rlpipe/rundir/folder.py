@@ -1,0 +1,171 @@
+"""One run's folder: its files, its state and its lock."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from rlpipe.errors import InputError, RunError
+from rlpipe.rundir.files import write_atomically, writing
+
+FORMAT = 1
+TRASH = ".trash"  # holds the runs that were replaced
+TRIALS = ".tune"  # holds an experiment's trials
+
+
+class BusyError(RunError):
+    """Another process is writing the folder."""
+
+
+def require_known_format(path: Path, number: int) -> None:
+    if number > FORMAT:
+        raise InputError(f"{path} has format {number}, but this rlpipe reads up to {FORMAT}. Upgrade rlpipe.")
+
+
+def walk(path: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder at or below `path` once, with its files' names. It skips the trash, trials and a run's subfolders."""
+    seen = set()
+    for folder, subfolders, files in os.walk(path, followlinks=True):
+        fresh = (real := os.path.realpath(folder)) not in seen
+        seen.add(real)
+        subfolders[:] = sorted(set(subfolders) - {TRASH, TRIALS}) if fresh and "run.json" not in files else []
+        if fresh:
+            yield Path(folder), sorted(files)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.record = path / "run.json"
+        self.plugins = path / "plugins"
+        self.episodes = path / "episodes.csv"
+        self.metrics = path / "metrics.csv"
+        self.evaluations = path / "evaluations.csv"
+        self.scores = path / "eval.json"
+        self.checkpoint = path / "checkpoint.pt"
+        self.previous_checkpoint = path / "checkpoint.previous.pt"
+        self.damaged_checkpoint = path / "checkpoint.damaged.pt"
+        self.actions = path / "actions.bin"
+        self.seeds = path / "seeds.bin"
+        self.initial_weights = path / "initial.pt"
+        self.milestones = path / "checkpoints"
+        self.replay = path / "replay"
+        self.curve = path / "curve.png"
+        self.tensorboard = path / "tensorboard"
+        self.stop = path / "stop"
+        self.slurm_job = path / "slurm_job"
+        self.replaced = path / ".replaced"  # while it exists, the files here are what is left of a run in the trash
+        self.logs = self.episodes, self.metrics, self.evaluations
+        self._lock = path / ".lock"
+
+    @classmethod
+    def find_all(cls, path: Path) -> list["RunFolder"]:
+        """The run folders at or below `path`, with seeds in the order of their numbers."""
+        found = [cls(folder) for folder, files in walk(path) if "run.json" in files and ".replaced" not in files]
+        return sorted(found, key=lambda run: (run.path.parent, len(run.path.name), run.path.name))
+
+    @classmethod
+    def find_one(cls, path: Path) -> "RunFolder":
+        """The only run at or below `path`, or the run that holds the file `path`."""
+        holders = (cls(parent) for parent in path.parents if path.is_file() and (parent / "run.json").exists())
+        found = [*holders][:1] or cls.find_all(path)
+        if not found and (path / "config.yaml").exists() and cls(path).has_progress():  # it has lost its run.json
+            return cls(path)
+        if not found:
+            raise InputError(f"{path}: there is no run here. A run's folder is like results/NAME/VARIANT/GAME/seed-1.")
+        if len(found) > 1:
+            raise InputError(f"{path} holds {len(found)} runs. Name one, such as {found[0].path}.")
+        return found[0]
+
+    def read_record(self) -> dict[str, Any]:
+        """run.json, or {} if there is none."""
+        try:
+            record = json.loads(self.record.read_bytes())
+            number = int(record["format"])
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self.record} is damaged ({error!r}). Restore it, or move the run aside.") from None
+        require_known_format(self.path, number)
+        return record
+
+    def update_record(self, **changes: Any) -> None:
+        record = {"format": FORMAT} | self.read_record() | changes
+        text = json.dumps(record, indent=2, ensure_ascii=False) + "\n"
+        write_atomically(self.record, text.encode(errors="backslashreplace"))
+
+    def state(self) -> str:
+        """pending, running, interrupted, failed or finished. A run that was killed shows as interrupted."""
+        state = str(self.read_record().get("state", "pending"))
+        if state == "running" and not self.is_locked():
+            state = str(self.read_record()["state"])  # it may have ended between the two looks
+            return "interrupted" if state == "running" else state
+        return state
+
+    def request_stop(self) -> None:
+        """Asks the process that trains this run, on whatever machine, to save and stop as it would on Ctrl-C."""
+        with writing(self.stop):
+            self.stop.touch()
+
+    def has_checkpoint(self) -> bool:
+        return self.checkpoint.exists() or self.previous_checkpoint.exists()
+
+    def milestone(self, step: int | str) -> Path:
+        return self.milestones / f"step-{step}.pt"
+
+    def kept_steps(self) -> list[int]:
+        names = (path.stem.removeprefix("step-") for path in self.milestones.glob(self.milestone("*").name))
+        return sorted(int(name) for name in names if name.isdecimal())
+
+    def checkpoint_at(self, steps: int) -> Path | None:
+        """The milestone of so many `steps`, or the run itself if that is its budget and it has finished."""
+        record = self.read_record()
+        if record.get("steps") == steps and record.get("state") == "finished":
+            return self.path
+        return self.milestone(steps) if self.milestone(steps).exists() else None
+
+    def has_progress(self) -> bool:
+        """Whether anything here took compute."""
+        if self.replaced.exists():
+            return False
+        saved = self.has_checkpoint() or self.damaged_checkpoint.exists() or self.scores.exists()
+        return saved or any(log.is_file() and len(log.read_bytes().splitlines()) > 1 for log in self.logs)
+
+    def require_writable(self) -> None:
+        existing = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
+        if not existing.is_dir():
+            raise InputError(f"{existing} is a file, so it cannot hold results. Choose another folder with --out.")
+        if not os.access(existing, os.W_OK):
+            raise InputError(f"{existing} is read-only. Make it writable, or choose another folder with --out.")
+
+    @contextmanager
+    def locked(self, patience: float = 1.0) -> Iterator[None]:
+        """Holds the operating system's lock on the folder, which ends with the process however that ends."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self._lock)
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire(timeout=patience)  # `is_locked` elsewhere may hold it for an instant
+            except Timeout:
+                raise BusyError(f"another process is already training {self.path}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def is_locked(self) -> bool:
+        if not self._lock.exists():
+            return False
+        with suppress(RunError):
+            if os.access(self._lock, os.W_OK):
+                try:
+                    with self.locked(patience=0):
+                        return False
+                except BusyError:
+                    return True
+        return self.read_record().get("state") == "running"  # all that a folder which we may only read can tell

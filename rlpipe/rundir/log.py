@@ -1,0 +1,146 @@
+"""The CSV logs of a run. They are written in the order of `step`, and read in it however they were saved since."""
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from rlpipe.config.text import decode, read_bytes
+from rlpipe.errors import InputError
+from rlpipe.rundir.files import write_atomically, writing
+from rlpipe.rundir.table import MAX_BYTES, Table, has_columns
+
+Row = Mapping[str, float | int | str]
+Columns = dict[str, np.ndarray]
+
+RECENT_GAMES = 20  # that the score of a run in progress is the mean of
+GAME_COLUMNS = ("step", "score", "length", "truncated", "env", "seconds")
+
+
+def read_log(path: Path) -> Columns:
+    """Columns of float64, with NaN for an empty cell, or none if there is no log. A user's notes are passed over."""
+    if (table := _read_table(path)) is None:
+        return {}
+    columns = _numeric(table)
+    order = _order(path, columns)
+    return {name: values[order] for name, values in columns.items()}
+
+
+def read_tail(path: Path, count: int) -> Columns:
+    """Up to `count` last rows of a log that a live run is writing, without reading all of it."""
+    try:
+        with path.open("rb") as file:
+            header, size = file.readline(), path.stat().st_size
+            skips = size - len(header) > (enough := 4 * len(header) * (count + 1))
+            file.seek(size - enough if skips else len(header))
+            lines = file.read().split(b"\n")[skips:-1][-count:]
+    except FileNotFoundError:
+        return {}
+    return _numeric(Table(path, (header + b"\n".join(lines)).decode(errors="replace"), has_columns("step")))
+
+
+class Log:
+    """Opens a log to go on from `step`. Rows past that were written after the checkpoint, and will be again.
+
+    It keeps its own text, so that a spreadsheet which saves over the file during training costs no row.
+
+    Attributes:
+        count: The rows that have been written to it.
+    """
+
+    def __init__(self, path: Path, columns: Sequence[str], step: int) -> None:
+        self.path = path
+        table = _read_table(path) if step else None
+        rows = _as_written(table, step) if table is not None else []
+        self._columns = list(dict.fromkeys([*columns, *(rows[0] if rows else ())]))
+        self.count = len(rows)
+        self._rewrite(rows)
+
+    def append(self, rows: Sequence[Row]) -> None:
+        """A column that is new widens the file, and is empty in the rows before."""
+        self._restore()
+        if new := [key for row in rows for key in row if key not in self._columns]:
+            self._columns += dict.fromkeys(new)
+            self._rewrite(list(csv.DictReader(io.StringIO(self._text.decode()))))
+        if rows:
+            with writing(self.path), self.path.open("ab") as file:
+                file.write(text := self._format(rows))
+            self._text += text
+            self.count += len(rows)
+            self._left = _mark(self.path)
+
+    def sync(self) -> None:
+        self._restore()
+        with writing(self.path), self.path.open("ab") as file:
+            os.fsync(file.fileno())
+
+    def _restore(self) -> None:
+        """Puts our text back if another program has replaced it, and keeps that program's beside it."""
+        if _mark(self.path) != self._left:
+            write_atomically(self.path, memoryview(self._text), keep_as=self.path.with_suffix(".edited.csv"))
+            self._left = _mark(self.path)
+
+    def _rewrite(self, rows: Sequence[Row]) -> None:
+        self._text = bytearray(self._format([dict(zip(self._columns, self._columns, strict=True)), *rows]))
+        write_atomically(self.path, memoryview(self._text))
+        self._left = _mark(self.path)
+
+    def _format(self, rows: Iterable[Row]) -> bytes:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, self._columns, lineterminator="\n")
+        writer.writerows(
+            {key: f"{value:.10g}" if isinstance(value, float) else value for key, value in row.items()} for row in rows
+        )
+        return text.getvalue().encode()
+
+
+def _mark(path: Path) -> tuple[int, int] | None:
+    with suppress(FileNotFoundError):
+        status = path.stat()
+        return status.st_size, status.st_mtime_ns
+    return None
+
+
+def _read_table(path: Path) -> Table | None:
+    data = read_bytes(path, MAX_BYTES) if path.exists() else b""
+    if data.startswith((b"step,", b"\0")):
+        data = data.partition(b"\0")[0]  # what a power cut can leave in place of the last writes
+    header = has_columns("step") if path.stem == "metrics" else has_columns("step", "score")
+    return Table(path, decode(data, path), header, growing=True) if data.strip() else None
+
+
+def _numeric(table: Table) -> Columns:
+    if table.titles[:2] in (["step", "score"], ["step", "seconds"]) and (matrix := table.matrix()) is not None:
+        return dict(zip(table.titles, matrix.T, strict=True))
+    own = ("step", "seconds") if table.path.stem == "metrics" else GAME_COLUMNS
+    columns = {}
+    for position, (name, title) in enumerate(zip(table.names, table.titles, strict=True)):
+        if name in own and name not in columns:
+            columns[name] = table.numbers(position, whole=name == "step")
+        elif name and title not in columns:
+            with suppress(InputError):
+                columns[title] = table.numbers(position, gaps=True)
+    return columns
+
+
+def _order(path: Path, columns: Columns) -> np.ndarray:
+    """Games that end at one step are logged in the order of their environments."""
+    ties = [columns["env"]] if path.stem == "episodes" and "env" in columns else []
+    return np.lexsort([*ties, columns["step"]])
+
+
+def _as_written(table: Table, step: int) -> list[Row]:
+    """The rows up to `step`, in our own order and spelling, with any columns that the user has added."""
+    numbers = _numeric(table)
+    cells: dict[str, Sequence[float | int | str]] = {}
+    for position, (name, title) in enumerate(zip(table.names, table.titles, strict=True)):
+        key, written = title if title in numbers or name not in numbers else name, table.text(position, gaps=True)
+        values = numbers[key].tolist() if key in numbers else written
+        cells[key] = [value if cell else "" for cell, value in zip(written, values, strict=True)]
+    cells["step"] = numbers["step"].astype(np.int64).tolist()
+    kept = [row for row in _order(table.path, numbers).tolist() if numbers["step"][row] <= step]
+    return [{name: column[row] for name, column in cells.items()} for row in kept]

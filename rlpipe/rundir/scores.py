@@ -1,0 +1,52 @@
+"""eval.json: a list with an entry for each evaluation of a run."""
+
+import json
+from typing import Any
+
+from rlpipe.config.schema import DEFAULT_CONDITION
+from rlpipe.config.text import read_text
+from rlpipe.errors import InputError, warn
+from rlpipe.rundir.files import write_atomically, writing
+from rlpipe.rundir.folder import RunFolder
+from rlpipe.rundir.table import MAX_BYTES
+
+Entry = dict[str, Any]
+
+
+def read_scores(folder: RunFolder) -> list[Entry]:
+    """Oldest first."""
+    if not folder.scores.exists():
+        return []
+    try:
+        entries = [*json.loads(read_text(folder.scores, MAX_BYTES))]
+        if not all(int(entry["step"]) >= 0 and [float(score) for score in entry["scores"]] for entry in entries):
+            raise ValueError("an entry has no games")
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise InputError(f"{folder.scores} is damaged ({error}). Restore it, or run rlpipe eval again.") from None
+    return entries
+
+
+def add_scores(folder: RunFolder, entry: Entry) -> None:
+    """If the file is damaged, it is kept under another name."""
+    from filelock import FileLock
+
+    with writing(folder.scores), FileLock(folder.path / ".eval.lock"):  # several commands may end at once
+        try:
+            earlier, keep_as = read_scores(folder), None
+        except InputError:
+            earlier, keep_as = [], folder.scores.with_suffix(".damaged.json")
+            warn(f"{folder.scores} was damaged, and is now {keep_as.name}.")
+        entries = [*(each for each in earlier if each != entry), entry]
+        write_atomically(folder.scores, "[\n" + ",\n".join(map(json.dumps, entries)) + "\n]\n", keep_as)
+
+
+def condition_name(name: str, protocol: str | None) -> str:
+    """What games are filed under that `--protocol` has changed."""
+    return name if protocol is None else f"{name},protocol={protocol}".removeprefix(f"{DEFAULT_CONDITION},")
+
+
+def condition_of(entry: Entry, trained_protocol: str | None) -> str:
+    """An entry of format 1 may name only its protocol."""
+    protocol = entry.get("protocol")
+    changed = protocol.split()[0] if protocol and protocol != trained_protocol else None
+    return str(entry.get("condition") or condition_name(DEFAULT_CONDITION, changed))

@@ -1,0 +1,54 @@
+"""Emptying a run folder without losing the run.
+
+At every moment the run is whole in its folder or in the trash: it is linked into the trash first, then one file
+disowns it, and only then do its old names go.
+"""
+
+import itertools
+import os
+import shutil
+from datetime import datetime
+from pathlib import Path
+
+from rlpipe.rundir.files import write_atomically, writing
+from rlpipe.rundir.folder import TRASH, RunFolder
+
+
+def new_bin(out: Path) -> Path:
+    """A folder that does not exist yet, for all that one command replaces."""
+    now = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+    names = itertools.chain([now], (f"{now}_{number}" for number in itertools.count(2)))
+    return next(path for name in names if not (path := out / TRASH / name).exists())
+
+
+def move_aside(folder: RunFolder, destination: Path) -> None:
+    """The caller holds the lock, and calls `clear` next."""
+    partial = destination.with_name(f".{destination.name}.partial")
+    with writing(destination):
+        ignore = shutil.ignore_patterns(".lock", ".*.partial", TRASH)
+        shutil.copytree(folder.path, partial, symlinks=True, ignore=ignore, copy_function=_link)
+        partial.replace(destination)
+    write_atomically(folder.replaced, os.fsencode(destination))
+
+
+def clear(folder: RunFolder) -> None:
+    """Deletes rlpipe's own files from a folder that has no progress. The user's stay, also in its subfolders."""
+    assert not folder.has_progress()
+    own = [folder.plugins / Path(name).name for name in folder.read_record().get("plugins", {})]
+    own += [*folder.replay.glob("rows-*.pt"), *folder.tensorboard.glob("events.out.tfevents.*"), *folder.logs]
+    own += [folder.checkpoint, folder.previous_checkpoint, folder.damaged_checkpoint, folder.scores, folder.curve]
+    own += [folder.actions, folder.seeds, folder.initial_weights, *map(folder.milestone, folder.kept_steps())]
+    with writing(folder.path):
+        for path in [*own, folder.stop, folder.config, folder.record, folder.replaced]:
+            path.unlink(missing_ok=True)
+        for path in (folder.plugins, folder.replay, folder.tensorboard, folder.milestones):
+            if path.is_dir() and not path.is_symlink() and not any(path.iterdir()):
+                path.rmdir()
+
+
+def _link(source: str, destination: str) -> None:
+    """A second name costs no space. Not every file system has them."""
+    try:
+        os.link(source, destination)
+    except OSError:
+        write_atomically(Path(destination), Path(source).read_bytes())

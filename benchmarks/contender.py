@@ -26,8 +26,9 @@ def train_rlpipe(settings: str, without: str | None = None) -> None:
     TRICKS[without].switch_off() if without else prepare_process()
     from rlpipe.config.sweep import read_experiment
     from rlpipe.experiment.api import train_run
-    from rlpipe.experiment.plan import plan
+    from rlpipe.experiment.plan import Planner
     from rlpipe.experiment.progress import Output
+    from rlpipe.rundir.code import CodeReader
     from rlpipe.rundir.log import read_tail
     from rlpipe.system.ranks import ALONE
 
@@ -37,7 +38,7 @@ def train_rlpipe(settings: str, without: str | None = None) -> None:
 
     unsaved = {"checkpoint": {"every_steps": "1e9"}}  # as the peer is; the clock also runs between turns
     with tempfile.TemporaryDirectory() as scratch:
-        (job,) = plan(read_experiment(json.loads(settings) | unsaved), Path(scratch), False, 1, ALONE)
+        (job,) = Planner(CodeReader(), 1, ALONE).plan(read_experiment(json.loads(settings) | unsaved), Path(scratch))
         job.prepare(commit=None)
         train_run(job.folder, Turns(quiet=True), usable_cores(), ALONE)
 

@@ -1,4 +1,4 @@
-"""Small networks for the stock's bonuses and representations."""
+"""The parts that the built-in bonuses and representations share."""
 
 import itertools
 import math
@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from torch import Tensor, nn
 
-from rlpipe import Context, Preprocessor
+from rlpipe import Context, Preprocessor, RunningMoments
 from rlpipe_preprocessors.standardize_obs import StandardizeObs
 
 _HIDDEN = 256
@@ -32,6 +32,15 @@ class Inputs(Preprocessor):
 
     def forward(self, obs: Tensor) -> Tensor:
         return self.standardize.preprocess_obs(obs[:, -self.shape[0] :])
+
+
+class Deviation(RunningMoments):
+    """Divides a bonus by its running standard deviation."""
+
+    def forward(self, bonus: Tensor, valid: Tensor) -> Tensor:
+        """Both are [T, N]. The mean stands in for the deviation while the bonuses are all alike."""
+        self.update(bonus, valid)
+        return bonus / (self.std.where(self.std > self.mean / 100, self.mean) + 1e-8)
 
 
 def encoder(shape: Sequence[int], features: int) -> nn.Sequential:

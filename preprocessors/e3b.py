@@ -3,7 +3,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from rlpipe import Bonus, Context, Transitions
-from rlpipe_preprocessors._networks import Inputs, encoder
+from rlpipe_preprocessors._networks import Deviation, Inputs, encoder
 
 
 class E3B(Bonus):
@@ -11,17 +11,20 @@ class E3B(Bonus):
 
     weight * f' C^-1 f, where C starts each episode at ridge * I and then gains f f'
 
-    f is the next observation's features, of length 1, so the bonus is at most weight / ridge. They are trained to
-    tell the action between two observations.
+    f is the next observation's features, of length 1. They are trained to tell the action between two observations.
+    With `normalize`, f' C^-1 f is divided by its running deviation.
     """
 
     inverse: Tensor
 
-    def __init__(self, weight: float = 0.01, features: int = 64, ridge: float = 0.1, lr: float = 1e-4) -> None:
+    def __init__(
+        self, weight: float = 0.01, features: int = 64, ridge: float = 0.1, lr: float = 1e-4, normalize: bool = True
+    ) -> None:
         super().__init__()
         if min(features, ridge, lr) <= 0:
             raise ValueError("features, ridge and lr must be positive")
         self.weight, self.features, self.ridge, self.lr = weight, features, ridge, lr
+        self.deviation = Deviation() if normalize else None
 
     def setup(self, context: Context) -> None:
         if context.actions is None:
@@ -49,7 +52,8 @@ class E3B(Bonus):
             bonus = feature.unsqueeze(1) @ solved
             self.inverse.copy_(inverse - solved * solved.mT / (1 + bonus))  # Sherman and Morrison's formula
             bonuses.append(bonus.flatten())
-        return self.weight * torch.stack(bonuses)
+        bonus = torch.stack(bonuses)
+        return self.weight * (bonus if self.deviation is None else self.deviation(bonus, transitions.valid))
 
     def loss(self, transitions: Transitions) -> Tensor:
         pair = torch.cat([self.embed(transitions.obs), self.embed(transitions.next_obs)], dim=1)

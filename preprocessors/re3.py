@@ -3,13 +3,13 @@ from torch import Tensor
 from torch.nn.functional import layer_norm
 
 from rlpipe import Bonus, Context, Transitions
-from rlpipe_preprocessors._networks import Inputs, encoder
+from rlpipe_preprocessors._networks import Deviation, Inputs, encoder
 
 
 class RE3(Bonus):
     """Pays for being far from recent states, in the features of a frozen random encoder (Seo et al. 2021).
 
-    weight * log(1 + the distance to the k-th nearest other state)
+    weight * log(1 + the distance to the k-th nearest other state), over its running deviation if `normalize`
 
     The neighbours are the last `memory` next observations, those of the same call included. With fewer than k, it is 0.
     """
@@ -17,13 +17,16 @@ class RE3(Bonus):
     states: Tensor
     seen: Tensor
 
-    def __init__(self, weight: float = 0.01, k: int = 3, memory: int = 10_000, features: int = 50) -> None:
+    def __init__(
+        self, weight: float = 0.01, k: int = 3, memory: int = 10_000, features: int = 50, normalize: bool = True
+    ) -> None:
         super().__init__()
         if not 1 <= k < memory or features < 1:
             raise ValueError("k and features must be at least 1, and memory more than k")
         self.weight, self.k, self.memory, self.features = weight, k, memory, features
         self.register_buffer("states", torch.zeros(memory + 1, features))  # a ring, and a row for what is not kept
         self.register_buffer("seen", torch.zeros((), dtype=torch.int64))
+        self.deviation = Deviation() if normalize else None
 
     def setup(self, context: Context) -> None:
         self.inputs = Inputs(context, freeze_after=2000)  # moving statistics would outdate the stored features
@@ -47,4 +50,5 @@ class RE3(Bonus):
         excluded = (slots >= self.seen) | (slots == slot.unsqueeze(1))
         nearest = torch.cdist(features, self.states[:-1]).masked_fill_(excluded, torch.inf).topk(self.k, largest=False)
         distance = (features - self.states[nearest.indices[:, -1]]).norm(dim=1)  # cdist is rough near 0
-        return self.weight * distance.where(nearest.values[:, -1].isfinite(), 0).log1p().view(transitions.valid.shape)
+        bonus = distance.where(nearest.values[:, -1].isfinite(), 0).log1p().view(transitions.valid.shape)
+        return self.weight * (bonus if self.deviation is None else self.deviation(bonus, transitions.valid))

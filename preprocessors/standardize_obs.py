@@ -10,8 +10,10 @@ class StandardizeObs(Preprocessor):
 
     clamp((x - mean) / (std + epsilon), -clip, clip)
 
-    `epsilon` is in the input's units. It defaults to 8 for images, which suits 0..255 and keeps pixels that
-    hardly ever change from being blown up, and to 1e-8 for anything else.
+    The epsilon keeps pixels that hardly ever change from being blown up. It is `floor` 255ths of the input's range, so
+    `floor` grey levels for raw frames, and a constant factor before this stage changes nothing. `floor` is by default
+    8 for images, and other inputs get an epsilon of 1e-8. If `measure_range` is false, the range is taken to be 255.
+    An `epsilon` that is given replaces all this, and is in the input's own units.
     """
 
     def __init__(
@@ -21,22 +23,33 @@ class StandardizeObs(Preprocessor):
         epsilon: float | None = None,
         half_life: int | None = None,
         freeze_after: int | None = None,
+        floor: float | None = None,
+        measure_range: bool | None = None,
     ) -> None:
         super().__init__()
-        if any(value is not None and value <= 0 for value in (clip, epsilon)):
-            raise ValueError("clip and epsilon must be positive")
-        self.per, self.clip, self.epsilon = per, clip, epsilon
-        self.half_life, self.freeze_after = half_life, freeze_after
+        if any(value is not None and value <= 0 for value in (clip, epsilon, floor)):
+            raise ValueError("clip, epsilon and floor must be positive")
+        self.per, self.clip, self.epsilon, self.floor = per, clip, epsilon, floor
+        self.half_life, self.freeze_after, self.measure_range = half_life, freeze_after, measure_range
 
     def setup(self, context: Context) -> None:
         kept = {"pixel": len(context.obs_shape), "channel": 1, "global": 0}[self.per]
         shape = [size if axis < kept else 1 for axis, size in enumerate(context.obs_shape)]
-        self.moments = RunningMoments(shape, self.half_life, self.freeze_after)
-        self.floor = self.epsilon or (8.0 if len(shape) == 3 else 1e-8)
+        self.moments = RunningMoments(shape, self.half_life, self.freeze_after, channels_last=True)
+        floor = self.floor or (8.0 if len(shape) == 3 else None)
+        self.least, self.value_range = self.epsilon or floor or 1e-8, context.value_range
+        measures = floor and not self.epsilon and self.measure_range is not False
+        self.ranges = RunningMoments((), self.half_life, self.freeze_after) if measures else None
 
     def update_obs(self, obs: Tensor) -> None:
         self.moments.update(obs)
+        if self.ranges is not None:
+            found = self.value_range.of(obs).expand(len(obs))
+            self.ranges.update(found, valid=found > 0)
 
     def preprocess_obs(self, obs: Tensor) -> Tensor:
-        obs = (obs - self.moments.mean).div_(self.moments.std + self.floor)
+        least: Tensor | float = self.least
+        if self.ranges is not None:
+            least = least * (self.ranges.mean / 255).where(self.ranges.count > 0, 1)
+        obs = (obs - self.moments.mean).div_(self.moments.std + least)
         return obs if self.clip is None else obs.clamp_(-self.clip, self.clip)

@@ -16,7 +16,7 @@ class SubtractBackground(Preprocessor):
         self.half_life, self.freeze_after = half_life, freeze_after
 
     def setup(self, context: Context) -> None:
-        self.moments = RunningMoments(context.obs_shape, self.half_life, self.freeze_after)
+        self.moments = RunningMoments(context.obs_shape, self.half_life, self.freeze_after, channels_last=True)
 
     def update_obs(self, obs: Tensor) -> None:
         self.moments.update(obs)

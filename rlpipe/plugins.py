@@ -1,10 +1,8 @@
 """The kinds of plugin, and finding one by its name."""
 
 import functools
-import hashlib
 import importlib
 import pkgutil
-import re
 import sys
 import types
 from importlib.metadata import EntryPoint, entry_points
@@ -12,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rlpipe.errors import InputError, Key, describe_exception, suggest
+from rlpipe.system.imports import code_in_use, import_file
 
 
 class Kind(NamedTuple):
@@ -24,6 +23,8 @@ class Kind(NamedTuple):
 
 
 UNSAVED = "rlpipe_unsaved_"  # begins the name of a module that holds a class whose source could not be kept
+
+BUILT_IN = ("rlpipe", "rlpipe_preprocessors", "torch")  # the packages that the built-in plugins come from
 
 KINDS = {
     "preprocessor": Kind("rlpipe.Preprocessor", ("preprocessors.*", "evaluation.conditions.?.perturb.*"), arguments=0),
@@ -65,6 +66,15 @@ def short_name(name: str) -> str:
     return name.rpartition(":")[2]
 
 
+def target_of(kind: str, name: str) -> str:
+    """Returns the `module:Class` behind a registered name. Any other name stays as it is."""
+    return registered(kind)[name][0].value if name in registered(kind) else name
+
+
+def is_built_in(plugin: type) -> bool:
+    return plugin.__module__.partition(".")[0] in BUILT_IN
+
+
 def check_name(kind: str, name: str) -> None:
     """Refuses a name that cannot be right, without importing anything."""
     check_file(name)
@@ -75,7 +85,7 @@ def check_name(kind: str, name: str) -> None:
 def check_file(name: str) -> None:
     if name.endswith(".py"):
         raise InputError(f'"{name}" names a file but no class. Write {name}:ClassName.')
-    if parts := split_file_name(name):
+    if (parts := split_file_name(name)) and Path(parts[0]) not in code_in_use().files:
         read_source(Path(parts[0]))
 
 
@@ -84,7 +94,7 @@ def import_source(source: str) -> types.ModuleType:
     if source.startswith(UNSAVED) and source not in sys.modules:
         raise InputError("this class lived only in the process that trained the run, which could not keep its source.")
     try:
-        return _import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+        return import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
     except (Exception, SystemExit) as error:
         raise InputError(f"cannot import {source}:\n{describe_exception(error)}") from None
 
@@ -114,18 +124,3 @@ def read_source(path: Path) -> bytes:
     except (OSError, ValueError):
         advice = "Its path is relative to the file that names it."
         raise InputError(f"cannot read the plugin file {path}. {advice}") from None
-
-
-def _import_file(path: Path) -> types.ModuleType:
-    """Runs a file once for each content, so that an edit is seen and a run folder's copy is the same module."""
-    source = read_source(path)
-    name = f"rlpipe_plugin_{re.sub(r'[^0-9A-Za-z]', '_', path.stem)}_{hashlib.sha256(source).hexdigest()[:16]}"
-    if name not in sys.modules:
-        module = sys.modules[name] = types.ModuleType(name)  # dataclasses look their module up while it runs
-        module.__file__ = str(path)
-        try:
-            exec(compile(source, str(path), "exec"), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]

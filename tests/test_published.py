@@ -8,9 +8,10 @@ import pytest
 import torch
 
 import rlpipe
-from rlpipe.config.compare import differences
-from rlpipe.config.components import complete
 from rlpipe.config.sweep import read_experiment
+from rlpipe.rundir.folder import RunFolder
+from rlpipe.rundir.identity import Identity
+from rlpipe.rundir.record import RunRecord
 from rlpipe.training.assemble import assemble
 from support import ROOT, rows
 
@@ -19,10 +20,12 @@ RUNS = sorted(record.parent for record in PUBLISHED.rglob("run.json"))
 
 
 def final_scores(run):
-    """Of its last 20 training games, and of any evaluation as it was trained."""
+    """Returns that of its training, and that of any evaluation as it was trained."""
     played = json.loads((run / "eval.json").read_text()) if (run / "eval.json").exists() else []
     evaluated = [fmean(each["scores"]) for each in played if each["condition"] == "default"]
-    return [rlpipe.load_results(run)["score"][-20:].mean(), *evaluated]
+    games, end = rlpipe.load_results(run), json.loads((run / "run.json").read_text())["checkpoint_step"]
+    late = games["score"][games["step"] > 0.9 * end]
+    return [late.mean() if len(late) else games["score"][-1], *evaluated]
 
 
 def test_the_manual_gives_the_score_of_every_run():
@@ -44,19 +47,20 @@ def test_the_shipped_scores_stay_apart_from_a_variant_of_their_name():
 
 @pytest.mark.parametrize("name", sorted({run.relative_to(PUBLISHED).parts[0] for run in RUNS}))
 def test_no_experiment_or_preset_has_changed_since_its_runs(name, monkeypatch):
-    def recipe(config):
-        complete(config)
-        return config.model_dump(exclude={"seed": True, "threads": True, "env": {"game"}})
-
     monkeypatch.syspath_prepend(ROOT)
     configs = [draft.config for draft in read_experiment(ROOT / f"experiments/{name}.yaml")]
     games = {(config.variant, config.env.game) for config in configs}
-    variants = {config.variant: config for config in configs}
-    today = {variant: recipe(assemble(config, torch.device("cpu")).config) for variant, config in variants.items()}
-    for path in (PUBLISHED / name).rglob("config.yaml"):
-        (then,) = read_experiment(path)
-        assert (then.config.variant, then.config.env.game) in games
-        assert not list(differences(recipe(then.config), today[then.config.variant]))
+    variants = {
+        config.variant: assemble(config, torch.device("cpu")).config
+        for config in {each.variant: each for each in configs}.values()
+    }
+    for folder in RunFolder.find_all(PUBLISHED / name):
+        then = folder.read_record()
+        today = variants[then.variant]
+        now = RunRecord(settings=today.model_dump(mode="json"))
+        assert (then.variant, then.settings["env"]["game"]) in games and then.steps == today.steps
+        found = Identity.of(then).recipe(any_game=True).differences(Identity.of(now).recipe(any_game=True))
+        assert set(found) <= {("preprocessors.0.when", "return_ends", "life_lost")}  # which the manual states
 
 
 def test_the_preset_sprint_trains_with_all_its_parts():

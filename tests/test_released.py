@@ -1,7 +1,8 @@
-"""Holds this code to the first release, commit 9de9a3e, which wrote all of fixtures/format-1. Never regenerate that."""
+"""Holds this code to the releases 9de9a3e and 9a85bf6, which wrote fixtures/format-1*. Never regenerate those."""
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,28 @@ from support import ROOT, cli, released, rows
 
 HOME = ROOT / "tests/fixtures/format-1"
 SURFACE, VALUES = (json.loads((HOME / f"{name}.json").read_text()) for name in ("surface", "values"))
+LATER = ROOT / "tests/fixtures/format-1-9a85bf6"
+LATER_VALUES = json.loads((LATER / "values.json").read_text())
+RUNS = {name: HOME / name for name in VALUES} | {name: LATER / name for name in LATER_VALUES}
+VALUES |= LATER_VALUES
+
+# The defaults that have changed on purpose. CHANGELOG.md has each of them.
+CHANGED = [
+    "/agent.evaluate/episodes/default was 10 and is None",
+    "/agent.evaluate/greedy/default was False and is None",
+    "/rlpipe report/--last/default was 100 and is None",
+    "/rlpipe eval/--episodes/default was 10 and is None",
+    "/rlpipe plugins preview/-o/default was preview.png and is None",
+    "/rlpipe plugins preview/--output/default was preview.png and is None",
+    "/preprocessors/0/epsilon was 4.0 and is None",
+]
+
+
+@pytest.fixture(autouse=True)
+def helper_module(monkeypatch):
+    """Format 1 kept no copy of what a plugin imports."""
+    monkeypatch.syspath_prepend(LATER / "experiments")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
 
 def lost(then, now, where=""):
@@ -22,7 +45,8 @@ def lost(then, now, where=""):
         return changes + [f"{where}/{key} is now required" for key in needed]
     if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
         return lost(dict(enumerate(then)), dict(enumerate(now)), where)
-    return [] if then == now or (where.endswith("/repeats") and now is True) else [f"{where} was {then} and is {now}"]
+    change = f"{where} was {then} and is {now}"
+    return [] if then == now or (where.endswith("/repeats") and now is True) or change in CHANGED else [change]
 
 
 def is_required(facts):
@@ -57,14 +81,14 @@ def test_presets_and_defaults_resolve_as_they_did_and_every_key_is_still_accepte
 
 @pytest.mark.parametrize("name", VALUES)
 def test_a_stored_learner_gives_the_outputs_that_it_gave(name):
-    for now, then in zip(released.outputs(HOME / name), VALUES[name]["outputs"], strict=True):
+    for now, then in zip(released.outputs(RUNS[name]), VALUES[name]["outputs"], strict=True):
         assert now == {key: pytest.approx(value, rel=1e-4, abs=1e-5) for key, value in then.items()}
 
 
 @pytest.mark.parametrize("name", VALUES)
 def test_a_stored_run_goes_on_with_the_losses_and_games_that_it_would_have_had(name):
     """The tolerance is for other processors, which round differently."""
-    found = released.next_updates(HOME / name)
+    found = released.next_updates(RUNS[name])
     for log, recorded in VALUES[name]["next"].items():
         for now, then in zip(found[log], recorded, strict=True):
             assert {key: now[key] for key in then} == pytest.approx(then, rel=2e-4, abs=2e-6)
@@ -83,3 +107,56 @@ def test_a_stored_run_plots_evaluates_and_keeps_its_logs(name):
     now = rows(Path("run/metrics.csv"))
     assert len(now) == 2 * len(logged)
     assert all(row.items() <= new.items() for row, new in zip(logged, now, strict=False))
+
+
+@pytest.mark.parametrize("name", LATER_VALUES)
+def test_a_stored_run_reports_and_plays_without_a_change_to_its_record(name):
+    folder = shutil.copytree(LATER / name, Path(name))
+    before = (folder / "run.json").read_bytes()
+    assert (
+        cli("status", folder).exit_code
+        == cli("plot", folder, "-y", "entropy" if name != "bonus" else "lr").exit_code
+        == 0
+    )
+    result = cli("eval", folder, "--episodes", 1)
+    assert (result.exit_code, result.stderr) == (0, "")
+    if name != "unfinished":
+        assert cli("report", folder, "--score", "eval").exit_code == 0
+    assert (folder / "run.json").read_bytes() == before
+
+
+def under_its_experiment(name):
+    shutil.copytree(LATER / "experiments", ".", dirs_exist_ok=True)
+    game = json.loads((LATER / name / "run.json").read_text())["game"]
+    return shutil.copytree(LATER / name, Path("results", name, "default", game, "seed-1"))
+
+
+@pytest.mark.parametrize("name", sorted(LATER_VALUES.keys() - {"unfinished"}))
+def test_the_experiment_of_a_stored_run_finds_it_finished(name):
+    under_its_experiment(name)
+    result = cli("run", f"{name}.yaml")
+    assert (result.exit_code, result.stderr) == (0, "") and "Already finished" in result.stdout
+    assert ("The defaults have changed" in result.stdout) == (name in ("augmentation", "filter", "bonus"))
+
+
+def test_the_experiment_of_an_unfinished_run_finishes_it_as_the_release_would_have():
+    folder = under_its_experiment("unfinished")
+    result = cli("run", "unfinished.yaml")
+    assert "Resuming from step 128" in result.stdout and 'when: "return_ends"' in result.stdout
+    for now, then in zip(rows(folder / "metrics.csv"), LATER_VALUES["unfinished"]["finished"]["metrics"], strict=True):
+        assert {key: float(now[key]) for key in then} == pytest.approx(then, rel=2e-4, abs=2e-6)
+    assert json.loads((folder / "run.json").read_text())["format"] == 2
+    assert "Already finished" in cli("run", "unfinished.yaml").stdout
+    assert cli("run", "unfinished.yaml", "--set", "preprocessors.0.when=life_lost").exit_code == 2
+    assert "Moving 1 run" in cli("run", "unfinished.yaml", "--overwrite-changed").stdout
+
+
+@pytest.mark.parametrize(("name", "variants"), [("representation", 1), ("helper", 1), ("bonus", 2)])
+def test_a_new_seed_joins_a_stored_one_only_if_no_default_that_they_use_has_changed(name, variants):
+    under_its_experiment(name)
+    rlpipe.run(f"{name}.yaml", overrides={"seed": 2})
+    assert len(set(rlpipe.load_results("results", table="metrics")["variant"])) == variants
+
+
+def test_games_that_a_release_has_played_are_not_played_again():
+    assert "played before" in cli("eval", under_its_experiment("helper")).stdout

@@ -13,6 +13,7 @@ from rlpipe.data.batch import Batch
 from rlpipe.data.buffer import Rollout
 from rlpipe.preprocess.chain import TRANSITION, Chain
 from rlpipe.preprocess.kinds import Transitions
+from rlpipe.preprocess.stage import Stage
 from rlpipe.system.devices import CPU
 from rlpipe.system.ranks import ALONE
 from rlpipe.system.seeds import Stream, seeded
@@ -26,6 +27,11 @@ class Finding(Exception):
     def __init__(self, problem: str, fix: str, *, fails: bool = True) -> None:
         super().__init__(problem)
         self.fix, self.fails = fix, fails
+
+
+def subject(chain: Chain) -> Stage:
+    """Returns the stage that is being checked, which comes from the chain's last entry."""
+    return next(stage for stage in chain.stages if stage.place == chain.stages[-1].place)
 
 
 class Sample(NamedTuple):
@@ -46,15 +52,15 @@ class Sample(NamedTuple):
         return Sample(*({key: function(key, value) for key, value in part.items()} for part in self))
 
     def transitions(self, chain: Chain, *, flat: bool = False) -> Transitions:
-        """For the chain's first stage, in tensors of their own. `flat` makes them [B, ...]."""
+        """For the stage that is being checked, in tensors of their own. `flat` makes them [B, ...]."""
         parts = (batches.index(self.rows, part) for part in (slice(-1), slice(1, None)))
         copies = (batches.map(lambda rows: (rows.flatten(0, 1) if flat else rows).clone(), part) for part in parts)
-        return chain.transitions(chain.stages[0], *copies)
+        return chain.transitions(subject(chain), *copies)
 
 
 @dataclass(frozen=True)
 class Bench:
-    """`make` gives a chain of the one preprocessor. It learns from `early`, and is tried on `late`."""
+    """`make` gives a chain that ends in the preprocessor. It learns from `early`, and is tried on `late`."""
 
     make: Callable[[torch.device], Chain]
     early: Sample
@@ -68,17 +74,17 @@ class Bench:
         self, chain: Chain, sample: Sample | None = None
     ) -> Iterator[tuple[str, Callable[[Tensor], Tensor], Tensor]]:
         """Each method that must be pure: its name, a function, and an input. `augment` always gets the same draws."""
-        stage, sample = chain.stages[0], sample or self.late
+        stage, sample = subject(chain), sample or self.late
         if stage.filters:
             yield "filter", stage.filter, sample.obs[stage.key].chunk(chain.fields[stage.key].stack, 1)[-1].clone()
         else:
-            obs = chain.observe(stage.key, sample.obs[stage.key], 0)
+            obs = stage.laid_out(chain.observe(stage.key, sample.obs[stage.key], chain.stages.index(stage)))
             yield "preprocess_obs", functools.partial(stage.transform, "preprocess_obs"), obs
         if stage.augments:
             yield (
                 "augment",
                 functools.partial(_with_same_draws, stage.augment),
-                chain.observe(stage.key, sample.obs[stage.key]),
+                stage.laid_out(chain.observe(stage.key, sample.obs[stage.key])),
             )
         yield "preprocess_rew", functools.partial(stage.transform, "preprocess_rew"), sample.outcome["reward"].clone()
 
@@ -88,7 +94,7 @@ class Bench:
 
 def teach(chain: Chain, sample: Sample) -> Batch:
     """Calls each method that may change state, as an update does. Returns any `bonus` and `loss`."""
-    stage, results = chain.stages[0], {}
+    stage, results = subject(chain), {}
     with seeded(Stream.UPDATE, 0, device=CPU):
         chain.update_obs(lambda: [sample.obs])
         if stage.pays:

@@ -25,6 +25,7 @@ from rlpipe.preprocess.chain import Chain, Entry
 from rlpipe.preprocess.kinds import Context, Preprocessor
 from rlpipe.preprocess.slips import slips_of
 from rlpipe.preprocess.stage import Stage
+from rlpipe.rundir.code import CodeReader
 from rlpipe.system.devices import CPU
 from rlpipe.system.seeds import Stream, seeded
 from rlpipe.training.assemble import assemble
@@ -32,13 +33,19 @@ from rlpipe.training.assemble import assemble
 DEFAULT_ENV = {"game": "space_invaders"}  # random play there loses lives and earns rewards of several sizes
 _STEPS, _LANES = 256, 4
 # Where one of the first fails, two calls differ anyway, and the second would name a false cause.
-_MAKE_CALLS_REPEAT = properties.leaves_state_alone, properties.draws_no_random_numbers, promises.draws_from_torch
+_MAKE_CALLS_REPEAT = (
+    properties.leaves_state_alone,
+    properties.draws_no_random_numbers,
+    promises.draws_from_torch,
+    properties.survives_checkpoint,
+)
 _COMPARE_CALLS = (
     promises.draws_from_torch,
     properties.ignores_rest_of_batch,
     promises.augments_each_sample,
     promises.ignores_invalid_rows,
     properties.survives_checkpoint,
+    properties.keeps_state_to_itself,
 )
 
 
@@ -91,7 +98,7 @@ def check_named(name: str, assignments: Iterable[tuple[str, Node]]) -> Report:
     settings += [(key if key.split(".")[0] == "env" else f"preprocessors.0.{key}", value) for key, value in assignments]
     draft = read_experiment({"env": DEFAULT_ENV}, settings)[0]
     stage = (draft.config.preprocessors or [])[0]
-    with located(draft.root):
+    with located(draft.root), CodeReader().read(draft.config).in_use(share=True):
         with about("preprocessors", 0, "type"):
             plugin = plugins.find("preprocessor", stage.type)
         components.complete_options("preprocessor", plugin, stage.options, ())
@@ -152,6 +159,7 @@ def _verdicts(stage: Stage, bench: Bench) -> dict[str, tuple[str, str]]:
         (stage.pays, "pays something", promises.pays_something),
         (stage.has_loss, "learns by its loss", promises.learns_by_its_loss),
         (True, "survives a checkpoint", properties.survives_checkpoint),
+        (True, "keeps its state to itself", properties.keeps_state_to_itself),
         (True, "stays on its device", properties.stays_on_device),
         (True, "cost per 1,000 frames", properties.cost),
     ]

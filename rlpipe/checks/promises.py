@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from rlpipe.checks.bench import Bench, Finding, same, teach
+from rlpipe.checks.bench import Bench, Finding, same, subject, teach
 from rlpipe.checks.state import changes, fingerprints
 from rlpipe.preprocess.slips import random_states
 from rlpipe.system.devices import CPU
@@ -14,7 +14,7 @@ from rlpipe.system.seeds import Stream, seeded
 
 def augments_each_sample(bench: Bench) -> None:
     chain = bench.trained()
-    stage = chain.stages[0]
+    stage = subject(chain)
     copies = chain.observe(stage.key, bench.late.obs[stage.key][-1:]).repeat_interleave(64, dim=0)
     with seeded(Stream.UPDATE, 0, device=CPU):
         draws = [stage.augment(copies.clone()) for _ in range(8)]  # several, since it may act only now and then
@@ -49,7 +49,7 @@ def ignores_invalid_rows(bench: Bench) -> None:
             next_raw = {name: _garble(value, given.valid) for name, value in given.next_raw.items()}
             given = replace(given, next_obs=_garble(given.next_obs, given.valid), next_raw=next_raw)
         with seeded(Stream.UPDATE, 0, device=CPU):
-            found.append((chain.stages[0].bonus(given), fingerprints(chain)))
+            found.append((subject(chain).bonus(given), fingerprints(chain)))
     (bonus, state), (other_bonus, other_state) = found
     if (changed := changes(state, other_state)) or not same(bonus, other_bonus, 1e-6):
         fix = "There next_obs is of the next game. Weight what you add to any state by transitions.valid."
@@ -67,7 +67,7 @@ def pays_something(bench: Bench) -> str:
 
 def learns_by_its_loss(bench: Bench) -> None:
     chain = bench.make(CPU)
-    stage, features = chain.stages[0], []
+    stage, features = subject(chain), []
     before = [parameter.clone() for parameter in stage.plugin.parameters()]
     teach(chain, bench.early)
     if all(map(same, before, stage.plugin.parameters())):

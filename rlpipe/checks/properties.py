@@ -3,6 +3,7 @@
 import functools
 import io
 import re
+import sys
 import timeit
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,10 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlpipe.checks.bench import BUFFER_ADVICE, Bench, Finding, same, teach
+from rlpipe.checks.bench import BUFFER_ADVICE, Bench, Finding, same, subject, teach
 from rlpipe.checks.state import changes, fingerprints, holdings
 from rlpipe.errors import InputError, PluginError, describe_exception
+from rlpipe.preprocess.chain import Chain
 from rlpipe.preprocess.slips import AUGMENT_INSTEAD, random_states
+from rlpipe.preprocess.state import AttributeState, UnsavedStateError, digest_of, find_helpers
 from rlpipe.system.devices import CPU, META
 from rlpipe.training.checkpoint import portable
 
@@ -29,9 +32,9 @@ def leaves_input_alone(bench: Bench) -> None:
         call(value)
         if not same(before, value) or not untouched():
             raise Finding(f"{method} changes its input in place.", fix)
-    if chain.stages[0].pays:
+    if subject(chain).pays:
         given, kept = bench.late.transitions(chain), bench.late.transitions(chain)
-        chain.stages[0].bonus(given)
+        subject(chain).bonus(given)
         for name, value in vars(given).items():
             if isinstance(value, Tensor) and not same(value, getattr(kept, name)):
                 raise Finding(f"bonus changes transitions.{name} in place.", fix)
@@ -43,9 +46,36 @@ def leaves_state_alone(bench: Bench) -> None:
         before = fingerprints(chain)
         call(value)
         if changed := changes(before, fingerprints(chain)):
-            fix = f"Move that into {'update_rew' if method == 'preprocess_rew' else 'update_obs'}."
-            fix = "A filter is fixed. Keep state in a Preprocessor after it." if method == "filter" else fix
-            raise Finding(f"{method} changes {changed}.", fix)
+            raise _changes_state(method, changed)
+
+
+def forgets_earlier_calls(bench: Bench) -> None:
+    """The part of `leaves_state_alone` that changes results. It lets a method note its last value for `metrics`."""
+    chain = bench.trained()
+    for (method, call, value), (_, _, other) in zip(bench.calls(chain), bench.calls(chain, bench.early), strict=True):
+        before, first = fingerprints(chain), call(value.clone())
+        settled = fingerprints(chain)
+        call(value.clone())
+        drifts = changes(settled, fingerprints(chain))
+        for each in (other, 2 * other + 1, torch.zeros_like(other)):
+            call(each.clone())
+        changed = changes(before, fingerprints(chain))
+        if drifts or (changed and not same(call(value.clone()), first)):
+            raise _changes_state(method, drifts or changed)
+
+
+def keeps_state_to_itself(bench: Bench) -> None:
+    """State in a module's variables would pass from one run to the next, and reach no checkpoint."""
+    one, other = bench.make(CPU), bench.make(CPU)
+    variables = getattr(sys.modules.get(type(subject(one).plugin).__module__), "__dict__", {})
+    before = {name: digest_of(value) for name, value in variables.items() if not name.startswith("__")}
+    first = [*teach(one, bench.early).values(), *bench.outputs(one).values()]
+    again = [*teach(other, bench.early).values()]
+    teach(other, bench.late)
+    if not all(map(same, first, [*again, *bench.outputs(one).values()])):
+        changed = ", ".join(name for name in before if digest_of(variables[name]) != before[name])
+        problem = f"two instances of it influence each other, through {changed or 'state outside them'}."
+        raise Finding(problem, "Keep all state in attributes of self, which are created in __init__ or setup.")
 
 
 def draws_no_random_numbers(bench: Bench) -> None:
@@ -91,11 +121,16 @@ def stays_finite(bench: Bench) -> None:
 def survives_checkpoint(bench: Bench) -> None:
     original, restored, file = bench.make(CPU), bench.make(CPU), io.BytesIO()
     fresh = fingerprints(original)
+    saved, loaded = _checkpointed(original), _checkpointed(restored)
     teach(original, bench.early)
-    torch.save(portable(original.state_dict(), "its state"), file)
-    file.seek(0)
     try:
-        restored.load_state_dict(torch.load(file, weights_only=True))
+        torch.save(portable({name: part.state_dict() for name, part in saved.items()}, "its state"), file)
+        file.seek(0)
+        for name, state in torch.load(file, weights_only=True).items():
+            loaded[name].load_state_dict(state)
+    except UnsavedStateError as error:
+        problem, _, fix = str(error).rpartition(". ")
+        raise Finding(f"{problem}.", fix) from None
     except RuntimeError as error:
         cause = str(error).splitlines()[-1].strip()
         fix = "Create all state in setup, in its final shape."
@@ -141,7 +176,7 @@ def stays_on_device(bench: Bench) -> None:
 
 def cost(bench: Bench) -> str:
     chain, sample = bench.trained(), bench.late
-    stage, inputs = chain.stages[0], {method: value for method, _, value in bench.calls(chain)}
+    stage, inputs = subject(chain), {method: value for method, _, value in bench.calls(chain)}
     obs, steps = inputs.get("preprocess_obs"), sample.rows["valid"][1:].numel()
     frames, rewards = len(sample.obs[stage.key]), sample.outcome["reward"].numel()
     timed: list[tuple[bool, str, Callable[[], list[Any]], int]] = [
@@ -161,6 +196,17 @@ def cost(bench: Bench) -> str:
             milliseconds = 1e6 * min(timeit.repeat(call, number=1, repeat=3)) / rows
             costs.append(f"{method} {float(f'{milliseconds:.3g}'):g} ms")
     return f"{', '.join(costs)} (CPU)"
+
+
+def _checkpointed(chain: Chain) -> dict[str, Any]:
+    return {"module": chain, "attributes": AttributeState(chain, CPU)} | find_helpers(chain, {})
+
+
+def _changes_state(method: str, changed: str) -> Finding:
+    if method == "filter":
+        return Finding(f"filter changes {changed}.", "A filter is fixed. Keep state in a Preprocessor after it.")
+    update = "update_rew" if method == "preprocess_rew" else "update_obs"
+    return Finding(f"{method} changes {changed}.", f"Move that into {update}.")
 
 
 def _witness(value: Tensor) -> Callable[[], bool]:

@@ -54,14 +54,16 @@ def check(plugin: str, assignments: tuple[str, ...]) -> None:
 @click.argument("file", type=PATH)
 @assignments("Override a setting, as for run. Repeatable.")
 @click.option("--variant", metavar="NAME", help="[default: every variant whose preprocessors differ]")
-@click.option("-o", "--output", type=PATH, default="preview.png", show_default=True, metavar="FILE")
-def preview(file: Path, assignments: tuple[str, ...], variant: str | None, output: Path) -> None:
+@click.option("-o", "--output", type=PATH, metavar="FILE", help="[default: preview.png]")
+def preview(file: Path, assignments: tuple[str, ...], variant: str | None, output: Path | None) -> None:
     """Picture real frames and rewards before and after each stage.
 
     FILE is an experiment, or a run's folder, whose learned statistics are then used.
     """
     from rlpipe.config.merge import parse_assignment
     from rlpipe.lab.preview import draw_preview
+    from rlpipe.rundir.outputs import output_file
 
-    draw_preview(file, [parse_assignment(assignment) for assignment in assignments], variant, output)
-    click.echo(f"Wrote {output}")
+    with output_file(output, Path("preview.png")) as path:
+        draw_preview(file, [parse_assignment(assignment) for assignment in assignments], variant, path)
+    click.echo(f"Wrote {path}")

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from rlpipe.cli.parameters import PATH, Command, Count
 from rlpipe.system import machine
@@ -18,9 +17,7 @@ from rlpipe.system import machine
     metavar="NAME",
     help="default, or one of evaluation.conditions. Repeatable.  [default: all]",
 )
-@click.option(
-    "--episodes", type=Count(), default=10, metavar="N", help="Whole games.  [default: evaluation.episodes, 10]"
-)
+@click.option("--episodes", type=Count(), metavar="N", help="Whole games.  [default: evaluation.episodes, 10]")
 @click.option(
     "--greedy/--sample", default=None, help="Take the best action, or draw one.  [default: evaluation.greedy]"
 )
@@ -38,8 +35,6 @@ def evaluate(path: Path, **flags: Any) -> None:
     """
     if flags["show_input"] and not flags["video"]:
         raise click.UsageError("--show-input needs --video FILE.")
-    if click.get_current_context().get_parameter_source("episodes") is ParameterSource.DEFAULT:
-        flags["episodes"] = None
     machine.prepare_process()
     from rlpipe.experiment import evaluate
 
@@ -59,17 +54,17 @@ def evaluate(path: Path, **flags: Any) -> None:
     "-o",
     "--output",
     type=PATH,
-    default="replay.webm",
-    show_default=True,
     metavar="FILE",
-    help="A .webm (for browsers) or .mp4.",
+    help="A .webm (for browsers) or .mp4.  [default: replay.webm]",
 )
-def replay(run: Path, game: str, output: Path) -> None:
+def replay(run: Path, game: str, output: Path | None) -> None:
     """Film a game of training, by playing its actions again."""
     from rlpipe.evaluation import replay
     from rlpipe.rundir.folder import RunFolder
+    from rlpipe.rundir.outputs import output_file
 
-    click.echo(replay.replay(RunFolder.find_one(run), game, output))
+    with output_file(output, Path("replay.webm")) as path:
+        click.echo(replay.replay(RunFolder.find_one(run), game, path))
 
 
 @click.command(cls=Command)

@@ -51,7 +51,7 @@ def _facts(command: Callable[..., None]) -> Callable[..., None]:
     "--window",
     type=Count(),
     metavar="N",
-    help="Average the last N games or updates.  [default: a twentieth of the run]",
+    help="Average the last N games or updates.  [default: a tenth of the run]",
 )
 @click.option(
     "--band", type=click.Choice(["std", "sem", "range"]), default="std", show_default=True, help="Over seeds."
@@ -83,17 +83,18 @@ def plot(sources: tuple[str, ...], output: tuple[Path, ...], **flags: Any) -> No
     """
     from rlpipe.results.figures import Look
     from rlpipe.results.plot import Options, draw_curves
+    from rlpipe.results.pooling import split_unlike
     from rlpipe.results.sources.facts import assumptions
     from rlpipe.results.sources.load import doubts, home_of
+    from rlpipe.rundir.outputs import output_file
 
-    runs, paths = (
-        _read(sources, {fact: flags.pop(fact) for fact in _FACTS}),
-        output or (home_of(sources[0]) / "curves.png",),
-    )
+    runs = split_unlike(_read(sources, {fact: flags.pop(fact) for fact in _FACTS}))
     for doubt in doubts(runs):
         warn(doubt)
     look = Look(*(flags.pop(name) for name in Look._fields))
-    draw_curves(runs, paths, Options(**flags, look=look))
+    with output_file(output[0] if output else None, home_of(sources[0]) / "curves.png") as first:
+        paths = first, *output[1:]
+        draw_curves(runs, paths, Options(**flags, look=look))
     click.echo("\n".join([*assumptions(runs), *(f"Wrote {path}" for path in paths)]))
 
 
@@ -104,26 +105,27 @@ def plot(sources: tuple[str, ...], output: tuple[Path, ...], **flags: Any) -> No
 @click.option(
     "--steps", type=Count(), metavar="N", help="Compare all runs after this many steps.  [default: at their ends]"
 )
-@click.option("--last", type=Count(), default=100, show_default=True, metavar="N", help="Games in a run's final score.")
+@click.option(
+    "--last", type=Count(), metavar="N", help="Score a run by its last N games.  [default: those of its last tenth]"
+)
 @click.option(
     "--score",
-    type=click.Choice(["train", "eval"]),
-    help="Go by the last games of training, or by those that rlpipe eval played.  [default: train]",
+    type=click.Choice(["train", "eval", "auc"]),
+    help="Go by the end of training, by what rlpipe eval played, or by the area under the curve.  [default: train]",
 )
 @click.option("--condition", metavar="NAME", help="With --score eval, the one to compare under.  [default: default]")
 @_facts
-def report(sources: tuple[str, ...], out: Path | None, score: str | None, condition: str | None, **flags: Any) -> None:
+def report(sources: tuple[str, ...], out: Path | None, **flags: Any) -> None:
     """Write aggregate statistics, tables and figures for a paper.
 
     PATHs are as for plot.
     """
-    from rlpipe.results.api import condition_for
     from rlpipe.results.report.study import Study
     from rlpipe.results.report.write import write_report
     from rlpipe.results.sources.load import home_of
 
     runs = _read(sources, {fact: flags.pop(fact) for fact in _FACTS})
-    study = Study(runs, condition=condition_for(score, condition), **flags)
+    study = Study(runs, **flags)
     page, summary, caveats = write_report(study, out or home_of(sources[0]) / "report")
     for caveat in caveats:
         click.echo(f"Warning: {caveat}", err=True)
@@ -134,7 +136,7 @@ def report(sources: tuple[str, ...], out: Path | None, score: str | None, condit
 @click.argument("path", type=PATH)
 @click.option("--watch", is_flag=True, help="Keep the table live, until no run is pending or running.")
 def status(path: Path, watch: bool) -> None:
-    """Show each run's state, progress, recent score and speed, or why it failed."""
+    """Show each run's state, progress, score and speed, or why it failed."""
     from rich.console import Console
 
     from rlpipe.results.status import read_status, status_table

@@ -10,6 +10,9 @@ class Difference(NamedTuple):
     before: str
     after: str
 
+    def describe(self) -> str:
+        return f"{self.key}: {self.before} there, {self.after} here"
+
 
 def differences(before: Any, after: Any, key: str = "") -> Iterator[Difference]:
     """Between two trees of plain values. In lists of components, those that both have are compared with each other."""

@@ -1,5 +1,6 @@
 """Laying settings over one another: presets, `extends`, variants, sweeps and `--set` all end up in `merge`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from rlpipe.plugins import kind_at, split_file_name
 
 PRESETS = {path.stem: path for path in Path(__file__).with_name("presets").glob("*.yaml")}
 MAX_EXTENDS = 20
+
+_ELLIPSES = (INHERITED, "\N{HORIZONTAL ELLIPSIS}", {"type": INHERITED})
 
 
 def load(path: Path, children: tuple[Path, ...] = ()) -> Node:
@@ -52,13 +55,16 @@ def merge(base: Node | None, over: Node, key: Key = ()) -> Node:
         base, over = base and _component(base), _component(over)
     if isinstance(over.value, list):
         items = [merge(None, item, (*key, index)) for index, item in enumerate(over.value)]
-        return replace(over, value=_spliced(base, items) if kind_at((*key, 0)) else items)
+        later = (*base.later, *over.later) if base else over.later
+        return replace(over, value=_spliced(base, items) if kind_at((*key, 0)) else items, later=later)
     if over.is_scalar:
         return _anchored(over) if key == ("env", "id") else over
     if base is not None and isinstance(base.value, list) and over.value and all(map(str.isdecimal, over.value)):
         return _merge_items(base, over, key)
     if base is None or not isinstance(base.value, dict):
         base = Node({}, over.origin)
+    if key == ():
+        base, over = _around_sweep(base, over)
     kept = _still_meant(base, over, key)
     changed = {name: merge(kept.value.get(name), item, (*key, name)) for name, item in over.value.items()}
     return Node(kept.value | changed, over.origin if key else base.origin, replaced=kept.replaced + over.replaced)
@@ -71,9 +77,7 @@ def override(root: Node, key: str, value: Node) -> Node:
         raise value.origin.error(f'"{key}" is not a key. Write one such as learner.lr.')
     if parts[0] == "sweep" or parts[:2] == ["tune", "space"]:
         parts = key.split(".", 1 + (parts[0] == "tune"))  # their own keys are dotted
-    for part in reversed(parts):
-        value = Node({part: value}, value.origin)
-    return merge(root, value)
+    return merge(root, _nested(parts, value))
 
 
 def parse_assignment(assignment: str) -> tuple[str, Node]:
@@ -86,6 +90,17 @@ def parse_assignment(assignment: str) -> tuple[str, Node]:
 
 def without(node: Node, *names: str) -> Node:
     return replace(node, value={name: item for name, item in node.value.items() if name not in names})
+
+
+def swept_part(axis: str) -> list[str]:
+    """Returns the key of all that a sweep over `axis` replaces. Another type replaces a whole component."""
+    return axis.removesuffix(".type").split(".")
+
+
+def _nested(parts: Sequence[str], value: Node) -> Node:
+    for part in reversed(parts):
+        value = Node({part: value}, value.origin)
+    return value
 
 
 def _find_parent(parent: Node) -> Path:
@@ -164,8 +179,48 @@ def _still_meant(base: Node, over: Node, key: Key) -> Node:
         stale = list(PROTOCOLS["classic"]) if changes("protocol") else []
         stale += ["id", "kwargs"] if over.get("game") else []
         return without(base, *stale, *(["game"] if over.get("id") else []))
-    elif key == () and (sweep := base.get("sweep")) and isinstance(sweep.value, dict):
-        # Setting a key outright ends the sweep over it.
-        fixed = [axis for axis in sweep.value if over.get(*axis.split("."))]
-        return replace(base, value=base.value | {"sweep": without(sweep, *fixed)})
     return base
+
+
+def _around_sweep(base: Node, over: Node) -> tuple[Node, Node]:
+    """Ends each sweep over a key that `over` sets outright. What changes only a part of a swept value waits for it."""
+    sweep = base.get("sweep")
+    if sweep is None or not isinstance(sweep.value, dict):
+        return base, over
+    axes, released = dict(sweep.value), list[Node]()
+    for axis in sorted(axes, key=lambda axis: -len(swept_part(axis))):
+        if _sets_outright(over, axis):
+            released += axes.pop(axis).later
+    for axis in sorted(axes, key=lambda axis: len(swept_part(axis))):
+        for parts in _refining_keys(axis):
+            if change := over.get(*parts):
+                axes[axis] = replace(axes[axis], later=(*axes[axis].later, _nested(parts, change)))
+                over = _without_key(over, parts)
+    base = replace(base, value=base.value | {"sweep": replace(sweep, value=axes)})
+    for layer in released:
+        base = merge(base, layer)
+    return base, over
+
+
+def _refining_keys(axis: str) -> list[list[str]]:
+    """Returns the keys whose values a sweep over `axis` would drop."""
+    if axis == "env.protocol":
+        return [["env", name] for name in PROTOCOLS["classic"]]
+    return [swept_part(axis)]
+
+
+def _sets_outright(over: Node, axis: str) -> bool:
+    if axis in ("env.game", "env.id"):  # these replace each other
+        return bool(over.get("env", "game") or over.get("env", "id"))
+    value = over.get(*swept_part(axis))
+    if value is None:
+        return False
+    if isinstance(value.value, list):
+        return not any(item.plain() in _ELLIPSES for item in value.value)
+    return value.is_scalar or "type" in value.value
+
+
+def _without_key(node: Node, parts: Sequence[str]) -> Node:
+    if len(parts) > 1 and (inner := _without_key(node.value[parts[0]], parts[1:])).value:
+        return replace(node, value=node.value | {parts[0]: inner})
+    return without(node, parts[0])

@@ -44,18 +44,12 @@ class PreprocessorConfig(Component):
     """An entry of `preprocessors`. `key` picks the observation that it applies to."""
 
     key: Annotated[str | None, Field(coerce_numbers_to_str=True)] = None
-    _by_default: bool = PrivateAttr(default=False)
+    _written: set[str] = PrivateAttr(default_factory=set)
 
     @property
-    def by_default(self) -> bool:
-        """Whether it came with the environment, and nobody named it."""
-        return self._by_default
-
-    @classmethod
-    def default(cls, **values: Any) -> Self:
-        stage = cls(**values)
-        stage._by_default = True
-        return stage
+    def written(self) -> set[str]:
+        """The options that the user gave, as opposed to a preset or a default."""
+        return self._written
 
 
 class LearnerConfig(Component):
@@ -188,6 +182,7 @@ class Config(Settings):
     network: NetworkConfig = Field(default_factory=NetworkConfig)
     learner: LearnerConfig = Field(default_factory=LearnerConfig)
     init_from: Annotated[str, Field(min_length=1)] | None = None
+    allow_other_inputs: bool = False
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
     loggers: list[Component] = Field(default_factory=list)

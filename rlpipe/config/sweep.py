@@ -3,17 +3,18 @@
 import hashlib
 import itertools
 import math
+import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from rlpipe import plugins
 from rlpipe.config.document import Node, Origin
 from rlpipe.config.games import find_game
-from rlpipe.config.merge import extend, load, merge, override, without
+from rlpipe.config.merge import PRESETS, extend, load, merge, override, swept_part, without
 from rlpipe.config.schema import MAX_NAME_BYTES, Config
 from rlpipe.config.suites import SUITES, find_suite
 from rlpipe.config.tuning import read_tuning
@@ -22,15 +23,22 @@ from rlpipe.errors import InputError, about, suggest
 
 MAX_RUNS = 10_000
 
+_PRESET_FOLDER = PRESETS["standard"].absolute().parent
+_MAX_SPELLINGS = 5040  # of a variant's name: those of a sweep over seven keys
 _OWN_FOLDER = ("seed", "env.game", "env.id")  # sweeps over these need no mention in the variant's name
 
 
 @dataclass(frozen=True)
 class Draft:
-    """One run's settings, validated as far as they can be without torch, and where each was written."""
+    """One run's settings, validated as far as they can be without torch, and where each was written.
+
+    `swept` has its value for each key of a sweep that goes into the variant's name, which begins with `stem`.
+    """
 
     config: Config
     root: Node
+    stem: str = ""
+    swept: Mapping[str, Node] = field(default_factory=dict)
 
 
 def read_experiment(
@@ -63,7 +71,19 @@ def read_experiment(
     if total > MAX_RUNS:
         origin = bases[0].nearest(("sweep",)).origin
         raise origin.error(f"this sweep makes {total:,} runs, and the limit is {MAX_RUNS:,}. Split it up.")
-    return [make_draft(point) for base in bases for point in _points(base)]
+    return [draft for base in bases for draft in _points(base)]
+
+
+def keep_stored_names(drafts: Sequence[Draft], home: Callable[[Draft], Path]) -> None:
+    """Renames each swept variant whose `home` has a folder for it already, with the sweep's keys in another order."""
+    names: dict[tuple[Path, str], str] = {}
+    for draft in drafts:
+        folder, name = place = home(draft), draft.config.variant
+        if place not in names:
+            stored = set(os.listdir(folder)) if draft.swept and folder.is_dir() else set()  # noqa: PTH208
+            spellings = itertools.islice(_variant_names(draft.stem, draft.swept), _MAX_SPELLINGS if stored else 0)
+            names[place] = next((each for each in spellings if each in stored), name)
+        draft.config.variant = names[place]
 
 
 @contextmanager
@@ -124,29 +144,58 @@ def _section(root: Node, name: str, shape: str) -> dict[str, Node]:
     return (section.value or {}) if section else {}
 
 
-def _points(base: Node) -> Iterator[Node]:
+def _points(base: Node) -> Iterator[Draft]:
     axes = _axes(base)
+    # A whole component comes before its options, in whatever order the sweep has them.
+    order = sorted(axes, key=lambda key: (len(swept_part(key)), key))
     for values in itertools.product(*axes.values()):
-        point, labels = without(base, "sweep"), []
-        for key, value in zip(axes, values, strict=True):
-            point = override(point, key, value)
-            labels += [] if key in _OWN_FOLDER else [f"{key}={_label(value)}"]
-        if labels:
-            variant = point.get("variant") or Node.of("default", point.origin)
-            name = _shorten(",".join([variant.text, *labels]))
-            point = override(point, "variant", Node.of(name, variant.origin))
-        yield point
+        point, chosen = without(base, "sweep"), dict(zip(axes, values, strict=True))
+        for key in order:
+            point = override(point, key, chosen[key])
+            for layer in base.nearest(("sweep", key)).later:
+                change = layer.get(*key.split("."))
+                if chosen[key].value is None and change and isinstance(change.value, dict):
+                    continue  # what is switched off has no options
+                point, chosen[key] = merge(point, layer), _as_changed(chosen[key], change)
+        swept = {key: value for key, value in chosen.items() if key not in _OWN_FOLDER}
+        stem = point.get("variant") or Node.of("default", point.origin)
+        if swept:
+            point = override(point, "variant", Node.of(next(_variant_names(stem.text, swept)), stem.origin))
+        yield replace(make_draft(point), stem=stem.text, swept=swept)
 
 
-def _label(node: Node) -> str:
+def _as_changed(value: Node, change: Node | None) -> Node:
+    """Returns a swept value with what a later layer has made of its own options, so that its label stays true."""
+    if change is None or isinstance(value.value, list):
+        return value
+    if not isinstance(value.value, dict):
+        return change if change.is_scalar else value
+    return replace(value, value={name: _as_changed(item, change.get(name)) for name, item in value.value.items()})
+
+
+def _variant_names(stem: str, swept: Mapping[str, Node]) -> Iterator[str]:
+    """Yields the name with the keys as they are written, and then with the keys in every other order."""
+    return (_shorten(f"{stem},{labels}") for labels in _assignments(swept))
+
+
+def _assignments(values: Mapping[str, Node]) -> Iterator[str]:
+    for keys in itertools.permutations(values):
+        for labels in itertools.product(*(_labels(values[key]) for key in keys)):
+            yield ",".join(f"{key}={label}" for key, label in zip(keys, labels, strict=True))
+
+
+def _labels(node: Node) -> list[str]:
+    """Returns a value's label as it is written, and then a few with its options in other orders."""
     if isinstance(node.value, list):
-        return "+".join(map(_label, node.value)) or "none"
+        lists = itertools.islice(itertools.product(*map(_labels, node.value)), 24)
+        return ["+".join(labels) or "none" for labels in lists]
     if isinstance(node.value, dict):
-        options = ",".join(f"{key}={_label(item)}" for key, item in node.value.items() if key != "type")
-        return (_label(node.value["type"]) if "type" in node.value else "") + (f"({options})" if options else "")
+        name = _labels(node.value["type"])[0] if "type" in node.value else ""
+        orders = itertools.islice(_assignments(without(node, "type").value), 24)
+        return [f"{name}({options})" if options else name for options in orders]
     if isinstance(node.value, type):
-        return node.value.__name__
-    return re.sub(r"[/\\:]", "_", node.value) if isinstance(node.value, str) else str(node.value).lower()
+        return [node.value.__name__]
+    return [re.sub(r"[/\\:]", "_", node.value) if isinstance(node.value, str) else str(node.value).lower()]
 
 
 def _shorten(name: str) -> str:
@@ -173,6 +222,9 @@ def make_draft(root: Node) -> Draft:
         config = Config.of(values)
         read_tuning(root)
         config.learner.replaced.extend(_earlier_learners(root))
+        for position, stage in enumerate(config.preprocessors or ()):
+            options = root.nearest(("preprocessors", position)).value
+            stage.written.update(name for name in options if options[name].origin.folder != _PRESET_FOLDER)
         with about("env", "id"):
             plugins.check_file(config.env.id or "")
         for kind, key, component in config.components():

@@ -29,7 +29,7 @@ class Tuning(Settings):
     trials: Annotated[int, Field(ge=1, le=10_000)] = 20
     seeds: Annotated[list[Natural], Field(min_length=1)] = Field(default_factory=lambda: [101, 102])
     steps: Count | None = None
-    last: Count = 20
+    last: Count | None = None
     batch: Count = 4
     prune: bool = True
     space: dict[str, Any] = Field(default_factory=dict)

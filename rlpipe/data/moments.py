@@ -18,6 +18,8 @@ class RunningMoments(nn.Module):
         shape: Of the statistics. Axes of size 1 are pooled: (C, 1, 1) gives per-channel moments of images.
         half_life: If set, a sample's weight halves for each `half_life` samples that come in later batches.
         freeze_after: If set, batches are ignored once this many samples have been seen.
+        channels_last: Lays statistics [C, H, W] out like images in that memory format, so that arithmetic with such
+            images vectorises. Built-in preprocessors get them so.
     """
 
     count: Tensor
@@ -25,7 +27,14 @@ class RunningMoments(nn.Module):
     precise_mean: Tensor
     precise_var: Tensor
 
-    def __init__(self, shape: Sequence[int] = (), half_life: float | None = None, freeze_after: int | None = None):
+    def __init__(
+        self,
+        shape: Sequence[int] = (),
+        half_life: float | None = None,
+        freeze_after: int | None = None,
+        *,
+        channels_last: bool = False,
+    ):
         super().__init__()
         if (half_life is not None and half_life <= 0) or (freeze_after is not None and freeze_after <= 0):
             raise ValueError("half_life and freeze_after must be positive")
@@ -35,7 +44,7 @@ class RunningMoments(nn.Module):
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
         self.register_buffer("weight", torch.zeros((), dtype=torch.float64))  # the count, less what has decayed
         mean = torch.zeros(self.shape, dtype=torch.float64)
-        if mean.ndim == 3:  # laid out like the images that it will meet, so that arithmetic with them vectorises
+        if channels_last and mean.ndim == 3:
             mean = mean.unsqueeze(0).contiguous(memory_format=torch.channels_last).squeeze(0)
         self.register_buffer("precise_mean", mean)
         self.register_buffer("precise_var", torch.ones_like(mean))

@@ -4,7 +4,7 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
 from rlpipe.config.environment import EnvConfig
-from rlpipe.envs.interface import Actions, Arrays, Observation, Step, VectorEnv
+from rlpipe.envs.interface import Actions, Arrays, Observation, Step, VectorEnv, lost_a_life
 
 
 class AtariEnvs(VectorEnv):
@@ -40,7 +40,7 @@ class AtariEnvs(VectorEnv):
             "lives": Observation("vector", (1,), np.dtype(np.int32)),
         }
         self.observations = {name: available[name] for name in config.observe}
-        self._lives = np.zeros(num_envs, np.int32)
+        self._lives = self._most_lives = np.zeros(num_envs, np.int32)
 
     def close(self) -> None:
         if self._pending:
@@ -57,12 +57,12 @@ class AtariEnvs(VectorEnv):
 
     def _recv(self) -> Step:
         frames, reward, terminated, truncated, info = self._ale.recv()
-        life_lost = info["lives"] < self._lives
+        life_lost = lost_a_life(self._lives, info["lives"], terminated, self._most_lives)
         return Step(self._observe(frames, info), reward.astype(np.float64), terminated, truncated, life_lost)
 
     def _observe(self, frames: np.ndarray, info: Arrays) -> Arrays:
         """`frames` is [N, 1, H, W], or [N, 1, H, W, 3] in colour."""
-        self._lives = info["lives"]
+        self._lives, self._most_lives = info["lives"], np.maximum(self._most_lives, info["lives"])
         pixels = frames if frames.ndim == 4 else frames[:, 0].transpose(0, 3, 1, 2)
         available = {"pixels": pixels, "lives": self._lives[:, None]}
         return {name: available[name] for name in self.observations}

@@ -14,7 +14,7 @@ from rlpipe.errors import InputError
 
 
 class SingleAtari(gymnasium.Wrapper):
-    """Gymnasium's frame pipeline, as a dict unless it shows pixels alone. Its info tells of a lost life."""
+    """Gymnasium's frame pipeline, as a dict unless it shows pixels alone. Its info has the lives."""
 
     def __init__(self, config: EnvConfig) -> None:
         assert config.game and config.height_width and config.observe
@@ -49,12 +49,11 @@ class SingleAtari(gymnasium.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         frame, _ = self.env.reset(seed=seed, options=options)
-        return self._observe(frame), {}
+        return self._observe(frame), {"lives": self._ale.lives()}
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        lives = self._ale.lives()
         frame, reward, terminated, truncated, _ = self.env.step(action)
-        return self._observe(frame), reward, terminated, truncated, {"life_lost": self._ale.lives() < lives}
+        return self._observe(frame), reward, terminated, truncated, {"lives": self._ale.lives()}
 
     def _observe(self, frame: np.ndarray) -> np.ndarray | dict[str, np.ndarray]:
         available = {"pixels": frame, "ram": self._ale.getRAM(), "lives": np.array([self._ale.lives()], np.int32)}

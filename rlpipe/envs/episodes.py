@@ -9,7 +9,7 @@ from rlpipe.envs.interface import Arrays, Tally, VectorEnv
 from rlpipe.envs.journal import Journal
 from rlpipe.errors import NonFiniteError
 
-OUTCOME = ("reward", "nonterminal", "valid", "terminated", "truncated")
+OUTCOME = ("reward", "nonterminal", "valid", "terminated", "truncated", "life_lost")
 
 
 class Episode(NamedTuple):
@@ -52,12 +52,21 @@ class EpisodeTracker:
             reward = step.reward.astype(np.float32)
         _require_finite("reward", reward)
         terminal = step.terminated | (step.life_lost & bool(self._config.terminal_on_life_loss))
-        outcome = reward, valid & ~terminal, valid, step.terminated, step.truncated & ~step.terminated
+        outcome = (
+            reward,
+            valid & ~terminal,
+            valid,
+            step.terminated,
+            step.truncated & ~step.terminated,
+            valid & step.life_lost,
+        )
 
         self._ended = step.terminated | step.truncated
         self.journal.note(step.reward)
-        self._see(self.journal.shorten(step.obs, first), first, reward)
-        return dict(zip(OUTCOME, outcome, strict=True)), self._keep_score(step.tally, valid)
+        episodes = self._keep_score(step.tally, valid)
+        # A wrapper may begin an episode in the middle of a game, which a new seed would cut short.
+        self._see(self.journal.shorten(step.obs, first & (self._length == 0)), first, reward)
+        return dict(zip(OUTCOME, outcome, strict=True)), episodes
 
     def state_dict(self) -> Arrays:
         own = {"ended": self._ended, "score": self._score, "length": self._length}

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from multiprocessing import resource_tracker
 
@@ -17,6 +17,9 @@ from rlpipe.envs.interface import Arrays, Step, Tally, VectorEnv
 from rlpipe.envs.spaces import ActionCodec, ObservationCodec
 from rlpipe.errors import RunError, blame
 from rlpipe.system import signals
+from rlpipe.system.imports import UserCode, code_in_use
+
+_UNTIL_EXIT = ExitStack()
 
 
 class GymEnvs(VectorEnv):
@@ -61,7 +64,8 @@ class GymEnvs(VectorEnv):
                 if os.name == "posix":
                     resource_tracker.ensure_running()  # or it would start among the workers, and unblock signals
                     signals.block()
-                self._envs = AsyncVectorEnv([partial(_make_in_worker, make)] * self.num_envs, context="spawn")
+                worker = partial(_make_in_worker, make, code_in_use())
+                self._envs = AsyncVectorEnv([worker] * self.num_envs, context="spawn")
         except KeyboardInterrupt:
             if hasattr(self, "_envs"):
                 self.close()
@@ -101,7 +105,7 @@ class GymEnvs(VectorEnv):
                 ) from error
 
 
-def _make_in_worker(make: Callable[[], gymnasium.Env]) -> gymnasium.Env:
+def _make_in_worker(make: Callable[[], gymnasium.Env], code: UserCode) -> gymnasium.Env:
     """A signal for the whole process group must not end the workers before the run has saved its checkpoint.
 
     They end when their pipe closes, which it also does when the run is killed.
@@ -109,4 +113,5 @@ def _make_in_worker(make: Callable[[], gymnasium.Env]) -> gymnasium.Env:
     if multiprocessing.current_process().name.startswith(f"Worker<{AsyncVectorEnv.__name__}>"):
         for number in signals.SIGNALS:
             signal.signal(number, signal.SIG_IGN)
+        _UNTIL_EXIT.enter_context(code.in_use())
     return make()

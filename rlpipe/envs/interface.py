@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -74,6 +74,11 @@ class Step:
     @property
     def tally(self) -> Tally:
         return self.beneath_wrappers or Tally(self.reward, self.terminated | self.truncated, self.terminated)
+
+
+def lost_a_life(before: Any, after: Any, game_over: Any, at_start: Any) -> Any:
+    """Takes numbers of lives, or arrays of them. Bank Heist counts spare lives, and so plays its last at 0."""
+    return (after < before) | (game_over & (after == 0) & (at_start > 0))
 
 
 class VectorEnv(ABC):

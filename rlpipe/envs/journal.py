@@ -45,7 +45,7 @@ class Journal:
         self._checksums = self._checksums * 0.9999 + reward
 
     def shorten(self, obs: Arrays, first: np.ndarray) -> Arrays:
-        """Reseeds the lanes that have a long log and have just begun an episode. Returns the observations now."""
+        """Reseeds the lanes that have a long log and have just begun a whole game. Returns the observations now."""
         due = first & (self._lengths >= RESEED_AFTER)
         return self._reseed(due) if due.any() else obs
 

@@ -15,7 +15,7 @@ from rlpipe.envs.atari_single import SingleAtari, bare_game, check_switches
 from rlpipe.envs.gym import GymEnvs
 from rlpipe.envs.interface import Actions, Observation, VectorEnv
 from rlpipe.envs.spaces import ActionCodec
-from rlpipe.envs.wrapped import Wrapped
+from rlpipe.envs.wrapped import Lives, Wrapped
 from rlpipe.errors import InputError, describe_exception, suggest
 
 
@@ -32,7 +32,7 @@ def make_envs(config: EnvConfig, num_envs: int, threads: int, time_limit: int | 
     """`time_limit`, in steps, is for a Gymnasium environment that has none of its own."""
     if config.game and not config.needs_single_emulators:
         return AtariEnvs(config, num_envs, threads)
-    return GymEnvs(partial(_make_one, config, time_limit), num_envs, config)
+    return GymEnvs(partial(make_one, config, time_limit), num_envs, config)
 
 
 def probe_spaces(config: EnvConfig) -> Spaces:
@@ -77,7 +77,7 @@ def _probe(config: EnvConfig) -> Spaces:
     return Spaces(observations, envs.actions, envs.decode if isinstance(envs, GymEnvs) else None)
 
 
-def _make_one(config: EnvConfig, time_limit: int | None) -> gymnasium.Env:
+def make_one(config: EnvConfig, time_limit: int | None = None) -> gymnasium.Env:
     env: gymnasium.Env
     if config.game:
         env = SingleAtari(config)
@@ -85,7 +85,7 @@ def _make_one(config: EnvConfig, time_limit: int | None) -> gymnasium.Env:
         env = _make_by_id(str(config.id), config.kwargs or {})
         if time_limit and (env.spec is None or env.spec.max_episode_steps is None):
             env = gymnasium.wrappers.TimeLimit(env, time_limit)
-    return Wrapped(env, config.wrappers) if config.wrappers else env
+    return Wrapped(Lives(env), config.wrappers) if config.wrappers else Lives(env)
 
 
 def _make_by_id(name: str, kwargs: dict[str, Any]) -> gymnasium.Env:

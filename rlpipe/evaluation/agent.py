@@ -4,24 +4,31 @@ import os
 import textwrap
 import zipfile
 from collections.abc import Mapping
+from contextlib import closing
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from rlpipe.checks.wrappers import known_statistics
 from rlpipe.config.schema import DEFAULT_CONDITION, check_device
 from rlpipe.data.staging import stored_dtype, torch_dtype
 from rlpipe.envs.episodes import Episode
+from rlpipe.envs.make import make_one
 from rlpipe.errors import InputError, NonFiniteError, as_path, require, warn
 from rlpipe.evaluation.conditions import under
 from rlpipe.evaluation.play import play_games
 from rlpipe.preprocess.placement import PREFIX
+from rlpipe.preprocess.state import find_helpers
+from rlpipe.rundir.code import RunCode
 from rlpipe.rundir.folder import RunFolder
-from rlpipe.rundir.snapshot import Snapshot, read_settings
+from rlpipe.rundir.identity import INSTALLED, Identity
+from rlpipe.rundir.snapshot import Snapshot, read_stored, trained_record
 from rlpipe.system.devices import pick_device
 from rlpipe.training.assemble import Assembly, assemble
-from rlpipe.training.checkpoint import load_checkpoint, read_checkpoint
+from rlpipe.training.checkpoint import Checkpoint, load_checkpoint, read_checkpoint, weights_digest
 
 
 class Agent:
@@ -29,30 +36,51 @@ class Agent:
 
     Attributes:
         step: How many steps it was trained for.
+        code: The run's copy of the user's code, which must be in use while `parts` are.
+        weights: The digest of its checkpoint.
+        identity: That of the settings and code that it plays with.
+        is_the_runs: Whether its weights, settings and code are all as its run trained them.
     """
 
-    def __init__(self, folder: RunFolder, parts: Assembly, step: int) -> None:
-        self.folder, self.parts, self.step = folder, parts, step
+    def __init__(
+        self,
+        folder: RunFolder,
+        parts: Assembly,
+        code: RunCode,
+        step: int,
+        weights: str,
+        identity: Identity,
+        is_the_runs: bool,
+    ) -> None:
+        self.folder, self.parts, self.code, self.step = folder, parts, code, step
+        self.weights, self.identity, self.is_the_runs = weights, identity, is_the_runs
         self.learner, self.spaces = parts.learner, parts.spaces
         self._generator = torch.Generator().manual_seed(parts.config.seed)
 
     def evaluate(
         self,
-        episodes: int = 10,
+        episodes: int | None = None,
         *,
-        greedy: bool = False,
+        greedy: bool | None = None,
         protocol: str | None = None,
         seed: int = 0,
         condition: str = DEFAULT_CONDITION,
     ) -> list[Episode]:
-        """Plays whole games that training never saw. Each has a `score`, a `length` and `truncated`."""
+        """Plays whole games that training never saw. Each has a `score`, a `length` and `truncated`.
+
+        `episodes` and `greedy` are by default as the run's `evaluation` section says.
+        """
+        settings = self.parts.config.evaluation
+        episodes = settings.episodes if episodes is None else episodes
+        greedy = settings.greedy if greedy is None else greedy
         require("episodes", episodes, Integral, "a whole number")
         require("seed", seed, Integral, "a whole number")
         require("protocol", protocol, str | None, "text")
         require("condition", condition, str, "a name")
         if episodes < 1 or seed < 0:
             raise InputError("episodes must be at least 1, and seed at least 0.")
-        return play_games(under(self.parts, condition, protocol), episodes, greedy=greedy, seed=seed)
+        with self.code.in_use():
+            return play_games(under(self.parts, condition, protocol), episodes, greedy=greedy, seed=seed)
 
     @torch.no_grad()
     def act(
@@ -80,10 +108,10 @@ class Agent:
             if value.is_floating_point() and each.dtype.kind != "f":
                 raise TypeError(f"{name} must be raw {each.dtype}, not {value.dtype}: the agent does its own scaling")
             batch[PREFIX + name] = value.to(device, torch_dtype(stored_dtype(each.dtype, device)))
-        batch = self.parts.chain.filter_stacks(batch)
         batch["first"] = torch.as_tensor([False] * len(value) if first is None else first, device=device).bool()
         batch["state"] = torch.zeros(len(value), self.learner.state_size, device=device) if state is None else state
-        decision = self.learner.eval().act(batch, self._generator, greedy)
+        with self.code.in_use():
+            decision = self.learner.eval().act(self.parts.chain.filter_stacks(batch), self._generator, greedy)
         actions = decision["action"].cpu().numpy()
         if not self.spaces.actions.allows(actions):
             raise NonFiniteError("the network's output holds a NaN or an infinity.")
@@ -96,18 +124,47 @@ def load_agent(run: str | os.PathLike[str], device: str = "auto") -> Agent:
     path = as_path("run", run)
     require("device", device, str, "text")
     folder = RunFolder.find_one(path)
-    config = read_settings(folder).model_copy(update={"compile": False})
-    named = path.is_file() and (path.suffix == ".pt" or zipfile.is_zipfile(path))
-    checkpoint = read_checkpoint(path) if named else load_checkpoint(folder, warn)
-    if checkpoint is None:
-        raise InputError(f"{folder.path} has no checkpoint yet.")
-    parts = assemble(config, pick_device(check_device(device)))
-    edits = "".join(f"\n  {line}" for line in Snapshot(parts.config).differences(folder))
-    try:
-        parts.learner.load_state_dict(checkpoint["learner"])
-    except RuntimeError as error:
-        cause = edits or f"\n  {textwrap.shorten(str(error), 300)}"
-        raise InputError(f"the checkpoint does not fit {folder.config}. Undo any edit to that:{cause}") from None
+    config, code = read_stored(folder)
+    checkpoint, is_the_runs = find_checkpoint(path)
+    with code.in_use():
+        parts = assemble(config.model_copy(update={"compile": False}), pick_device(check_device(device)))
+        trained = trained_record(folder)
+        identity = Identity.of(Snapshot(parts.config, code, list(parts.spaces.observations)).added_to(trained))
+        differences = Identity.of(trained).differences(identity)
+        edits = "".join(f"\n  {each.describe()}" for each in differences)
+        try:
+            _load_state(parts, checkpoint)
+        except RuntimeError as error:
+            cause = edits or f"\n  {textwrap.shorten(str(error), 300)}"
+            raise InputError(f"the checkpoint does not fit {folder.config}. Undo any edit to that:{cause}") from None
+        if config.env.wrappers:
+            with closing(make_one(config.env)) as env:
+                if problem := known_statistics(env):
+                    warn(f"{folder.path} cannot be played as it was trained: {problem}")
     if edits:
         warn(f"{folder.path} is played with other settings than it was trained with:{edits}")
-    return Agent(folder, parts, checkpoint["step"])
+    step, weights = checkpoint["step"], weights_digest(checkpoint)
+    if step in trained.weights:
+        is_the_runs = trained.weights[step] == weights
+    # Another version of a library is as close as today's machine can come to the run.
+    edited = any(not each.key.startswith(INSTALLED) for each in differences)
+    return Agent(folder, parts, code, step, weights, identity, is_the_runs and not edited)
+
+
+def find_checkpoint(path: Path) -> tuple[Checkpoint, bool]:
+    """Reads the file `path`, or else its run's last checkpoint. Also says whether that has a name of the run's own."""
+    folder = RunFolder.find_one(path)
+    if path.is_file() and (path.suffix == ".pt" or zipfile.is_zipfile(path)):
+        own = [folder.checkpoint, folder.previous_checkpoint, *map(folder.milestone, folder.kept_steps())]
+        return read_checkpoint(path), path in own
+    if checkpoint := load_checkpoint(folder, warn):
+        return checkpoint, True
+    raise InputError(f"{folder.path} has no checkpoint yet.")
+
+
+def _load_state(parts: Assembly, checkpoint: Checkpoint) -> None:
+    parts.learner.load_state_dict(checkpoint["learner"])
+    parts.attributes.load_state_dict(checkpoint.get("attributes", {}))
+    for name, helper in find_helpers(parts.learner, {}).items():
+        if name in checkpoint.get("helpers", {}):
+            helper.load_state_dict(checkpoint["helpers"][name])

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
 
+from rlpipe import plugins
 from rlpipe.data.staging import torch_dtype
 from rlpipe.envs.episodes import EpisodeTracker
 from rlpipe.envs.make import make_envs
@@ -64,6 +65,21 @@ def export(run: Path, path: Path) -> str:
     if kind == ".onnx":
         require_extra("export", "onnx", "onnxscript", "onnxruntime")
     agent = load_agent(run, "cpu")
+    with agent.code.in_use():
+        return "\n".join([_write(agent, path, kind), *_left_out(agent)])
+
+
+def _left_out(agent: Agent) -> Iterator[str]:
+    """Yields a sentence for each thing that stands between the environment and the agent, and is not in the file."""
+    env = agent.parts.config.env
+    if env.wrappers:
+        names = ", ".join(plugins.short_name(wrapper.type) for wrapper in env.wrappers)
+        yield f"It lacks the run's wrappers: {names}. Put the environment under them, since it expects what they give."
+    if env.id and env.height_width and agent.parts.chain.images:
+        yield f"It lacks the resizing that env.size asks for, and expects images of {list(env.height_width)}."
+
+
+def _write(agent: Agent, path: Path, kind: str) -> str:
     for trunk in (each for each in agent.learner.modules() if isinstance(each, Trunk)):
         trunk.bf16 = False
     steps = list(_play(agent))

@@ -12,13 +12,14 @@ from rlpipe.evaluation import film
 from rlpipe.rundir.actions import ActionLog
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.log import GAME_COLUMNS, Columns, read_log
-from rlpipe.rundir.snapshot import read_settings
+from rlpipe.rundir.snapshot import read_stored
 
 
 def replay(folder: RunFolder, which: str, path: Path) -> str:
     """Writes the video, and returns what to say of it. Raises, after writing it, if it is not the logged game."""
     film.check_name(path)
-    games, env = read_log(folder.episodes), read_settings(folder).env
+    games, (config, code) = read_log(folder.episodes), read_stored(folder)
+    env = config.env
     if not folder.actions.exists():
         raise InputError(
             f"{folder.path} has no log of its actions: it is from before rlpipe kept one, or has not begun."
@@ -27,7 +28,7 @@ def replay(folder: RunFolder, which: str, path: Path) -> str:
     step, logged, length, lane = (games[key][row] for key in ("step", "score", "length", "env"))
     end, before = int(step) // env.num_envs, games["step"][:row][games["env"][:row] == lane]
     name = f"game {row + 1:,} of {len(games['step']):,}, which ended at step {step:,.0f}"
-    with closing(make_envs(film.for_viewing(env), 1, 1)) as envs:
+    with code.in_use(), closing(make_envs(film.for_viewing(env), 1, 1)) as envs:
         if not (found := ActionLog(folder, envs.actions, env.num_envs).leading_to(int(lane), end)):
             raise InputError(f"{folder.actions} does not reach back to {name}. Pick a later game.")
         seed, actions = found

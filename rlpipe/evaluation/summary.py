@@ -41,6 +41,8 @@ def describe(summary: dict[str, Any]) -> str:
     if summary["low"] is None and count > 1:
         alike = "score and length" if len(set(summary["lengths"])) == 1 else "score"
         lines.append(f"All {count} games were identical in {alike}, so they give no interval.")
+    if not summary.get("own", True):
+        lines.append("This is not an agent that the run trained, so no report counts these games.")
     if summary["human_normalized"] is not None:
         lines.append(f"Human-normalised: {summary['human_normalized']:.3f}")
     return "\n".join([*lines, *([f"{cut} of them stopped at the time limit (truncated)."] if cut else [])])

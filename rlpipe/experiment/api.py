@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from rlpipe import plugins
 from rlpipe.config.document import Node, Origin
-from rlpipe.config.sweep import Draft, located, read_experiment
+from rlpipe.config.sweep import Draft, keep_stored_names, located, read_experiment
 from rlpipe.config.validation import validate
 from rlpipe.errors import InputError, RunError, as_path, require
 from rlpipe.experiment.engines import check_engine, load_engine
 from rlpipe.learners.options import STOCK_OPTIONS
+from rlpipe.rundir.code import CodeReader
 from rlpipe.rundir.folder import RunFolder
+from rlpipe.rundir.snapshot import stored_overrides
 from rlpipe.system import machine, signals
 
 if TYPE_CHECKING:
@@ -78,12 +80,13 @@ def run(
 
 
 def run_experiment(experiment: Source, overrides: Overrides, variant: Variants, request: Request) -> list[Path]:
-    drafts, place = _read(experiment, overrides, variant)
+    drafts, place, reader = _read(experiment, overrides, variant)
+    keep_stored_names(drafts, lambda draft: request.out / draft.config.name)
     check_engine(request.engine, request.jobs)
     _require_portable(drafts, request)
     machine.prepare_process()
     from rlpipe.experiment.messages import compare_variants, conclude, foretell, list_runs, warn_of_slips
-    from rlpipe.experiment.plan import plan, prepare
+    from rlpipe.experiment.plan import Planner, prepare
     from rlpipe.experiment.progress import Output
     from rlpipe.system.ranks import join_ranks
 
@@ -91,7 +94,8 @@ def run_experiment(experiment: Source, overrides: Overrides, variant: Variants, 
     output = Output(quiet=request.quiet or not ranks.leads)
     engine = load_engine(request.engine)(train_run, output, request.jobs, ranks)
     out, sharing = place or request.out, engine.runs_here(len(drafts))
-    planned = ranks.from_leader(lambda: plan(drafts, out, request.overwrite, sharing, ranks, output.note))
+    planner = Planner(reader, sharing, ranks)
+    planned = ranks.from_leader(lambda: planner.plan(drafts, out, request.overwrite, output.note))
     if ranks.leads:
         warn_of_slips(planned, output)
     if request.dry_run:
@@ -99,7 +103,7 @@ def run_experiment(experiment: Source, overrides: Overrides, variant: Variants, 
         list_runs(planned, output)
         foretell(planned, sharing, output)
         return [job.folder.path for job in planned]
-    engine.check([job for job in planned if job.action not in ("skip", "busy")])
+    engine.check([job for job in planned if job.is_due])
     with _advising(request.overwrite is True):
         with signals.deferred():  # so that all runs have been replaced, or none
             due = ranks.from_leader(lambda: prepare(planned, drafts[0].root.origin.folder, output))
@@ -145,14 +149,18 @@ def _require_portable(drafts: list[Draft], request: Request) -> None:
         raise InputError(f"{plugins.short_name(unsaved[0])} exists only in this process. Leave out jobs and engine.")
 
 
-def _read(experiment: Source, overrides: Overrides, variant: Variants) -> tuple[list[Draft], RunFolder | None]:
-    """The runs, and the folder of a single run that is to go on where it is."""
-    place = None
+def _read(
+    experiment: Source, overrides: Overrides, variant: Variants
+) -> tuple[list[Draft], RunFolder | None, CodeReader]:
+    """Returns the runs, the folder of a single run that is to go on where it is, and a reader of their code."""
+    place = stored = None
     if isinstance(experiment, Path) and experiment.is_dir():
         place = RunFolder.find_one(experiment)
         experiment = place.config
     if isinstance(experiment, Path) and experiment.name == "config.yaml":
-        RunFolder(experiment.parent).read_record()  # refuses a newer format before its keys can puzzle us
+        folder = RunFolder(experiment.parent)
+        if folder.record.exists() or folder.has_progress():
+            stored, overrides = folder, [*stored_overrides(folder), *overrides]
     drafts = read_experiment(experiment, overrides, variant)
     for draft in drafts:
         if options := STOCK_OPTIONS.get(draft.config.learner.type):
@@ -160,4 +168,4 @@ def _read(experiment: Source, overrides: Overrides, variant: Variants) -> tuple[
                 validate(options, draft.config.learner.options, ("learner",))
     if place and (len(drafts) > 1 or variant):
         raise InputError(f"a run's folder can only go on as it is. To start new runs from it, name {place.config}.")
-    return drafts, place
+    return drafts, place, CodeReader(stored)

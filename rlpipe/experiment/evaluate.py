@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from rlpipe.config.schema import DEFAULT_CONDITION, EvaluationConfig
+from rlpipe.config.schema import DEFAULT_CONDITION
 from rlpipe.errors import InputError, ResultWarning, RunError
 from rlpipe.evaluation.agent import load_agent
 from rlpipe.evaluation.conditions import try_conditions, under
@@ -24,7 +24,7 @@ from rlpipe.evaluation.video import check_video, record_video
 from rlpipe.experiment.progress import Output
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.scores import Entry
-from rlpipe.rundir.snapshot import read_settings
+from rlpipe.rundir.snapshot import read_stored
 from rlpipe.system import machine
 from rlpipe.system.devices import CPU
 from rlpipe.training.assemble import assemble
@@ -77,8 +77,9 @@ def evaluate(path: Path, request: Request) -> None:
     output.note(f"Saved in {RunFolder.find_one(checkpoints[0]).scores}" if alone else report)
     if request.video:
         task, agent = tasks[0], load_agent(checkpoints[0], request.device)
-        parts = under(agent.parts, task.condition, task.protocol)
-        game = record_video(parts, request.video, greedy=task.greedy, seed=task.seed, show_input=request.show_input)
+        with agent.code.in_use():
+            parts = under(agent.parts, task.condition, task.protocol)
+            game = record_video(parts, request.video, greedy=task.greedy, seed=task.seed, show_input=request.show_input)
         output.note(f"Wrote {request.video}: one more game, with a score of {game.score:g}.")
 
 
@@ -99,10 +100,8 @@ def _plan(checkpoints: Sequence[Path], request: Request, output: Output) -> list
     """Whatever is wrong with a condition shows here, before any game."""
     tasks, checked, warned = [], set[str](), set[str]()
     for checkpoint in checkpoints:
-        config = read_settings(RunFolder.find_one(checkpoint))
+        config, code = read_stored(RunFolder.find_one(checkpoint))
         own = config.evaluation
-        if own.every_steps and not own.conditions:  # then its episodes and greedy are meant for training's evaluations
-            own = EvaluationConfig()
         names = list(dict.fromkeys(request.condition)) or [
             DEFAULT_CONDITION,
             *(() if request.protocol else own.conditions),
@@ -111,9 +110,10 @@ def _plan(checkpoints: Sequence[Path], request: Request, output: Output) -> list
         if recipe not in checked and (names != [DEFAULT_CONDITION] or request.protocol or request.video):
             checked.add(recipe)
             try:
-                parts = assemble(config, CPU)
-                under(parts, protocol=request.protocol)
-                notes = set(try_conditions(parts, names)) - warned
+                with code.in_use():
+                    parts = assemble(config, CPU)
+                    under(parts, protocol=request.protocol)
+                    notes = set(try_conditions(parts, names)) - warned
             except InputError as error:
                 raise InputError(f"{checkpoint}: {error}") from None
             for note in sorted(notes):

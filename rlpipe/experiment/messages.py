@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from rlpipe.checks.preflight import try_update
 from rlpipe.config.compare import differences
 from rlpipe.errors import RunError, describe_exception
 from rlpipe.experiment.engines import Failures
@@ -25,6 +26,12 @@ def warn_of_slips(planned: Sequence[Job], output: Output) -> None:
     for warning, names in variants.items():
         everywhere = len(names) == len({job.config.variant for job in planned})
         output.warn(warning if everywhere else f"in {', '.join(names)}: {warning}")
+    if earlier := [job for job in planned if job.kept_options]:
+        options = ", ".join(dict.fromkeys(option for job in earlier for option in job.kept_options))
+        output.note(
+            f"The defaults have changed since {format_runs(len(earlier))} began, which keep {options}. Runs that start "
+            "now are not pooled with them. To train them again under today's defaults, add --overwrite-changed."
+        )
 
 
 def compare_variants(planned: Sequence[Job], output: Output) -> None:
@@ -53,16 +60,23 @@ def list_runs(planned: Sequence[Job], output: Output) -> None:
 def foretell(planned: Sequence[Job], jobs: int, output: Output) -> None:
     """The time that is left if so many runs share this machine. Each variant's first run stands for its others."""
     rates: dict[str, float] = {}
-    seconds, due = [], [job for job in planned if job.action not in ("skip", "busy")]
+    seconds, due = [], [job for job in planned if job.is_due]
+    obstacle = None
     for job in due:
         if job.config.variant not in rates:
-            try:
-                rates[job.config.variant] = seconds_per_step(job.checked.config, max(1, usable_cores() // max(1, jobs)))
-            except Exception as error:  # a plugin need not cope with blank observations
-                return output.note(f"The time cannot be estimated: {describe_exception(error).splitlines()[-1]}")
-        done = job.folder.read_record().get("checkpoint_step") or 0 if job.action in ("resume", "extend") else 0
+            with job.checked.code.in_use(share=True):
+                try:
+                    cores = max(1, usable_cores() // max(1, jobs))
+                    rates[job.config.variant] = seconds_per_step(job.checked.config, cores)
+                except Exception as error:
+                    # A plugin need not cope with the blank observations of the timing. Real ones show if it fails.
+                    try_update(job.checked.config)
+                    rates[job.config.variant], obstacle = 0, describe_exception(error).splitlines()[-1]
+        done = job.found.checkpoint_step if job.action in ("resume", "extend") else 0
         seconds.append(max(0, job.config.steps - done) * rates[job.config.variant])
-    if due:
+    if obstacle:
+        output.note(f"The time cannot be estimated: {obstacle}")
+    elif due:
         speeds = ", ".join(
             f"{format_count(float(f'{1 / rate:.2g}'))} steps/s for {name}" for name, rate in rates.items()
         )
@@ -79,11 +93,13 @@ def conclude(planned: Sequence[Job], failures: Failures, output: Output, waited:
         return _advise(output, status=home)
     busy = [job.folder for job in planned if job.action == "busy"]
     failures = dict.fromkeys(busy, "another process is already training it.") | failures
+    for job in planned:
+        if job.action != "busy" and (changes := job.changes_by_others()):
+            failures[job.folder] = "\n  ".join(["another command has put another run in its place:", *changes])
     statuses = [read_status(job.folder) for job in planned]
-    if several:
-        output.console.print(status_table(statuses))
+    output.console.print(status_table(statuses))
     for status in statuses:
-        if status.error and status.state != "failed":
+        if status.error and status.state not in ("failed", "diverged"):
             output.warn(status.error)
     if failures:
         causes: dict[str, list[str]] = {}

@@ -3,39 +3,41 @@
 import json
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 from warnings import catch_warnings
 
+from rlpipe import plugins
+from rlpipe.checks.preflight import Preflight
 from rlpipe.config import components
 from rlpipe.config.schema import Config
 from rlpipe.config.sweep import Draft, located
-from rlpipe.errors import InputError, about, blame
+from rlpipe.config.validation import Component
+from rlpipe.errors import InputError, RunError, about, blame
 from rlpipe.evaluation.conditions import try_conditions
 from rlpipe.experiment.progress import Output
-from rlpipe.experiment.transfer import Layout, Transfer, find_source, layout, plan_transfer
+from rlpipe.experiment.transfer import Layout, Transfer, find_source, layout, plan_transfer, source_today
 from rlpipe.formatting import folder_name, format_runs
 from rlpipe.rundir import trash
+from rlpipe.rundir.code import CodeReader, RunCode
 from rlpipe.rundir.folder import TRASH, RunFolder
+from rlpipe.rundir.identity import Identity
 from rlpipe.rundir.log import read_log
 from rlpipe.rundir.provenance import git_commit
-from rlpipe.rundir.snapshot import Snapshot, read_settings
+from rlpipe.rundir.record import RunRecord, WarmStart
+from rlpipe.rundir.snapshot import Snapshot, trained_record
 from rlpipe.system.devices import CPU, META, pick_device
 from rlpipe.system.ranks import Ranks
 from rlpipe.training.assemble import assemble
-from rlpipe.training.checkpoint import save_tensors
+from rlpipe.training.checkpoint import load_checkpoint, save_milestone, save_tensors
 from rlpipe.training.footprint import Footprint, estimate
 from rlpipe.training.review import review
 
 Overwrite = bool | Literal["changed"]
 
 _OWN = ("name", "variant", "seed", "init_from")  # runs that differ in these alone share a recipe
-_OLDER_SCALING = (
-    "a stored run keeps dividing its images by 255, as it was trained to, whereas a new run scales them by their own "
-    "bounds. To make all runs alike, write preprocessors: [scale_obs], or add --overwrite."
-)
 _SLOW_RECIPES = 5  # checking more than so many takes long enough to be announced
 _SHOWN = 3  # of the runs that are refused
 
@@ -44,86 +46,151 @@ class Checked(NamedTuple):
     """What building a run once has shown. `network` describes its shapes and size."""
 
     config: Config
+    code: RunCode
     footprint: Footprint
     network: str
     observations: list[str]
     warnings: list[str]
-    layout: Layout
+    layout: Layout | None
 
 
 @dataclass(frozen=True)
 class Job:
     """A run and its `action`: start, resume, extend, overwrite, skip (it is finished) or busy (it is being trained).
 
-    `differences` tell it from the run that its folder holds.
+    Attributes:
+        found: What the folder's record was when this was decided.
+        differences: These tell it from the run that its folder holds.
+        kept_options: Those in which it keeps to the defaults of the release that began it.
     """
 
     folder: RunFolder
     snapshot: Snapshot
     checked: Checked
     action: str
-    differences: list[str]
+    found: RunRecord
+    differences: list[str] = field(default_factory=list)
+    kept_options: list[str] = field(default_factory=list)
     transfer: Transfer | None = None
 
     @property
     def config(self) -> Config:
         return self.snapshot.config
 
+    @property
+    def is_due(self) -> bool:
+        return self.action not in ("skip", "busy")
+
+    def changes_by_others(self) -> list[str]:
+        """Lists how the run that the folder holds by now is not this one, as after another command has taken it."""
+        stored = self.folder.read_record()
+        wanted = self.snapshot.added_to(stored)
+        lines = [each.describe() for each in Identity.of(stored).differences(Identity.of(wanted))]
+        if self.is_due and stored.steps != wanted.steps:
+            lines.append(f"steps: {stored.steps} there, {wanted.steps} here")
+        return lines
+
     def prepare(self, commit: str | None) -> None:
         """Makes the folder, whose lock the caller holds, all that an engine needs to train the run."""
-        config, folder = self.config, self.folder
+        folder = self.folder
         if not folder.has_progress():
             trash.clear(folder)
-        record = {"state": "pending", "error": None, "name": config.name, "variant": config.variant}
-        record |= {"game": config.env.label, "protocol": config.env.protocol_label}
-        facts = {"frame_skip": config.env.frame_skip, "seed": config.seed, "steps": config.steps}
+        elif self.action == "extend":
+            self._keep_final_agent()
         earlier = folder.read_record()
-        commit, record["id"] = earlier.get("git_commit", commit), earlier.get("id") or uuid.uuid4().hex
+        record = self.snapshot.added_to(earlier)
+        record.state, record.error, record.diverged = "pending", None, False
+        if earlier.id is None:
+            record.id, record.git_commit = uuid.uuid4().hex, earlier.git_commit or commit
+        if self.transfer:
+            record.init_from = self.transfer.facts
         # The record comes first, so that a crash in between cannot leave an extended run marked as finished.
-        folder.update_record(**record, **facts, git_commit=commit, **self.snapshot.record())
+        record.write(folder.record)
         self.snapshot.write(folder)
         if self.transfer:
-            source, step, _, fresh = self.transfer
-            folder.update_record(init_from={"path": str(source), "step": step, "fresh": fresh})
             save_tensors(folder.initial_weights, self.transfer.weights())
 
+    def _keep_final_agent(self) -> None:
+        checkpoint = load_checkpoint(self.folder, warn=lambda message: None)  # resuming will say it
+        if checkpoint and self.found.steps and checkpoint["step"] >= self.found.steps:
+            save_milestone(self.folder, self.found.steps, checkpoint)
 
-def plan(
-    drafts: Sequence[Draft],
-    out: Path | RunFolder,
-    overwrite: Overwrite,
-    jobs: int,
-    ranks: Ranks,
-    note: Callable[[str], None] = lambda message: None,
-) -> list[Job]:
-    """`out` holds all results, or is a single run that goes on where it is. `jobs` runs will share this machine."""
-    recipes = [_recipe(draft.config) for draft in drafts]
-    if (count := len(set(recipes))) > _SLOW_RECIPES:
-        note(f"Checking {format_runs(len(drafts))}, by building each of their {count} recipes.")
-    checked: dict[str, Checked] = {}
-    planned: dict[str, Job] = {}
-    for draft, recipe in zip(drafts, recipes, strict=True):
-        with located(draft.root):
-            if recipe not in checked:
-                checked[recipe] = _check(draft.config, jobs, ranks)
-        config = checked[recipe].config.model_copy(update={key: getattr(draft.config, key) for key in _OWN})
-        folder = out if isinstance(out, RunFolder) else RunFolder(out / _place(config))
-        if str(folder.path).casefold() in planned:  # some file systems ignore case
-            origin = draft.root.nearest(("sweep",)).origin
-            raise origin.error(f"two runs would share {folder.path}. Remove the repeated value, or name them apart.")
-        with located(draft.root):
-            planned[str(folder.path).casefold()] = _with_transfer(
-                _decide(folder, config, checked[recipe], overwrite), draft
-            )
-    if refused := [job for job in planned.values() if job.differences and not overwrite]:
-        raise InputError(_refusal(refused, len(planned)))
-    due = [job for job in planned.values() if job.action not in ("skip", "busy")]
-    for job in due:
-        job.folder.require_writable()
-    sources = {RunFolder.find_one(job.transfer.source).path.resolve() for job in due if job.transfer}
-    if changing := [job.folder.path for job in due if job.folder.path.resolve() in sources]:
-        raise InputError(f"init_from: this command would also train {changing[0]}. Run that first, with --variant.")
-    return list(planned.values())
+
+class Planner:
+    """Plans the runs of one command, all from one version of the user's code. `jobs` runs will share this machine."""
+
+    def __init__(self, reader: CodeReader, jobs: int, ranks: Ranks) -> None:
+        self._reader, self._jobs, self._ranks = reader, jobs, ranks
+        self._preflight = Preflight()
+
+    def plan(
+        self,
+        drafts: Sequence[Draft],
+        out: Path | RunFolder,
+        overwrite: Overwrite = False,
+        note: Callable[[str], None] = lambda message: None,
+    ) -> list[Job]:
+        """`out` holds all results, or is a single run that goes on where it is."""
+        recipes = [_recipe(draft.config) for draft in drafts]
+        if (count := len(set(recipes))) > _SLOW_RECIPES:
+            note(f"Checking {format_runs(len(drafts))}, by building each of their {count} recipes.")
+        checked: dict[str, Checked] = {}
+        planned: dict[str, Job] = {}
+        for draft, recipe in zip(drafts, recipes, strict=True):
+            with located(draft.root):
+                if recipe not in checked:
+                    checked[recipe] = self._build(draft.config)
+                config = checked[recipe].config.model_copy(update={key: getattr(draft.config, key) for key in _OWN})
+                folder = out if isinstance(out, RunFolder) else RunFolder(out / _place(config))
+                if str(folder.path).casefold() in planned:  # some file systems ignore case
+                    advice = "Remove the repeated value, or name them apart."
+                    raise InputError(f"two runs would share {folder.path}. {advice}", ("sweep",))
+                planned[str(folder.path).casefold()] = _decide(folder, config, checked[recipe], overwrite, draft)
+        if refused := [job for job in planned.values() if job.differences and not overwrite]:
+            raise InputError(_refusal(refused, len(planned)))
+
+        jobs = []
+        for draft, job in zip(drafts, planned.values(), strict=True):
+            with located(draft.root):
+                jobs.append(_with_transfer(self._with_preflight(job), draft))
+        due = [job for job in jobs if job.is_due]
+        for job in due:
+            job.folder.require_writable()
+        sources = {RunFolder.find_one(Path(job.transfer.facts.path)).path.resolve() for job in due if job.transfer}
+        if changing := [job.folder.path for job in due if job.folder.path.resolve() in sources]:
+            raise InputError(f"init_from: this command would also train {changing[0]}. Run that first, with --variant.")
+        return jobs
+
+    def _build(self, draft: Config) -> Checked:
+        code = self._reader.read(draft)
+        code.require_as_imported()
+        with code.in_use(share=True):
+            # A first build without storage refuses a network that would not fit. Not every plugin can be built so.
+            for device in (META, CPU):
+                try:
+                    with device, catch_warnings(action="ignore") if device == META else nullcontext():
+                        footprint = estimate(parts := assemble(draft, device, self._ranks))
+                except InputError:
+                    if device == CPU:
+                        raise
+                else:
+                    if self._jobs:
+                        footprint.require_room(pick_device(draft.device), self._jobs)
+            for position, logger in enumerate(parts.config.all_loggers()):
+                place = ("loggers", position) if position < len(draft.loggers) else ("tensorboard",)
+                with about(*place), blame(f'the constructor of the logger "{logger.type}"'):
+                    components.construct("logger", logger)
+            warnings = [*review(parts), *try_conditions(parts, draft.evaluation.conditions)]
+            entries = layout(parts) if draft.init_from else None
+        # By now each option is known, and a plugin may have changed where modules are looked for.
+        code, observations = self._reader.read(parts.config), list(parts.spaces.observations)
+        return Checked(parts.config, code, footprint, parts.describe(), observations, warnings, entries)
+
+    def _with_preflight(self, job: Job) -> Job:
+        if job.action not in ("start", "overwrite"):
+            return job
+        with job.checked.code.in_use(share=True):
+            return _warned(job, self._preflight.check(job.checked.config, job.checked.code))
 
 
 def prepare(planned: Sequence[Job], source: Path, output: Output) -> list[Job]:
@@ -132,12 +199,14 @@ def prepare(planned: Sequence[Job], source: Path, output: Output) -> list[Job]:
         output.note(f"Already finished: {finished} of {format_runs(len(planned))}.")
     if amended := [job for job in planned if job.action == "skip" and job.snapshot.amend_evaluation(job.folder)]:
         output.note(f"Took over the new evaluation settings in {format_runs(len(amended))}. rlpipe eval plays them.")
-    due, commit = [job for job in planned if job.action not in ("skip", "busy")], git_commit(source)
+    due, commit = [job for job in planned if job.is_due], git_commit(source)
     if replaced := [job for job in due if job.action == "overwrite"]:
         aside = trash.new_bin(_results_folder(replaced[0]))
         output.note(f"Moving {format_runs(len(replaced))} to {aside}, to start afresh.")
     for job in due:
         with job.folder.locked():
+            if job.folder.read_record().id != job.found.id and job.folder.has_progress():
+                raise RunError(f"another command has just trained in {job.folder.path}. Run this one again.")
             if job.action == "overwrite":
                 trash.move_aside(job.folder, aside / _place(job.config))
             job.prepare(commit)
@@ -161,83 +230,97 @@ def _results_folder(job: Job) -> Path:
     return path.parent
 
 
-def _check(draft: Config, jobs: int, ranks: Ranks) -> Checked:
-    # A first build without storage refuses a network that would not fit. Not every plugin can be built that way.
-    for device in (META, CPU):
-        try:
-            with device, catch_warnings(action="ignore") if device == META else nullcontext():
-                footprint = estimate(parts := assemble(draft, device, ranks))
-        except InputError:
-            if device == CPU:
-                raise
-        else:
-            if jobs:
-                footprint.require_room(pick_device(draft.device), jobs)
-    for position, logger in enumerate(parts.config.all_loggers()):
-        place = ("loggers", position) if position < len(draft.loggers) else ("tensorboard",)
-        with about(*place), blame(f'the constructor of the logger "{logger.type}"'):
-            components.construct("logger", logger)
-    warnings = [*review(parts), *try_conditions(parts, draft.evaluation.conditions)]
-    entries = layout(parts) if draft.init_from else {}
-    return Checked(parts.config, footprint, parts.describe(), list(parts.spaces.observations), warnings, entries)
+def _warned(job: Job, warnings: list[str]) -> Job:
+    return replace(job, checked=job.checked._replace(warnings=[*job.checked.warnings, *warnings]))
 
 
 def _with_transfer(job: Job, draft: Draft) -> Job:
-    """The source is read only for a run that has yet to get its first weights."""
-    folder, starts = job.folder, job.action in ("start", "overwrite")
+    """The source is loaded only for a run that has yet to get its first weights."""
+    folder, config, starts = job.folder, job.config, job.action in ("start", "overwrite")
     has_weights = folder.has_checkpoint() or folder.initial_weights.exists()
-    if not job.config.init_from or not (starts or (job.action == "resume" and not has_weights)):
+    if not (config.init_from and job.checked.layout) or not (starts or (job.action == "resume" and not has_weights)):
         return job
-    source = find_source(job.config.init_from, draft.root.nearest(("init_from",)).origin.folder)
-    transfer, warnings = plan_transfer(source, job.checked.layout)
-    return replace(job, transfer=transfer, checked=job.checked._replace(warnings=[*job.checked.warnings, *warnings]))
+    source, record = find_source(config.init_from, _beside(draft)), job.snapshot.added_to(RunRecord())
+    transfer, warnings = plan_transfer(source, job.checked.layout, record, config.allow_other_inputs)
+    return _warned(replace(job, transfer=transfer), warnings)
 
 
-def _decide(folder: RunFolder, config: Config, checked: Checked, overwrite: Overwrite) -> Job:
-    record, snapshot, differences = folder.read_record(), Snapshot(config), list[str]()
-    if not folder.has_progress():
-        action = "start"
-    elif overwrite is True:
-        action = "overwrite"
-    else:
-        differences = snapshot.differences(folder, checked.observations)
-        if (
-            differences
-            and (older := _with_byte_scaling(config))
-            and not older.differences(folder, checked.observations)
-        ):
-            snapshot, differences = older, []
-            checked = checked._replace(warnings=[*checked.warnings, _OLDER_SCALING])
-        if record or folder.config.exists():
-            differences += _obstacles(folder, record, config.steps)
-        action = "overwrite" if differences else _continuation(record, config.steps)
-    return Job(folder, snapshot, checked, "busy" if folder.is_locked() else action, differences)
+def _beside(draft: Draft) -> Path:
+    """Returns the folder that `init_from` is relative to."""
+    return draft.root.nearest(("init_from",)).origin.folder
 
 
-def _continuation(record: dict[str, Any], steps: int) -> str:
-    if record.get("state") != "finished":
+def _decide(folder: RunFolder, config: Config, checked: Checked, overwrite: Overwrite, draft: Draft) -> Job:
+    job = Job(folder, Snapshot(config, checked.code, checked.observations), checked, "start", folder.read_record())
+    if folder.has_progress():
+        if overwrite is True:
+            job = replace(job, action="overwrite")
+        else:
+            source = source_today(config.init_from, _beside(draft)) if config.init_from else None
+            job = _against_stored(job, config, source, keep_defaults=not overwrite)
+    return replace(job, action="busy") if folder.is_locked() else job
+
+
+def _against_stored(job: Job, config: Config, source: WarmStart | None, keep_defaults: bool) -> Job:
+    """Decides between going on with the run in the job's folder and replacing it."""
+    try:
+        stored = _with_todays_options(trained_record(job.folder))
+    except InputError as error:
+        return replace(job, action="overwrite", differences=[f"what it was trained with cannot be told: {error}"])
+
+    def differences(snapshot: Snapshot) -> list[str]:
+        wanted = snapshot.added_to(RunRecord(init_from=source))
+        return [each.describe() for each in Identity.of(stored).differences(Identity.of(wanted))]
+
+    found = differences(job.snapshot)
+    if found and keep_defaults and stored.kept_options:
+        earlier, kept = _with_kept_options(config, stored)
+        if not differences(snapshot := Snapshot(earlier, job.checked.code, job.checked.observations)):
+            job, found = replace(job, snapshot=snapshot, kept_options=kept), []
+    found += _obstacles(job.folder, stored, config.steps)
+    return replace(job, action="overwrite" if found else _continuation(stored, config.steps), differences=found)
+
+
+def _with_todays_options(record: RunRecord) -> RunRecord:
+    """An option that a later torch has added to an optimiser was, in effect, at its default."""
+    optimizer = (record.settings or {})["learner"].get("optimizer")
+    if isinstance(optimizer, dict) and plugins.target_of("optimizer", optimizer["type"]).startswith("torch."):
+        with suppress(InputError):
+            named = Component(**optimizer)
+            today = components.complete_options("optimizer", plugins.find("optimizer", named.type), named.options, ())
+            optimizer |= Component(type=named.type, **today).model_dump(mode="json")
+    return record
+
+
+def _with_kept_options(config: Config, stored: RunRecord) -> tuple[Config, list[str]]:
+    """Gives the options that the user has not written the values that they had when the stored run began."""
+    config, kept = config.model_copy(deep=True), []
+    stages, stored_stages = config.preprocessors or [], (stored.settings or {})["preprocessors"]
+    if len(stages) == len(stored_stages):
+        for key in stored.kept_options:
+            _, position, option = key.split(".")
+            stage, value = stages[int(position)], stored_stages[int(position)][option]
+            if option not in stage.written and stage.options.get(option, value) != value:
+                setattr(stage, option, value)
+                kept.append(f"{stage.type}'s {option}: {json.dumps(value)}")
+    return config, kept
+
+
+def _continuation(record: RunRecord, steps: int) -> str:
+    if record.state != "finished":
         return "resume"
-    return "extend" if steps > record.get("steps", 0) else "skip"
+    return "extend" if steps > (record.steps or 0) else "skip"
 
 
-def _obstacles(folder: RunFolder, record: dict[str, Any], steps: int) -> Iterator[str]:
-    """Why a run with the right settings cannot be taken to `steps`."""
-    trained, budget = record.get("checkpoint_step") or 0, record.get("steps", 0)
-    if not record:
-        trained, budget = int(max(read_log(folder.metrics).get("step", ()), default=0)), read_settings(folder).steps
-    if steps < min(trained, budget):  # the last rollout may have gone past the budget
+def _obstacles(folder: RunFolder, record: RunRecord, steps: int) -> Iterator[str]:
+    """Yields each reason why a run with the right settings cannot be taken to `steps`."""
+    trained, lost_record = record.checkpoint_step, not folder.record.exists()
+    if lost_record:
+        trained = int(max(read_log(folder.metrics).get("step", ()), default=0))
+    if steps < min(trained, record.steps or 0):  # the last rollout may have gone past the budget
         yield f"steps: it has been trained for {trained:,} already, which is more than {steps:,}"
-    if not folder.has_checkpoint() and (not record or _continuation(record, steps) == "extend"):
+    if not folder.has_checkpoint() and (lost_record or _continuation(record, steps) == "extend"):
         yield f"{folder.checkpoint} is missing, so it cannot go on"
-
-
-def _with_byte_scaling(config: Config) -> Snapshot | None:
-    """Folders of format 1 may hold runs whose default chain divided every uint8 image by 255, whatever its bounds."""
-    older = config.model_copy(deep=True)
-    bounded = [stage for stage in older.preprocessors or () if stage.by_default and "high" in stage.options]
-    for stage in bounded:
-        stage.__pydantic_extra__ = stage.options | {"low": 0.0, "high": 255.0}
-    return Snapshot(older) if bounded else None
 
 
 def _refusal(refused: Sequence[Job], total: int) -> str:

@@ -1,7 +1,8 @@
 """What `rlpipe plugins preview` shows: real observations and rewards before and after each stage."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import torch
 
 from rlpipe.checks.footage import shoot
 from rlpipe.config.document import Node
+from rlpipe.config.schema import Config
 from rlpipe.config.sweep import Draft, located, read_experiment
 from rlpipe.data import batch as batches
 from rlpipe.data.buffer import Rollout
@@ -17,6 +19,7 @@ from rlpipe.evaluation.agent import load_agent
 from rlpipe.lab.panels import Frames, Row, Section, Timeline, draw_sections
 from rlpipe.preprocess.placement import PREFIX
 from rlpipe.results.figures import figure, game_title
+from rlpipe.rundir.code import CodeReader
 from rlpipe.system.devices import CPU
 from rlpipe.system.ranks import ALONE
 from rlpipe.system.seeds import Stream, seeded
@@ -39,12 +42,13 @@ class _Subject(NamedTuple):
 
 
 def draw_preview(source: Path, overrides: list[tuple[str, Node]], variant: str | None, output: Path) -> None:
-    with figure([output], 1, 1) as canvas:
+    with figure([output], 1, 1) as canvas, ExitStack() as stack:
         if source.is_dir() and (overrides or variant):
             raise InputError("a run's folder is shown as it was trained. Leave out --set and --variant.")
         sections: list[Section] = []
         shown: list[Row] = []
-        for subject in [_trained(source)] if source.is_dir() else _untrained(source, overrides, variant):
+        subjects = _trained(source) if source.is_dir() else _untrained(source, overrides, variant)
+        for subject in stack.enter_context(closing(subjects)):
             with torch.no_grad(), seeded(Stream.UPDATE, 0, device=CPU):
                 rows: list[Row] = [*_observations(subject), *_rewards(subject)]
             rows = [row for row in rows if not any(map(row.repeats, shown))]
@@ -56,18 +60,20 @@ def draw_preview(source: Path, overrides: list[tuple[str, Node]], variant: str |
         draw_sections(canvas, sections)
 
 
-def _trained(folder: Path) -> _Subject:
+def _trained(folder: Path) -> Generator[_Subject]:
+    """Like `_untrained`, it keeps the run's code in use while the caller looks at what it yields."""
     agent = load_agent(folder, device="cpu")
     parts, lanes = agent.parts, agent.parts.config.env.num_envs
-    # A bonus keeps state for each of the run's lanes.
-    footage = shoot(
-        parts, *((min(400, max(32, 6400 // lanes)), lanes) if parts.chain.bonuses else (400, 2)), at_random=False
-    )
-    _pay(parts, footage)
-    return _Subject(f"Played by the agent of step {agent.step:,}", parts, footage, None)
+    steps = min(400, max(32, 6400 // lanes))
+    if not parts.chain.bonuses:  # a bonus keeps state for each of the run's lanes
+        steps, lanes = 400, 2
+    with agent.code.in_use():
+        footage = shoot(parts, steps, lanes, at_random=False)
+        _pay(parts, footage)
+        yield _Subject(f"Played by the agent of step {agent.step:,}", parts, footage, None)
 
 
-def _untrained(file: Path, overrides: Iterable[tuple[str, Node]], variant: str | None) -> Iterator[_Subject]:
+def _untrained(file: Path, overrides: Iterable[tuple[str, Node]], variant: str | None) -> Generator[_Subject]:
     """Each distinct chain, on the first game that it is used with."""
     drafts: dict[str, Draft] = {}
     for draft in read_experiment(file, overrides, variant):
@@ -77,20 +83,23 @@ def _untrained(file: Path, overrides: Iterable[tuple[str, Node]], variant: str |
             f"{file} has {len(drafts)} different chains, and {MAX_CHAINS} fit in a picture. Pick one with --variant."
         )
     for draft in drafts.values():
-        config = draft.config
-        config.env.num_envs, config.env.double_buffer = _LANES, False
-        with located(draft.root):
-            parts = assemble(config, CPU)
-        steps = max(_SAMPLES, math.ceil(min(config.warmup_steps, 4096) / _LANES))
-        footage, chain, unfiltered = shoot(parts, steps, _LANES, at_random=True), parts.chain, None
-        if any(stage.filters for stage in chain.stages):
-            bare = config.model_copy(update={"preprocessors": [], "network": type(config.network)()})
-            unfiltered = shoot(assemble(bare, CPU), steps, _LANES, at_random=True)
-        pieces = [footage.rows(rows, chain.fields) for rows in torch.arange(footage.size).split(STATISTICS_BATCH)]
-        chain.update_obs(pieces.copy)
-        _pay(parts, footage)
-        chain.update_rew(footage.read(["reward", "nonterminal", "valid"]))
-        yield _Subject(f"Statistics from {footage.size:,} steps of random play", parts, footage, unfiltered)
+        with located(draft.root), CodeReader().read(draft.config).in_use(share=True):
+            yield _after_random_play(draft.config)
+
+
+def _after_random_play(config: Config) -> _Subject:
+    config.env.num_envs, config.env.double_buffer = _LANES, False
+    parts = assemble(config, CPU)
+    steps = max(_SAMPLES, math.ceil(min(config.warmup_steps, 4096) / _LANES))
+    footage, chain, unfiltered = shoot(parts, steps, _LANES, at_random=True), parts.chain, None
+    if any(stage.filters for stage in chain.stages):
+        bare = config.model_copy(update={"preprocessors": [], "network": type(config.network)()})
+        unfiltered = shoot(assemble(bare, CPU), steps, _LANES, at_random=True)
+    pieces = [footage.rows(rows, chain.fields) for rows in torch.arange(footage.size).split(STATISTICS_BATCH)]
+    chain.update_obs(pieces.copy)
+    _pay(parts, footage)
+    chain.update_rew(footage.read(["reward", "nonterminal", "valid"]))
+    return _Subject(f"Statistics from {footage.size:,} steps of random play", parts, footage, unfiltered)
 
 
 def _pay(parts: Assembly, footage: Rollout) -> None:

@@ -1,6 +1,6 @@
 """What a learner is."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from rlpipe.learners.options import OptimizerOptions
 from rlpipe.learners.step import GradientStep, Loss, make_optimizer
 from rlpipe.networks.trunk import Trunk
 from rlpipe.preprocess.chain import Chain
+from rlpipe.preprocess.state import find_helpers
 from rlpipe.system.graphs import Graphs, P, R
 from rlpipe.system.ranks import Ranks
 
@@ -32,6 +33,7 @@ class Task:
     ranks: Ranks
     bf16: bool
     graphs: Graphs
+    channels_last: bool = True  # whether only built-in code touches the weights, so that their layout is ours to choose
 
     @property
     def compile(self) -> bool:
@@ -40,7 +42,7 @@ class Task:
     def trunk(self) -> Trunk:
         """A new network as the `network` section describes it, on the device."""
         shapes = {key: self.chain.shapes[key] for key in self.chain.keys}
-        return Trunk(shapes, self.chain.images, self.network, self.bf16).to(self.device)
+        return Trunk(shapes, self.chain.images, self.network, self.bf16, self.channels_last).to(self.device)
 
     def compiled(self, function: Callable[P, R]) -> Callable[P, R]:
         """`function`, as one graph if the settings ask for that."""
@@ -57,7 +59,7 @@ class Task:
 class Learner(nn.Module):
     """An algorithm. The constructor takes a `Task`, then its YAML options as keyword arguments.
 
-    Checkpoints hold the module's state, and that of the `helpers`.
+    Checkpoints hold the module's state, that of the `helpers`, and the plain attributes that change.
 
     Attributes:
         chain: The preprocessors. Their parameters are among the learner's.
@@ -110,26 +112,8 @@ class Learner(nn.Module):
 
 
 def helpers(learner: Learner) -> dict[str, Any]:
-    """All that a checkpoint holds besides the module: what the learner declares, and what it has not declared.
-
-    Losing that would change a resumed run in silence, so attributes are searched, within lists and dicts too.
-    """
-    found = learner.declared_state()
-    known = {id(each) for each in (*found.values(), *learner.modules())}
-
-    def search(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-        if hasattr(value, "load_state_dict"):
-            if id(value) not in known and not isinstance(value, type):
-                yield name, value
-        elif isinstance(value, dict | list | tuple) and id(value) not in known:
-            known.add(id(value))
-            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                yield from search(f"{name}.{key}", item)
-
-    for prefix, module in learner.named_modules():
-        for name, value in vars(module).items():
-            found |= search(f"{prefix}.{name}".lstrip("."), value)
-    return found
+    """Returns all that has a `state_dict` and is no submodule: what the learner declares, and what it does not."""
+    return find_helpers(learner, learner.declared_state())
 
 
 def one_step(batch: Batch) -> Batch:

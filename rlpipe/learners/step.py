@@ -58,6 +58,7 @@ class GradientStep(Generic[P]):
         groups = zip(state["param_groups"], self._optimizer.param_groups, strict=True)
         merged = [saved | {key: own[key] for key in _EXECUTION if key in own} for saved, own in groups]
         self._optimizer.load_state_dict(state | {"param_groups": merged})
+        lay_out_like_parameters(self._optimizer)
         self._graphs.pin(self._optimizer.state)
 
     def _plain(self, *args: P.args, **kwargs: P.kwargs) -> _Metrics:
@@ -110,6 +111,14 @@ def try_optimizer(options: OptimizerOptions) -> None:
         except Exception as error:
             cause = "it needs a closure, and rlpipe computes the loss once a step" if "closure" in str(error) else error
             raise InputError(f"the optimiser cannot be used: {cause}") from None
+
+
+def lay_out_like_parameters(optimizer: Optimizer) -> None:
+    """Fused optimisers walk a weight and its state in the order of memory, and loaded state keeps its stored order."""
+    for parameter, state in optimizer.state.items():
+        for name, value in state.items() if isinstance(state, dict) else ():
+            if isinstance(value, Tensor) and value.ndim == 4 and value.shape == parameter.shape:
+                state[name] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
 
 
 def mean_metrics(steps: Sequence[Batch]) -> Batch:

@@ -27,7 +27,12 @@ class Trunk(nn.Module):
     """
 
     def __init__(
-        self, shapes: Mapping[str, tuple[int, ...]], images: Sequence[str], config: NetworkConfig, bf16: bool = False
+        self,
+        shapes: Mapping[str, tuple[int, ...]],
+        images: Sequence[str],
+        config: NetworkConfig,
+        bf16: bool = False,
+        channels_last: bool = True,
     ) -> None:
         super().__init__()
         encoders = [_Encoders(shapes, images, config) for _ in range(2 if config.share == "none" else 1)]
@@ -38,7 +43,7 @@ class Trunk(nn.Module):
         self.state_size = sum(memory.state_size for memory in memories)
         self.bf16 = bf16
         for parameter in self.parameters():
-            if parameter.ndim == 4:
+            if channels_last and parameter.ndim == 4:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
 
     def forward(self, obs: Mapping[str, Tensor], state: Tensor, first: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """The preprocessors of a run, in order. This is where the contract's guarantees are kept."""
 
 import copy
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -17,10 +18,12 @@ from rlpipe.errors import InputError, blame
 from rlpipe.preprocess.cast import Cast
 from rlpipe.preprocess.kinds import Context, Preprocessor, Transitions
 from rlpipe.preprocess.placement import PREFIX, check_place, keys_for
+from rlpipe.preprocess.ranges import ValueRange
 from rlpipe.preprocess.stage import Stage
+from rlpipe.preprocess.state import move_attributes
 from rlpipe.system.devices import move
 
-TRANSITION = ("action", "reward", "first", "nonterminal", "valid")  # a row's fields besides its observations
+TRANSITION = ("action", "reward", "first", "nonterminal", "valid", "life_lost")  # a row's, besides its observations
 
 
 class Entry(NamedTuple):
@@ -40,6 +43,7 @@ class Chain(nn.Module):
         shapes: The same as they come out.
         keys: Those that the network sees.
         streamed: The bonuses that `rewards` leaves out, since the learner gives them a return of their own.
+        contiguous: Whether the user's own code receives its output, which is otherwise left in channels_last.
     """
 
     def __init__(self, observations: Mapping[str, Observation], context: Context) -> None:
@@ -57,21 +61,31 @@ class Chain(nn.Module):
         self.stages: list[Stage] = []
         self.streamed: list[Stage] = []
         self.plugins = nn.ModuleList()
+        self.contiguous = False
         self._context, self._names = context, Counter[str]()
+        self._ranges = {key: ValueRange(functools.partial(self._stored_range, key)) for key in self.observations}
 
     def append(self, entry: Entry) -> None:
         """Each observation gets a copy, with statistics of its own. The rewards go through the first copy only."""
-        keys = keys_for(*entry, {key: self.cast(key).kind for key in self.observations}, self.keys)
+        keys, place = self.keys_for(entry), self.stages[-1].place + 1 if self.stages else 0
         for key in keys:
             self._names[entry.name] += 1
             name = entry.name if self._names[entry.name] == 1 else f"{entry.name}_{self._names[entry.name]}"
-            stage = Stage(
-                name, entry.plugin if len(keys) == 1 else copy.deepcopy(entry.plugin), key, rewards=key == keys[0]
-            )
+            plugin = entry.plugin if len(keys) == 1 else copy.deepcopy(entry.plugin)
+            stage = Stage(name, plugin, key, rewards=key == keys[0], place=place)
             check_place(stage, self.stages, hidden=key not in self.keys)
             self._set_up(stage)
             self.stages.append(stage)
             self.plugins.append(stage.plugin)
+
+    def keys_for(self, entry: Entry) -> list[str]:
+        """Returns the observations that an entry applies to."""
+        return keys_for(*entry, {key: self.cast(key).kind for key in self.observations}, self.keys)
+
+    def gives_bytes(self, key: str) -> bool:
+        """Whether a stage at the end would get this observation as the environment's own values of 0..255."""
+        changed = any(stage.key == key and (stage.changes_obs or stage.filters) for stage in self.stages)
+        return not changed and self._stored_range(key) == 255
 
     @property
     def images(self) -> list[str]:
@@ -122,7 +136,8 @@ class Chain(nn.Module):
 
     def preprocess_obs(self, batch: Mapping[str, Tensor], stages: int | None = None, *, augment: bool = False) -> Batch:
         """Stored observations [B, ...] as the network receives them, or as they leave the first so many `stages`."""
-        return {key: self.observe(key, batch[key], stages, augment=augment) for key in self.keys}
+        obs = {key: self.observe(key, batch[key], stages, augment=augment) for key in self.keys}
+        return {key: value.contiguous() for key, value in obs.items()} if self.contiguous else obs
 
     def observe(self, key: str, stored: Tensor, stages: int | None = None, *, augment: bool = False) -> Tensor:
         """The same for one observation, which may be a hidden one."""
@@ -152,14 +167,18 @@ class Chain(nn.Module):
             for each in (rows, next_rows)
         )
         raw, next_raw = ({key.removeprefix(PREFIX): each[key] for key in self.fields} for each in (rows, next_rows))
-        return Transitions(obs, next_obs, raw, next_raw, *(rows[key] for key in TRANSITION))
+        return Transitions(
+            stage.laid_out(obs), stage.laid_out(next_obs), raw, next_raw, *(rows[key] for key in TRANSITION)
+        )
 
     @torch.no_grad()
     def update_obs(self, batches: Callable[[], Iterable[Batch]]) -> None:
         """Shows stored observations to each stage in turn, through the stages before it, which have seen them all."""
         for position, stage in enumerate(self.stages):
             for batch in batches() if stage.updates_obs else ():
+                self._ranges[stage.key].batch = batch[stage.key]
                 stage.update("update_obs", self.observe(stage.key, batch[stage.key], position))
+            self._ranges[stage.key].batch = None
 
     @torch.no_grad()
     def update_rew(self, rows: Batch) -> None:
@@ -187,12 +206,31 @@ class Chain(nn.Module):
                 reward = reward + bonuses[stage.name]
         return reward
 
+    def _stored_range(self, key: str) -> float | None:
+        """Filters are fixed, so what they make of black, white and noisy frames shows the range of their output."""
+        observation, device = self.observations[key], self._context.device
+        if observation.dtype != "uint8" or observation.kind == "categorical":
+            return None
+        low, high = observation.bounds
+        if not any(stage.filters and stage.key == key for stage in self.stages):
+            return float(high - low)
+        if device.type == "meta":
+            return None
+        frames = torch.randint(low, high + 1, (4, *observation.shape), generator=torch.Generator().manual_seed(0))
+        frames[0], frames[1] = low, high
+        stored = self.filter_frames({key: frames.to(device, torch.uint8)})[key].float()
+        return float(stored.max() - stored.min()) or None
+
     @torch.no_grad()
     def _set_up(self, stage: Stage) -> None:
         key, device, field = stage.key, self._context.device, self.fields[stage.key]
         stage.shape, stack = (field.shape, 1) if stage.filters else (self.shapes[key], field.stack)
-        stage.call("setup", replace(self._context, obs_shape=stage.shape, stack=stack, key=key.removeprefix(PREFIX)))
+        name, value_range = key.removeprefix(PREFIX), ValueRange() if stage.filters else self._ranges[key]
+        stage.call(
+            "setup", replace(self._context, obs_shape=stage.shape, stack=stack, key=name, value_range=value_range)
+        )
         move(stage.plugin, device).eval()
+        move_attributes(stage.plugin, device)
         if stage.filters:
             result = stage.filter(torch.zeros(2, *field.shape, dtype=field.dtype, device=device))
             self.fields[key] = Field(tuple(result.shape[1:]), result.dtype, field.stack)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rlpipe.envs.interface import Actions
+from rlpipe.preprocess.ranges import ValueRange
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Context:
         stack: How many frames an observation joins along its first axis, oldest first.
         key: The name of the observation that this stage applies to, as `Transitions.raw` has it.
         actions: Their `size`, and unless they are continuous, the `classes` of each element.
+        value_range: Tells how far apart the observation's values can be.
     """
 
     obs_shape: tuple[int, ...]
@@ -28,6 +30,7 @@ class Context:
     stack: int = 1
     key: str | None = field(default=None, kw_only=True, compare=False)
     actions: Actions | None = field(default=None, compare=False)
+    value_range: ValueRange = field(default_factory=ValueRange, kw_only=True, compare=False)
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Transitions:
         nonterminal: False where the return ends, which may also be at a lost life.
         valid: False where `next_obs` is of the next game. rlpipe zeroes such a row's bonus and loss. Keep it out
             of your state.
+        life_lost: True where the step cost a life, whatever the protocol.
     """
 
     obs: Tensor
@@ -54,14 +58,20 @@ class Transitions:
     first: Tensor
     nonterminal: Tensor
     valid: Tensor
+    life_lost: Tensor = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.life_lost is None:
+            object.__setattr__(self, "life_lost", torch.zeros_like(self.valid))
 
 
 class Preprocessor(nn.Module):
     """One stage between the raw buffer and the network. Override only what you need.
 
-    The constructor's keyword arguments are the stage's options in YAML. Keep state in buffers and parameters:
-    rlpipe moves, checkpoints and restores them, and the learner trains the parameters. `preprocess_*` must be
-    pure; only `update_*` may change state. Every method sees the output of the stage before.
+    The constructor's keyword arguments are the stage's options in YAML. rlpipe moves, checkpoints and restores
+    buffers, parameters, and attributes that hold numbers, tensors, arrays or containers of them. The learner trains
+    the parameters. `preprocess_*` must be pure; only `update_*` may change state. Every method sees the
+    output of the stage before.
     """
 
     def setup(self, context: Context) -> None:

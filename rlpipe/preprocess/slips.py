@@ -1,4 +1,4 @@
-"""The slips by which a stage silently does nothing, or harm. A run warns of them, and `plugins check` fails them.
+"""The slips by which a stage silently does nothing, or harm. `plugins check` fails them.
 
 Some try the plugin out, so give them a chain that will not be trained.
 """
@@ -27,6 +27,7 @@ class Slip(NamedTuple):
     promise: str  # which it breaks, as `plugins check` lists it
     problem: str
     fix: str
+    refused: bool = True  # whether a run refuses it, as not what its author wrote. Otherwise a run warns
 
 
 def slips_of(stage: Stage) -> Iterator[Slip]:
@@ -52,6 +53,12 @@ def slips_between(chain: Chain) -> Iterator[str]:
             yield f"the parameters of {stage.name} are never trained: the learner's gradient stops at {walls[0]}."
         if stage.key not in chain.keys and stage.changes_obs and not any(each.pays for each in (stage, *later)):
             yield f'{stage.name} changes the hidden observation "{name}", which no Bonus after it receives.'
+        clips = [other.name for other in chain.stages[:position] if type(other.plugin).__name__ == "ClipReward"]
+        if clips and stage.changes_rew:
+            yield (
+                f"{stage.name} comes after {clips[0]}, so it sees only clipped rewards, such as -1, 0 and 1. "
+                f"Put it before {clips[0]}, or write the list without that."
+            )
 
 
 def random_states() -> tuple[bytes, bytes]:
@@ -66,10 +73,12 @@ def _idleness(stage: Stage) -> Iterator[Slip]:
     if not any(overrides(plugin, method) for method in purposes):
         meant = [kind for kind, method in _PURPOSES.items() if hasattr(plugin, method) and method not in hooks(plugin)]
         fix = f"Subclass rlpipe.{meant[0].__name__}." if meant else "Check the spelling."
-        yield Slip("does something", f"it does nothing, as it does not define {' or '.join(purposes)}.", fix)
+        yield Slip(
+            "does something", f"it does nothing, as it does not define {' or '.join(purposes)}.", fix, bool(meant)
+        )
     elif isinstance(plugin, Representation) and not stage.has_loss and _has_trainable(stage):
         fix = "Define loss. If they are meant to stay, call requires_grad_(False) on them."
-        yield Slip("does something", "its parameters are never trained, as it has no loss.", fix)
+        yield Slip("does something", "its parameters are never trained, as it has no loss.", fix, refused=False)
 
 
 def _dependence_on_mode(stage: Stage) -> Iterator[Slip]:

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from rlpipe.errors import PluginError, blame
+from rlpipe.plugins import is_built_in
 from rlpipe.preprocess.kinds import Augmentation, Bonus, FrameFilter, Preprocessor, SelfTaught, Transitions
+from rlpipe.system.kernels import channels_last
 
 _OWNERS: dict[str, type[Preprocessor]] = {  # each method that rlpipe calls, and the class on which it does
     "augment": Augmentation,
@@ -23,11 +25,14 @@ class Stage:
     """A plugin bound to one observation. Whatever the plugin raises or returns amiss is reported by its name.
 
     Attributes:
+        place: The position of its entry in the run's list. An entry has a stage for each observation that it changes.
         shape: Of the observations that it receives, once it is set up.
+        built_in: Only built-in plugins get images in channels_last, on which ordinary code such as `view` fails.
     """
 
-    def __init__(self, name: str, plugin: Preprocessor, key: str, *, rewards: bool) -> None:
-        self.name, self.plugin, self.key = name, plugin, key
+    def __init__(self, name: str, plugin: Preprocessor, key: str, *, rewards: bool, place: int = 0) -> None:
+        self.name, self.plugin, self.key, self.place = name, plugin, key, place
+        self.built_in = is_built_in(type(plugin))
         self.shape: tuple[int, ...] = ()
         self.updates_obs, self.changes_obs = overrides(plugin, "update_obs"), overrides(plugin, "preprocess_obs")
         self.updates_rew = rewards and overrides(plugin, "update_rew")
@@ -49,10 +54,15 @@ class Stage:
     def transform(self, method: str, value: Tensor) -> Tensor:
         """Calls one of the methods that map a float32 tensor to another. Only `preprocess_obs` may change the shape."""
         with torch.no_grad() if self.detached else nullcontext():
-            result = self.call(method, value)
+            result = self.call(method, self.laid_out(value))
         reshapes = method == "preprocess_obs"
         result = self._checked(method, result, value.shape[:1] if reshapes else value.shape, more_axes=reshapes)
+        if not self.built_in and result.ndim == 4 and not value.is_contiguous():
+            result = channels_last(result)  # as it came, which is faster for all that follows
         return result.detach() if self.detached else result
+
+    def laid_out(self, value: Tensor) -> Tensor:
+        return value if self.built_in else value.contiguous()
 
     def augment(self, obs: Tensor) -> Tensor:
         """In training mode, so that dropout, or a test of `self.training`, does what its author means."""
@@ -63,7 +73,9 @@ class Stage:
 
     @torch.no_grad()
     def filter(self, frames: Tensor) -> Tensor:
-        return self._checked("filter", self.call("filter", frames), frames.shape[:1], more_axes=True, any_dtype=True)
+        return self._checked(
+            "filter", self.call("filter", self.laid_out(frames)), frames.shape[:1], more_axes=True, any_dtype=True
+        )
 
     @torch.no_grad()
     def bonus(self, transitions: Transitions) -> Tensor:
@@ -84,7 +96,7 @@ class Stage:
     @torch.no_grad()
     def update(self, method: str, *arguments: Tensor) -> None:
         with self.training():
-            self.call(method, *arguments)
+            self.call(method, *map(self.laid_out, arguments))
 
     @contextmanager
     def training(self) -> Iterator[None]:

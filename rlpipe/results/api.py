@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 from matplotlib.figure import Figure
 from pydantic import Field
 
-from rlpipe.config.schema import DEFAULT_CONDITION
 from rlpipe.config.validation import Count, Settings, validate
-from rlpipe.errors import InputError, as_path, warn
+from rlpipe.errors import as_path, warn
 from rlpipe.results.figures import Look
 from rlpipe.results.plot import Options, draw_curves
+from rlpipe.results.pooling import split_unlike
 from rlpipe.results.report.study import Study
 from rlpipe.results.report.write import write_report
 from rlpipe.results.sources.facts import FACTS, assumptions
@@ -42,8 +42,8 @@ class _Plot(Settings):
 class _Report(Settings):
     baseline: str | None = None
     steps: Count | None = None
-    last: Count = 100
-    score: Literal["train", "eval"] | None = None
+    last: Count | None = None
+    score: Literal["train", "eval", "auc"] | None = None
     condition: str | None = None
 
 
@@ -60,7 +60,7 @@ def plot(*sources: Source, output: Source | Sequence[Source] = (), **options: An
     metrics, variants = given.pop("y"), given.pop("variants")
     variants = [f"{name}={label}" for name, label in variants.items()] if isinstance(variants, Mapping) else variants
     paths = [as_path("output", each) for each in (output if isinstance(output, list | tuple) else [output])]
-    runs = read_given(sources, **facts)
+    runs = split_unlike(read_given(sources, **facts))
     _tell([*doubts(runs), *assumptions(runs)])
     return draw_curves(
         runs,
@@ -73,17 +73,10 @@ def report(*sources: Source, out: Source | None = None, **options: Any) -> Path:
     """Writes what `rlpipe report` writes, and returns the page. The options are the command's flags."""
     facts = {fact: options.pop(fact, None) for fact in FACTS}
     given = dict(validate(_Report, options))
-    condition = condition_for(given.pop("score"), given.pop("condition"))
-    study = Study(read_given(sources, **facts), condition=condition, **given)
+    study = Study(read_given(sources, **facts), **given)
     page, _, caveats = write_report(study, home_of(sources[0]) / "report" if out is None else as_path("out", out))
     _tell([*caveats, *study.assumed])
     return page
-
-
-def condition_for(score: str | None, condition: str | None) -> str | None:
-    if condition and score == "train":
-        raise InputError("a condition is of evaluation games, so the score must be eval.")
-    return condition or (DEFAULT_CONDITION if score == "eval" else None)
 
 
 def _tell(sentences: Iterable[str]) -> None:

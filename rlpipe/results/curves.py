@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlpipe.results.final_score import final_score, window_start
+
 
 class Curve(NamedTuple):
     """Points that straight lines join. The last holds until `end`."""
@@ -33,20 +35,25 @@ def smooth(curve: Curve, window: int) -> Curve:
     return Curve(curve.x[window - 1 :], curve.y if window == 1 else means, curve.end)
 
 
-def usual_span(length: float) -> float:
-    """A twentieth of it, as a round number."""
-    return float(f"{length / 20:.1g}")
+def window_of(end: float) -> float:
+    """Returns the length of the stretch that a final score at `end` is the mean of."""
+    return end - window_start(end)
 
 
-def smooth_over(curve: Curve, span: float) -> Curve:
-    """The mean of the values within the last `span` of x.
+def smooth_to_final_score(curve: Curve, steps: np.ndarray, end: float) -> Curve:
+    """Averages each point over as many steps as the final score is, and ends at that score.
 
-    Only the last point in each third of a span is kept. Games tend to end in bursts, and a point for each would draw
-    a stair at every burst.
+    `steps` are those of the curve's points, and `end` is the step at `curve.end`. Only the last point in each sixth of
+    a window is kept. Games tend to end in bursts, and a point for each would draw a stair at every burst.
     """
-    kept = np.flatnonzero(np.diff(np.ceil(3 * curve.x / span), append=np.inf))
-    sums, first = np.concatenate([[0], np.cumsum(curve.y)]), np.searchsorted(curve.x, curve.x[kept] - span, "right")
-    return Curve(curve.x[kept], (sums[kept + 1] - sums[first]) / (kept + 1 - first), curve.end)
+    if not len(steps) or not end:
+        return curve
+    span = window_of(end)
+    kept = np.flatnonzero(np.diff(np.ceil(6 * steps / span), append=np.inf))
+    sums, first = np.concatenate([[0], np.cumsum(curve.y)]), np.searchsorted(steps, steps[kept] - span, "right")
+    x, y = curve.x[kept], (sums[kept + 1] - sums[first]) / (kept + 1 - first)
+    earlier = x < curve.end
+    return Curve(np.append(x[earlier], curve.end), np.append(y[earlier], final_score(steps, curve.y, end)), curve.end)
 
 
 def over_seeds(curves: Sequence[Curve], band: str, points: int = 300) -> Band:

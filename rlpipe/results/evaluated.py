@@ -1,11 +1,13 @@
 """Which of a run's evaluations a report goes by."""
 
+import itertools
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from rlpipe.results.sources.record import Run
 from rlpipe.rundir.folder import RunFolder
-from rlpipe.rundir.scores import Entry, condition_of, read_scores
+from rlpipe.rundir.record import RunRecord
+from rlpipe.rundir.scores import Entry, read_scores
 
 
 class Played(NamedTuple):
@@ -30,11 +32,24 @@ def evaluations(run: Run, steps: int | None) -> dict[str, Played]:
     those the latest, so that a quick look at one game displaces nothing.
     """
     by_condition: dict[str, list[Entry]] = {}
+    record = run.record or RunRecord()
+    # The step at which the run stood when it was finished at each budget that it has had.
+    ends: dict[int | None, int] = {
+        earlier.steps: later.start
+        for earlier, later in itertools.pairwise(record.budgets)
+        if later.start >= earlier.steps
+    }
+    ends |= dict.fromkeys((None, run.budget), record.checkpoint_step)
     for entry in read_scores(RunFolder(run.path)):
-        final = steps in (None, run.budget) and entry["step"] == run.record.get("checkpoint_step")
-        if final or (steps and entry.get("milestone") == steps):
-            by_condition.setdefault(condition_of(entry, run.record.get("protocol")), []).append(entry)
+        wanted = entry["step"] == ends.get(steps) or (steps and entry.get("milestone") == steps)
+        if wanted and _is_of_the_run(entry, record):
+            by_condition.setdefault(entry["condition"], []).append(entry)
     return {name: _chosen(entries) for name, entries in by_condition.items()}
+
+
+def _is_of_the_run(entry: Entry, record: RunRecord) -> bool:
+    weights = {entry.get("weights"), record.weights.get(entry["step"])} - {None}
+    return entry.get("own", True) and len(weights) < 2
 
 
 def _chosen(entries: list[Entry]) -> Played:

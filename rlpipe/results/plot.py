@@ -94,7 +94,8 @@ def draw_curves(
                 )
         several = any(series.seeds > 1 for panel in plotted.panels for series in panel.series.values())
         note = ", ".join(filter(None, [f"mean {_BANDS[options.band]} over seeds" * several, plotted.rule]))
-        add_legend(canvas, _keys(runs, styles, plotted) | shown, note or None)
+        if keys := _keys(runs, styles, plotted) | shown:
+            add_legend(canvas, keys, note or None)
     for path in (path for path in paths if path.suffix.lower() == ".csv"):
         write_atomically(path, as_csv(plotted.rows()))
     return canvas
@@ -166,14 +167,16 @@ def _keys(runs: Sequence[Run], styles: dict[str, Style], plotted: Plotted) -> di
     keys = {}
     for variant, style in styles.items():
         own = [run for run in runs if run.variant == variant]
+        drawn = [panel.series[variant] for panel in plotted.panels if variant in panel.series]
+        if not drawn:
+            continue
         if own[0].is_mean:
             facts = ["published"] * bool(own[0].citation) + [f"{format_count(own[0].end)} steps"] * bool(
                 own[0].end and "@" not in variant
             )
-            if any(variant in panel.series for panel in plotted.panels):
-                keys[f"{variant} ({', '.join(facts) or 'mean'})"] = as_level(style)
+            keys[f"{variant} ({', '.join(facts) or 'mean'})"] = as_level(style)
         else:
-            seeds = Counter(run.game for run in own).values()
+            seeds = [series.seeds for series in drawn]
             low, high = min(seeds), max(seeds)
             count = "1 seed" if high == 1 else f"{high} seeds" if low == high else f"{low} to {high} seeds"
             keys[f"{variant} ({count})"] = as_dot(style) if all(run.is_summary for run in own) else style

@@ -1,5 +1,6 @@
 """The numbers behind a figure of learning curves."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -7,11 +8,9 @@ import numpy as np
 
 from rlpipe.errors import InputError, suggest
 from rlpipe.formatting import format_count
-from rlpipe.results.curves import Band, Curve, over_seeds, smooth, smooth_over, usual_span
+from rlpipe.results.curves import Band, Curve, over_seeds, smooth, smooth_to_final_score, window_of
 from rlpipe.results.human import normalize, reference_scores
 from rlpipe.results.sources.record import Run
-
-_UNITS = {"steps": "steps", "frames": "frames", "time": "minutes"}
 
 
 @dataclass
@@ -49,29 +48,25 @@ class Plotted:
         columns = {metric: _find_column(runs, metric) for metric in metrics}
         if normalized and all(column != "score" for _, column in columns.values()):
             raise InputError("only score and eval_score can be normalised.")
-        found = [
-            (metric, run, _curve(run, *columns[metric], x)) for metric in metrics for run in runs if not run.is_mean
-        ]
-        noisy = [
-            each
-            for each in found
-            if columns[each[0]][0] != "evaluations" and not _is_averaged(each[1], columns[each[0]][0])
-        ]
-        lengths: dict[str, float] = {}
-        for _, run, curve in noisy:
-            lengths[run.variant] = max(lengths.get(run.variant, 0), curve.end)
-        span = usual_span(min(filter(None, lengths.values()), default=1))
-        unit = " or ".join(
-            dict.fromkeys("games" if columns[metric][0] == "episodes" else "updates" for metric, _, _ in noisy)
-        )
-        last = f"{window} {unit}" if window else f"{format_count(span)} {_UNITS[x]}"
-        self.rule = f"averaged over the last {last}" if noisy and window != 1 else ""
-
-        smoothed = {id(curve): smooth(curve, window) if window else smooth_over(curve, span) for _, _, curve in noisy}
         cells: dict[tuple[str, str], dict[str, list[tuple[Curve, Curve]]]] = {}
-        for metric, run, curve in found:
-            pair = curve, smoothed.get(id(curve), curve)
-            cells.setdefault((metric, run.game), {}).setdefault(run.variant, []).append(pair)
+        units, spans = dict[str, None](), set[str]()
+        for metric, run in itertools.product(metrics, (run for run in runs if not run.is_mean)):
+            table, column = columns[metric]
+            curve = smoothed = _curve(run, table, column, x)
+            if not len(curve.y):
+                continue
+            if table != "evaluations" and not _is_averaged(run, table):
+                units["games" if table == "episodes" else "updates"] = None
+                spans.add(f"{format_count(float(f'{window_of(run.end):.2g}'))} steps")
+                steps = _curve(run, table, column, "steps").x
+                smoothed = smooth(curve, window) if window else smooth_to_final_score(curve, steps, run.end)
+            cells.setdefault((metric, run.game), {}).setdefault(run.variant, []).append((curve, smoothed))
+        if window:
+            last = f"{window} {' or '.join(units)}"
+        else:
+            last = min(spans) if len(spans) == 1 else "tenth of each run's steps"
+        self.rule = f"averaged over the last {last}" if units and window != 1 else ""
+
         self.panels = []
         for metric, game in ((metric, game) for metric in metrics for game in self.games):
             scores = columns[metric][1] == "score"
@@ -107,7 +102,7 @@ def _is_averaged(run: Run, table: str) -> bool:
 def _join(pairs: list[list[Curve]], band: str) -> Series:
     """From each seed's curve as it was logged and as it is smoothed."""
     lines = [smoothed for _, smoothed in pairs if len(smoothed.y)]
-    dots = [logged for logged, smoothed in pairs if len(smoothed.y) < 2 and len(logged.y)]  # too young for a line
+    dots = [logged for logged, smoothed in pairs if min(len(smoothed.y), len(logged.y)) < 2]  # too young for a line
     return Series(len(pairs), over_seeds(lines, band) if lines else None, dots)
 
 

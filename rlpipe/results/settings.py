@@ -1,25 +1,18 @@
 """The settings that runs were trained with. No plugin's code runs."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from rlpipe.errors import InputError
 from rlpipe.results.sources.record import Run
-from rlpipe.rundir.folder import RunFolder
-from rlpipe.rundir.snapshot import read_settings
 
 _SHOWN_ALREADY = ("variant", "seed", "env.game", "env.id")
 
 
 def settings_of(run: Run) -> dict[str, Any]:
     """Nothing for another program's run."""
-    with suppress(InputError):
-        if run.record:
-            return run.record.get("settings") or read_settings(RunFolder(run.path)).model_dump(mode="json")
-    return {}
+    return (run.record and run.record.settings) or {}
 
 
 def differing_settings(runs: Sequence[Run]) -> dict[str, np.ndarray]:

@@ -1,19 +1,27 @@
 """How runs are getting on, from their folders alone."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
 from rich.table import Table
 from rich.text import Text
 
 from rlpipe.errors import InputError
 from rlpipe.formatting import format_count
+from rlpipe.results.final_score import final_score, window_start
 from rlpipe.results.sources.run_folder import identify, lost_rows
 from rlpipe.rundir.folder import RunFolder
-from rlpipe.rundir.log import RECENT_GAMES, read_log, read_tail
+from rlpipe.rundir.log import Columns, read_log, read_tail
 
-_COLOURS = {"running": "cyan", "finished": "green", "interrupted": "yellow", "failed": "red", "unreadable": "red"}
+_COLOURS = {
+    "running": "cyan",
+    "finished": "green",
+    "interrupted": "yellow",
+    "failed": "red",
+    "diverged": "red",
+    "unreadable": "red",
+}
 
 
 @dataclass(frozen=True)
@@ -22,7 +30,7 @@ class Status:
     state: str
     step: int = 0
     steps: int = 0
-    score: float | None = None  # the mean of the last RECENT_GAMES games
+    score: float | None = None  # the final score, or what that would be if the run ended here
     rate: float | None = None  # steps per second
     error: str | None = None
 
@@ -36,27 +44,37 @@ class Status:
 def read_status(folder: RunFolder) -> Status:
     try:
         record, state = folder.read_record(), folder.state()
+        updates = read_tail(folder.metrics, 1) if state == "running" else read_log(folder.metrics)
+        step, seconds = ([0, *updates.get(column, ())[-1:]][-1] for column in ("step", "seconds"))
+        step = int(max(step, record.checkpoint_step))
         if state == "running":
-            games, updates, losses = read_tail(folder.episodes, RECENT_GAMES), read_tail(folder.metrics, 1), list[str]()
+            games, losses = _recent_games(folder, window_start(step)), list[str]()
         else:
-            games, updates = read_log(folder.episodes), read_log(folder.metrics)
+            games = read_log(folder.episodes)
             losses = list(lost_rows(folder.episodes, games, record))
     except InputError as error:
         return Status(str(folder.path), "unreadable", error=str(error))
-    step, seconds = ([0, *updates.get(column, ())[-1:]][-1] for column in ("step", "seconds"))
-    name = "{}/{}/{}/seed-{}".format(record.get("name", ""), *identify(folder, record))
-    cause = record.get("error") if state == "failed" else " ".join(losses) or None
-    scores = () if losses else games.get("score", ())[-RECENT_GAMES:]
-    score, rate = fmean(scores) if len(scores) else None, step / seconds if seconds else None
-    return Status(
-        name, state, int(max(step, record.get("checkpoint_step") or 0)), record.get("steps", 0), score, rate, cause
-    )
+    name = "{}/{}/{}/seed-{}".format(record.name, *identify(folder, record))
+    cause = record.error if record.state == "failed" else " ".join(losses) or None
+    score = math.nan
+    if games and not losses:
+        score = final_score(games["step"], games["score"], max([step, *games["step"][-1:]]))
+    rate = step / seconds if seconds else None
+    return Status(name, state, step, record.steps or 0, None if math.isnan(score) else score, rate, cause)
+
+
+def _recent_games(folder: RunFolder, since: float) -> Columns:
+    """Reads enough of a live log to have every game that ended after the step `since`."""
+    count = 256
+    while len((games := read_tail(folder.episodes, count)).get("step", ())) == count and games["step"][0] > since:
+        count *= 8
+    return games
 
 
 def status_table(statuses: Sequence[Status]) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column("run", overflow="fold")
-    for heading in ("state", "steps", f"score (last {RECENT_GAMES})", "steps/s"):
+    for heading in ("state", "steps", "score", "steps/s"):
         table.add_column(heading, justify="left" if heading == "state" else "right", overflow="fold", no_wrap=True)
     for status in statuses:
         name, state, *numbers = status.cells()

@@ -1,6 +1,5 @@
 """One run's folder: its files, its state and its lock."""
 
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,20 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from rlpipe.errors import InputError, RunError
-from rlpipe.rundir.files import write_atomically, writing
+from rlpipe.rundir.files import writing
+from rlpipe.rundir.record import RunRecord
 
-FORMAT = 1
 TRASH = ".trash"  # holds the runs that were replaced
 TRIALS = ".tune"  # holds an experiment's trials
 
 
 class BusyError(RunError):
     """Another process is writing the folder."""
-
-
-def require_known_format(path: Path, number: int) -> None:
-    if number > FORMAT:
-        raise InputError(f"{path} has format {number}, but this rlpipe reads up to {FORMAT}. Upgrade rlpipe.")
 
 
 def walk(path: Path) -> Iterator[tuple[Path, list[str]]]:
@@ -80,30 +74,22 @@ class RunFolder:
             raise InputError(f"{path} holds {len(found)} runs. Name one, such as {found[0].path}.")
         return found[0]
 
-    def read_record(self) -> dict[str, Any]:
-        """run.json, or {} if there is none."""
-        try:
-            record = json.loads(self.record.read_bytes())
-            number = int(record["format"])
-        except (FileNotFoundError, NotADirectoryError):
-            return {}
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{self.record} is damaged ({error!r}). Restore it, or move the run aside.") from None
-        require_known_format(self.path, number)
-        return record
+    def read_record(self) -> RunRecord:
+        """Returns an empty record if the folder has none."""
+        return RunRecord.read(self.record)
 
     def update_record(self, **changes: Any) -> None:
-        record = {"format": FORMAT} | self.read_record() | changes
-        text = json.dumps(record, indent=2, ensure_ascii=False) + "\n"
-        write_atomically(self.record, text.encode(errors="backslashreplace"))
+        assert changes.keys() <= RunRecord.model_fields.keys()
+        self.read_record().model_copy(update=changes).write(self.record)
 
     def state(self) -> str:
-        """pending, running, interrupted, failed or finished. A run that was killed shows as interrupted."""
-        state = str(self.read_record().get("state", "pending"))
-        if state == "running" and not self.is_locked():
-            state = str(self.read_record()["state"])  # it may have ended between the two looks
-            return "interrupted" if state == "running" else state
-        return state
+        """Returns pending, running, interrupted, diverged, failed or finished. A killed run shows as interrupted."""
+        record = self.read_record()
+        if record.state == "running" and not self.is_locked():
+            record = self.read_record()  # it may have ended between the two looks
+            if record.state == "running":
+                return "interrupted"
+        return "diverged" if record.has_diverged else record.state
 
     def request_stop(self) -> None:
         """Asks the process that trains this run, on whatever machine, to save and stop as it would on Ctrl-C."""
@@ -123,7 +109,7 @@ class RunFolder:
     def checkpoint_at(self, steps: int) -> Path | None:
         """The milestone of so many `steps`, or the run itself if that is its budget and it has finished."""
         record = self.read_record()
-        if record.get("steps") == steps and record.get("state") == "finished":
+        if record.steps == steps and record.state == "finished":
             return self.path
         return self.milestone(steps) if self.milestone(steps).exists() else None
 
@@ -168,4 +154,4 @@ class RunFolder:
                         return False
                 except BusyError:
                     return True
-        return self.read_record().get("state") == "running"  # all that a folder which we may only read can tell
+        return self.read_record().state == "running"  # all that a folder which we may only read can tell

@@ -17,7 +17,6 @@ from rlpipe.rundir.table import MAX_BYTES, Table, has_columns
 Row = Mapping[str, float | int | str]
 Columns = dict[str, np.ndarray]
 
-RECENT_GAMES = 20  # that the score of a run in progress is the mean of
 GAME_COLUMNS = ("step", "score", "length", "truncated", "env", "seconds")
 
 

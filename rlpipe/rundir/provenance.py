@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlpipe.rundir.folder import RunFolder
+from rlpipe.rundir.record import Machine
 from rlpipe.system import machine
 
 _LIBRARIES = ("rlpipe", "torch", "ale-py", "gymnasium", "numpy")
@@ -18,19 +19,17 @@ def record_machine(folder: RunFolder, step: int, used: dict[str, Any]) -> list[s
 
     Returns the names of what differs.
     """
-    now = {
-        "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
-        "hardware": {"processor": machine.processor_name()} | used,
-    }
+    versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+    hardware = {"processor": machine.processor_name()} | used
     if step == 0:
-        folder.update_record(**now, started=datetime.now(UTC).isoformat(timespec="seconds"), moves=[])
+        started = datetime.now(UTC).isoformat(timespec="seconds")
+        folder.update_record(versions=versions, hardware=hardware, started=started, moves=[])
         return []
     record = folder.read_record()
-    moves = record.get("moves", [])
-    last = moves[-1] if moves else record
-    changed = [name for part in now for name, value in now[part].items() if last.get(part, {}).get(name) != value]
+    last = record.machines[-1].versions | record.machines[-1].hardware
+    changed = [name for name, value in (versions | hardware).items() if last.get(name) != value]
     if changed:
-        folder.update_record(moves=[*moves, {"step": step, **now}])
+        folder.update_record(moves=[*record.moves, Machine(step=step, versions=versions, hardware=hardware)])
     return changed
 
 

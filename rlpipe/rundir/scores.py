@@ -8,6 +8,7 @@ from rlpipe.config.text import read_text
 from rlpipe.errors import InputError, warn
 from rlpipe.rundir.files import write_atomically, writing
 from rlpipe.rundir.folder import RunFolder
+from rlpipe.rundir.migrate import migrate_evaluation
 from rlpipe.rundir.table import MAX_BYTES
 
 Entry = dict[str, Any]
@@ -23,7 +24,8 @@ def read_scores(folder: RunFolder) -> list[Entry]:
             raise ValueError("an entry has no games")
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise InputError(f"{folder.scores} is damaged ({error}). Restore it, or run rlpipe eval again.") from None
-    return entries
+    protocol = folder.read_record().protocol
+    return [migrate_evaluation(entry, protocol) for entry in entries]
 
 
 def add_scores(folder: RunFolder, entry: Entry) -> None:
@@ -43,10 +45,3 @@ def add_scores(folder: RunFolder, entry: Entry) -> None:
 def condition_name(name: str, protocol: str | None) -> str:
     """What games are filed under that `--protocol` has changed."""
     return name if protocol is None else f"{name},protocol={protocol}".removeprefix(f"{DEFAULT_CONDITION},")
-
-
-def condition_of(entry: Entry, trained_protocol: str | None) -> str:
-    """An entry of format 1 may name only its protocol."""
-    protocol = entry.get("protocol")
-    changed = protocol.split()[0] if protocol and protocol != trained_protocol else None
-    return str(entry.get("condition") or condition_name(DEFAULT_CONDITION, changed))

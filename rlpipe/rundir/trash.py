@@ -34,14 +34,17 @@ def move_aside(folder: RunFolder, destination: Path) -> None:
 def clear(folder: RunFolder) -> None:
     """Deletes rlpipe's own files from a folder that has no progress. The user's stay, also in its subfolders."""
     assert not folder.has_progress()
-    own = [folder.plugins / Path(name).name for name in folder.read_record().get("plugins", {})]
+    names = [Path(name) for name in folder.read_record().files]
+    copies = [name for name in names if not name.is_absolute() and ".." not in name.parts]
+    packages = sorted({folder.plugins / parent for name in copies for parent in name.parents}, reverse=True)
+    own = [folder.plugins / name for name in copies]
     own += [*folder.replay.glob("rows-*.pt"), *folder.tensorboard.glob("events.out.tfevents.*"), *folder.logs]
     own += [folder.checkpoint, folder.previous_checkpoint, folder.damaged_checkpoint, folder.scores, folder.curve]
     own += [folder.actions, folder.seeds, folder.initial_weights, *map(folder.milestone, folder.kept_steps())]
     with writing(folder.path):
         for path in [*own, folder.stop, folder.config, folder.record, folder.replaced]:
             path.unlink(missing_ok=True)
-        for path in (folder.plugins, folder.replay, folder.tensorboard, folder.milestones):
+        for path in (*packages, folder.plugins, folder.replay, folder.tensorboard, folder.milestones):
             if path.is_dir() and not path.is_symlink() and not any(path.iterdir()):
                 path.rmdir()
 

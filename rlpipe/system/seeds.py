@@ -3,6 +3,7 @@
 A stream is named by its purpose and position, such as the update's number, so a checkpoint holds no random state.
 """
 
+import random
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,3 +41,16 @@ def seeded(stream: Stream, seed: int, *position: int, device: torch.device) -> I
         if cuda:
             torch.cuda.default_generators[device.index or 0].manual_seed(shared)
         yield torch.Generator(device if cuda else "cpu").manual_seed(own)
+
+
+@contextmanager
+def seeded_libraries() -> Iterator[None]:
+    """Within `seeded`, seeds the global generators of NumPy and Python as well, and puts them back afterwards."""
+    before = np.random.get_state(), random.getstate()
+    np.random.seed(torch.initial_seed() % 2**32)
+    random.seed(torch.initial_seed())
+    try:
+        yield
+    finally:
+        np.random.set_state(before[0])
+        random.setstate(before[1])

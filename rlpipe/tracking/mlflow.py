@@ -32,9 +32,9 @@ class MLflow(Logger):
             self._client = client = MlflowClient(self._uri or f"sqlite:///{Path(_LOCAL_STORE).absolute()}")
             known = client.get_experiment_by_name(name)
             experiment = known.experiment_id if known else client.create_experiment(name)
-        tags = {"rlpipe_id": record["id"], "variant": config["variant"], "game": record["game"]}
-        earlier = client.search_runs([experiment], f"tags.rlpipe_id = '{record['id']}'")
-        title = f"{config['variant']}/{record['game']}/seed-{config['seed']}"
+        tags = {"rlpipe_id": record.id, "variant": config["variant"], "game": record.game}
+        earlier = client.search_runs([experiment], f"tags.rlpipe_id = '{record.id}'")
+        title = f"{config['variant']}/{record.game}/seed-{config['seed']}"
         run = earlier[0] if earlier else client.create_run(experiment, tags=tags, run_name=title)
         self._id = run.info.run_id
         client.update_run(self._id, "RUNNING")
@@ -58,7 +58,7 @@ class MLflow(Logger):
     def close(self) -> None:
         self._send()
         self._client.set_terminated(
-            self._id, "FINISHED" if self._folder.read_record()["state"] == "finished" else "KILLED"
+            self._id, "FINISHED" if self._folder.read_record().state == "finished" else "KILLED"
         )
 
     def _send(self) -> None:

@@ -25,11 +25,11 @@ class WandB(Logger):
         self._folder = RunFolder(folder)
         record = self._folder.read_record()
         self._run = wandb.init(
-            id=record["id"],
+            id=record.id,
             resume="allow",
-            name=f"{config['variant']}/{record['game']}/seed-{config['seed']}",
+            name=f"{config['variant']}/{record.game}/seed-{config['seed']}",
             group=f"{config['name']}/{config['variant']}"[:128],
-            job_type=record["game"][:64],
+            job_type=record.game[:64],
             dir=folder,
             reinit="create_new",
             settings=wandb.Settings(console="off", silent=True),
@@ -43,4 +43,4 @@ class WandB(Logger):
         self._run.log(metrics | {"global_step": step})
 
     def close(self) -> None:
-        self._run.finish(exit_code=int(self._folder.read_record()["state"] != "finished"))
+        self._run.finish(exit_code=int(self._folder.read_record().state != "finished"))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rlpipe.data.buffer import Buffer
 from rlpipe.rundir.files import writing
+from rlpipe.rundir.migrate import migrate_rows
 from rlpipe.training.checkpoint import DamagedError, load_tensors, save_tensors
 
 SEGMENT_BYTES = 1 << 27  # bounds the memory that saving and loading take
@@ -44,7 +45,7 @@ class RingArchive:
         self._floor, problem = segments[0][0], None
         for start, stop in segments:
             try:
-                self._buffer.load(start, stop, load_tensors(self._path(start, stop)))
+                self._buffer.load(start, stop, migrate_rows(load_tensors(self._path(start, stop))))
                 self._segments.append((start, stop))
             except DamagedError as error:
                 self._floor, self._segments, problem = stop, [], error

@@ -21,6 +21,7 @@ from rlpipe.learners.contract import Learner, Task
 from rlpipe.preprocess.chain import Chain, Entry
 from rlpipe.preprocess.kinds import Context
 from rlpipe.preprocess.placement import PREFIX
+from rlpipe.preprocess.state import AttributeState, move_attributes
 from rlpipe.system.devices import move
 from rlpipe.system.graphs import Graphs
 from rlpipe.system.ranks import ALONE, Ranks
@@ -35,6 +36,7 @@ class Assembly:
     spaces: Spaces
     chain: Chain
     learner: Learner
+    attributes: AttributeState
     device: torch.device
     ranks: Ranks
     perturb: Callable[[Batch], Batch] = dict  # what happens to new frames, which in training is nothing
@@ -82,7 +84,10 @@ def assemble(settings: Config, device: torch.device, ranks: Ranks = ALONE) -> As
 
     _complete_network(config, chain)
     lanes, bf16, graphs = config.env.num_envs, config.precision == "bf16", Graphs(device, config.compile)
-    task = Task(chain, spaces.actions, config.network, config.steps, lanes, device, ranks, bf16, graphs)
+    own = users_own(config)
+    chain.contiguous = bool(own & {"learner", "encoder"})
+    channels_last = not own & {"learner", "encoder", "optimizer"}
+    task = Task(chain, spaces.actions, config.network, config.steps, lanes, device, ranks, bf16, graphs, channels_last)
     with seeded(Stream.NETWORK, config.seed, device=device), about("learner"), blame(_culprit(config)):
         learner: Learner = components.construct("learner", config.learner, task)
     _require_support(learner, _culprit(config))
@@ -91,7 +96,13 @@ def assemble(settings: Config, device: torch.device, ranks: Ranks = ALONE) -> As
     if lanes % (groups := ranks.size * (1 + config.env.double_buffer)):
         message = f"env.num_envs must be a multiple of {groups} for {ranks.size} processes."
         raise InputError(message, ("env", "num_envs"))
-    return Assembly(config, spaces, chain, move(learner, device).eval(), device, ranks)
+    move_attributes(move(learner, device).eval(), device)
+    return Assembly(config, spaces, chain, learner, AttributeState(learner, device), device, ranks)
+
+
+def users_own(config: Config) -> set[str]:
+    """Returns the kinds of plugin of which the run has one that is not built in."""
+    return {kind for kind, _, each in config.components() if not plugins.is_built_in(plugins.find(kind, each.type))}
 
 
 def _chain(config: Config, spaces: Spaces, device: torch.device) -> Chain:
@@ -109,8 +120,18 @@ def _chain(config: Config, spaces: Spaces, device: torch.device) -> Chain:
         for stage in [named] if place in entries else _default_preprocessors(config.env, chain):
             config.preprocessors.append(stage)
             with about("preprocessors", place):
-                chain.append(entries.get(place) or build_entry(stage, "preprocessors", place))
+                entry = entries.get(place) or build_entry(stage, "preprocessors", place)
+                if stage.type == "standardize_obs" and stage.options.get("measure_range") is None:
+                    stage.model_extra["measure_range"] = _must_measure_range(stage, chain, entry)  # type: ignore[index]
+                    entry = build_entry(stage, "preprocessors", place)
+                chain.append(entry)
     return chain
+
+
+def _must_measure_range(stage: PreprocessorConfig, chain: Chain, entry: Entry) -> bool:
+    """Whether the floor of a `standardize_obs` at the end of the chain depends on a range that is not 0..255."""
+    keys = [key for key in chain.keys_for(entry) if stage.options.get("floor") or len(chain.shapes[key]) == 3]
+    return not stage.options.get("epsilon") and not all(map(chain.gives_bytes, keys))
 
 
 def _default_preprocessors(env: EnvConfig, chain: Chain) -> list[PreprocessorConfig]:
@@ -120,7 +141,9 @@ def _default_preprocessors(env: EnvConfig, chain: Chain) -> list[PreprocessorCon
             filtered = any(stage.filters and stage.key == key for stage in chain.stages)
             low, high = BYTES if filtered else chain.observations[key].bounds
             name = key.removeprefix(PREFIX) if len(chain.keys) > 1 else None
-            stages.append(PreprocessorConfig.default(type="scale_obs", key=name, low=low, high=high))
+            stages.append(
+                PreprocessorConfig.model_validate({"type": "scale_obs", "key": name, "low": low, "high": high})
+            )
     if env.game and "obs/previous_reward" in chain.keys:  # a game's raw rewards run into the thousands
         stages.append(PreprocessorConfig(type="symlog_obs", key="previous_reward"))
     return [*stages, PreprocessorConfig(type="clip_reward")] if env.game else stages

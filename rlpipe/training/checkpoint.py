@@ -1,5 +1,6 @@
 """Saving and loading checkpoints: tensors and plain values only."""
 
+import hashlib
 import io
 import shlex
 import zipfile
@@ -8,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from rlpipe.errors import PluginError, RunError
 from rlpipe.rundir.files import write_atomically, writing
-from rlpipe.rundir.folder import FORMAT, RunFolder, require_known_format
+from rlpipe.rundir.folder import RunFolder
+from rlpipe.rundir.record import FORMAT, require_known_format
 
 Checkpoint = dict[str, Any]
 
@@ -45,20 +48,36 @@ def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
 
 
 def save_milestone(folder: RunFolder, name: int, checkpoint: Checkpoint) -> None:
-    """All that playing needs. `name` is the round number of steps that the last update has reached."""
-    save_tensors(
-        folder.milestone(name), {"format": FORMAT, "step": checkpoint["step"], "learner": checkpoint["learner"]}
-    )
+    """Saves all that playing needs. `name` is the round number of steps that the last update has reached."""
+    kept: Checkpoint = {key: checkpoint[key] for key in ("step", "learner", "attributes") if key in checkpoint}
+    helpers = checkpoint.get("helpers", {})
+    kept["helpers"] = {key: state for key, state in helpers.items() if key != "replay" and not _is_optimizer(state)}
+    save_tensors(folder.milestone(name), {"format": FORMAT} | kept)
+    folder.update_record(weights=folder.read_record().weights | {checkpoint["step"]: weights_digest(checkpoint)})
 
 
 def record_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
     """Tells readers, who load no tensors, how far the run has come and how long its logs must be."""
-    folder.update_record(checkpoint_step=checkpoint["step"], rows=checkpoint.get("rows"))
+    step = checkpoint["step"]
+    weights = {earlier: digest for earlier, digest in folder.read_record().weights.items() if earlier < step}
+    weights[step] = weights_digest(checkpoint)
+    folder.update_record(checkpoint_step=step, weights=weights, rows=checkpoint.get("rows"))
+
+
+def weights_digest(checkpoint: Checkpoint) -> str:
+    """Returns a digest of the weights, the statistics and the plain attributes, which is the same on any device."""
+    digest = hashlib.sha256()
+    for leaf in tree_leaves([dict(checkpoint["learner"]), checkpoint.get("attributes", {})]):
+        if isinstance(leaf, torch.Tensor):
+            digest.update(leaf.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        else:
+            digest.update(repr(leaf).encode())
+    return digest.hexdigest()[:16]
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
     checkpoint = load_tensors(path)
-    if not isinstance(checkpoint, dict) or not {"format", "step"} <= checkpoint.keys():
+    if not isinstance(checkpoint, dict) or not {"format", "step", "learner"} <= checkpoint.keys():
         raise DamagedError(f"{path} is not one of rlpipe's checkpoints")
     require_known_format(path, checkpoint["format"])
     return checkpoint
@@ -82,11 +101,15 @@ def load_checkpoint(folder: RunFolder, warn: Callable[[str], None], *, repair: b
                 with writing(folder.damaged_checkpoint):
                     folder.checkpoint.replace(folder.damaged_checkpoint)
         return checkpoint
-    if problems or folder.read_record().get("checkpoint_step"):
+    if problems or folder.read_record().checkpoint_step:
         cause = "; ".join(problems) or f"{folder.checkpoint} is missing"
         afresh = f"rlpipe run {shlex.quote(str(folder.path))} --overwrite"
         raise RunError(f"{cause}. Restore a checkpoint from a backup, or start this run afresh with: {afresh}")
     return None
+
+
+def _is_optimizer(state: Any) -> bool:
+    return isinstance(state, dict) and "param_groups" in state
 
 
 def portable(value: Any, where: str) -> Any:

@@ -17,6 +17,7 @@ from rlpipe.envs.interface import Arrays, VectorEnv
 from rlpipe.envs.make import make_envs
 from rlpipe.errors import NonFiniteError, RunError, blame
 from rlpipe.learners.hooks import StockLearner
+from rlpipe.rundir.migrate import migrate_rows
 from rlpipe.training.assemble import Assembly
 from rlpipe.training.diagnostics import blame_stage
 
@@ -106,7 +107,7 @@ class Collector:
         Returns False if some environments did not replay to the same observation, and so begin new episodes.
         """
         time = saved["time"]
-        self.buffer.load(saved["tail_start"], time, saved["tail"])
+        self.buffer.load(saved["tail_start"], time, migrate_rows(saved["tail"]))
         self.state.copy_(saved["state"])
         exact = [
             group.tracker.restore({key: value.numpy() for key, value in state.items()})

@@ -10,9 +10,10 @@ from typing import Protocol
 import numpy as np
 
 from rlpipe.envs.episodes import Episode
+from rlpipe.results.final_score import window_start
 from rlpipe.rundir.actions import ActionLog, Seeding
 from rlpipe.rundir.folder import RunFolder
-from rlpipe.rundir.log import GAME_COLUMNS, RECENT_GAMES, Log, Row, read_log
+from rlpipe.rundir.log import GAME_COLUMNS, Log, Row, read_log
 from rlpipe.tracking.relay import Relay
 from rlpipe.training.assemble import Assembly
 
@@ -50,20 +51,17 @@ class Recorder:
             if (expected := rows.get(log.path.name, log.count)) != log.count:
                 observer.warn(f"{log.path} has {log.count:,} rows, but {expected:,} were written. The run goes on.")
                 log.count = expected  # so that readers go on noticing
-        self._recent = deque(read_log(folder.episodes)["score"].tolist(), maxlen=RECENT_GAMES)
+        logged = read_log(folder.episodes)
+        self._recent = deque(zip(logged["step"].tolist(), logged["score"].tolist(), strict=True))
         self._actions = ActionLog(folder, parts.spaces.actions, config.env.num_envs)
         self._actions.go_on_from(step // config.env.num_envs)
-        settings = folder.read_record().get("settings") or config.model_dump(mode="json")
+        settings = folder.read_record().settings or config.model_dump(mode="json")
         self._relays = [Relay(logger, settings, folder.path, step, observer.warn) for logger in config.all_loggers()]
-        self._observer.progress(step, seconds, self.recent_score)
+        self._observer.progress(step, seconds, self._score_at(step))
 
     @property
     def seconds(self) -> float:
         return time.perf_counter() - self._zero
-
-    @property
-    def recent_score(self) -> float | None:
-        return fmean(self._recent) if self._recent else None
 
     def record(
         self,
@@ -77,12 +75,12 @@ class Recorder:
         own: dict[str, float] = {"step": step, "seconds": round(self.seconds, 3)}
         row = own | {f"learner/{name}" if name in own else name: metrics[name] for name in metrics}
         self._metrics.append([row])
-        self._recent.extend(episode.score for _, episode in episodes)
+        self._recent.extend((ended, episode.score) for ended, episode in episodes)
         for relay in self._relays:
             for ended, episode in episodes:
                 relay.log(ended, {"score": episode.score, "length": episode.length})
             relay.log(step, {name: value for name, value in row.items() if name != "step"})
-        self._observer.progress(step, self.seconds, self.recent_score)
+        self._observer.progress(step, self.seconds, self._score_at(step))
 
     def record_evaluation(self, step: int, episodes: Sequence[Episode]) -> None:
         self._evaluations = self._evaluations or Log(self._folder.evaluations, GAME_COLUMNS, step)
@@ -107,6 +105,12 @@ class Recorder:
     def close(self) -> None:
         for relay, deadline in [(relay, relay.finish()) for relay in self._relays]:
             relay.wait(deadline)
+
+    def _score_at(self, step: int) -> float | None:
+        """Returns the final score that the run would have if it ended here."""
+        while len(self._recent) > 1 and self._recent[0][0] <= window_start(step):
+            self._recent.popleft()
+        return fmean(score for _, score in self._recent) if self._recent else None
 
     @property
     def _logs(self) -> list[Log]:

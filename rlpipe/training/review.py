@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from rlpipe.config.games import game_of_id
-from rlpipe.errors import about
+from rlpipe.errors import about, blame
 from rlpipe.learners.hooks import HOOKS, StockLearner
 from rlpipe.learners.options import OptimizerOptions
 from rlpipe.learners.ppo import PPO
 from rlpipe.learners.step import try_optimizer
 from rlpipe.networks.encoders import ConvEncoder
+from rlpipe.networks.trunk import Trunk
+from rlpipe.plugins import is_built_in
 from rlpipe.preprocess.inspection import near_misses
 from rlpipe.preprocess.placement import PREFIX
 from rlpipe.preprocess.slips import slips_between, slips_of
@@ -48,6 +51,37 @@ def _of_network(parts: Assembly) -> Iterator[str]:
         key, encoder = ("vector_encoder", network.vector_encoder) if chain.images else ("encoder", network.encoder)
         problem = f'the vector "{vectors[0]}" goes to the CNN {encoder and encoder.type}, as an image of one pixel'
         yield f"{problem}. Set network.{key}: mlp."
+    if chain.images and (shrinking := _encoder_that_scales(parts)) and _chain_scales(parts):
+        yield (
+            f'the encoder "{shrinking}" divides its input by 255 or so, but the preprocessors have scaled it already. '
+            "Remove that division: encoders get what the last preprocessor returns."
+        )
+
+
+@torch.no_grad()
+def _chain_scales(parts: Assembly) -> bool:
+    key = parts.chain.images[0]
+    field = parts.chain.fields[key]
+    frames = torch.randint(256, (2, field.shape[0] * field.stack, *field.shape[1:])).to(field.dtype)
+    return field.dtype == torch.uint8 and bool(parts.chain.observe(key, frames).abs().max() < 50)
+
+
+@torch.no_grad()
+def _encoder_that_scales(parts: Assembly) -> str | None:
+    """Names an encoder of the user's whose first layer gets values a hundred times smaller than the encoder does."""
+    trunk = next((module for module in parts.learner.modules() if isinstance(module, Trunk)), None)
+    encoder: nn.Module | None = trunk.encoders[0].encoders[0] if trunk else None  # type: ignore[index, assignment]
+    if encoder is None or is_built_in(type(encoder)):
+        return None
+    inputs: list[Tensor] = []
+    layers = [layer for layer in encoder.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+    hooks = [layer.register_forward_pre_hook(lambda _, given: inputs.extend(given[:1])) for layer in layers]
+    images = torch.rand(2, *parts.chain.shapes[parts.chain.images[0]])
+    with blame(f'the encoder "{type(encoder).__name__}"'):
+        encoder(images)
+    for hook in hooks:
+        hook.remove()
+    return type(encoder).__name__ if inputs and inputs[0].max() - inputs[0].min() < 0.01 else None
 
 
 def _of_learner(parts: Assembly) -> Iterator[str]:

@@ -13,7 +13,7 @@ from rlpipe.errors import InputError, Interrupted, NonFiniteError, RunError
 from rlpipe.rundir.files import writing
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.provenance import record_machine
-from rlpipe.rundir.snapshot import read_settings
+from rlpipe.rundir.snapshot import read_stored
 from rlpipe.system.devices import matrix_precision, pick_device
 from rlpipe.system.ranks import Ranks
 from rlpipe.system.signals import StopRequest
@@ -42,12 +42,13 @@ def open_session(folder: RunFolder, observer: Observer, cores: int, ranks: Ranks
     """Starts or resumes the run in `folder`, unless it has finished. `cores` is what `threads: auto` stands for."""
     with ExitStack() as stack:
         ranks.from_leader(lambda: stack.enter_context(folder.locked()))
-        if ranks.from_leader(lambda: folder.read_record().get("state")) == "finished":
+        if ranks.from_leader(lambda: folder.read_record().state) == "finished":
             yield None
             return
         if ranks.leads:
             stack.enter_context(_recording_state(folder))
-        config = read_settings(folder)
+        config, code = read_stored(folder)
+        stack.enter_context(code.in_use(share=True))
         threads = cores if config.threads == "auto" else config.threads
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
@@ -102,7 +103,7 @@ class Session:
                 if signal or trainer.step >= self.config.steps or self._checkpoint_is_due(before):
                     self._save()
             if self.recorder and trainer.step >= self.config.steps and not self.evaluation_due:
-                conclude(self.folder)
+                self._conclude(conclude)
                 self.folder.update_record(state="finished")
         if signal := signal or stop.number:
             raise Interrupted(signal)
@@ -110,6 +111,12 @@ class Session:
     def close(self) -> None:
         if self.recorder:
             self.recorder.close()
+
+    def _conclude(self, conclude: Callable[[RunFolder], None]) -> None:
+        try:
+            conclude(self.folder)
+        except Exception as error:  # the run is whole without its picture
+            self.observer.warn(f"{self.folder.curve} could not be drawn: {error}")
 
     def _update(self) -> None:
         before = self.trainer.step
@@ -194,7 +201,7 @@ class Session:
 def _recording_state(folder: RunFolder) -> Iterator[None]:
     with writing(folder.stop):
         folder.stop.unlink(missing_ok=True)
-    folder.update_record(state="running", error=None)
+    folder.update_record(state="running", error=None, diverged=False)
     try:
         yield
     except BaseException as error:
@@ -203,7 +210,7 @@ def _recording_state(folder: RunFolder) -> Iterator[None]:
                 known = isinstance(error, InputError | RunError)
                 cause = str(error) if known else f"{type(error).__name__}: {error}"
                 folder.update_record(state="failed", error=cause, diverged=isinstance(error, NonFiniteError))
-            elif folder.read_record()["state"] != "finished":
+            elif folder.read_record().state != "finished":
                 folder.update_record(state="interrupted")
         raise
 

@@ -17,8 +17,9 @@ from rlpipe.envs.episodes import Episode
 from rlpipe.envs.interface import VectorEnv
 from rlpipe.errors import NonFiniteError, blame
 from rlpipe.learners.contract import helpers
+from rlpipe.learners.step import lay_out_like_parameters
 from rlpipe.rundir.actions import Seeding
-from rlpipe.system.seeds import Stream, seeded
+from rlpipe.system.seeds import Stream, seeded, seeded_libraries
 from rlpipe.training.assemble import Assembly
 from rlpipe.training.checkpoint import portable
 from rlpipe.training.collector import Collector
@@ -34,6 +35,7 @@ from rlpipe.training.refusals import explain
 from rlpipe.training.stages import StageWork
 
 STATISTICS_BATCH = 1024  # the most observations that one call of `update_obs` receives from a process
+ATTRIBUTES = "(attributes)"  # holds the plain attributes among the weights that a run starts from
 
 Scalars = Mapping[str, Tensor | float]
 
@@ -54,6 +56,7 @@ class Trainer:
         self.collector = Collector(parts, envs, (Stream.TRAINING_GAMES, self.config.seed))
         with blame(f"setup of {parts.culprit}"):
             self.learner.setup(self.collector.buffer)
+        parts.attributes.notice_new()
         self.stages = StageWork(self.chain, self.ranks, self.config.seed)
         self.step = 0
         self._envs, self._warn, self._warned = envs, warn, set[str]()
@@ -93,7 +96,7 @@ class Trainer:
         outcome = rollout.read(["reward", "nonterminal", "valid"])
         self.chain.update_rew(batches.map(lambda rows: self.ranks.gather(rows, dim=1), outcome))
         inputs = describe_inputs(self.chain, rollout)
-        with blame(f"learn of {self.parts.culprit}"):
+        with blame(f"learn of {self.parts.culprit}"), seeded_libraries():
             learnt = self.learner.learn(rollout, self.step, generator)
         losses = self.stages.descend_losses(rollout, self.step)
         return Lesson(learnt, bonuses | losses, self.chain.metrics(), inputs)
@@ -122,17 +125,21 @@ class Trainer:
         return {
             "step": self.step,
             "learner": self.learner.state_dict(),
+            "attributes": self.parts.attributes.state_dict(),
             "helpers": {name: helper.state_dict() for name, helper in self._helpers().items()},
             "collectors": self.ranks.share(portable(self.collector.state_dict(), "collector")),
         }
 
     def restore(self, checkpoint: Mapping[str, Any], floor: int) -> bool:
-        """The other way. `floor` and the result are those of `Collector.restore`."""
+        """Restores the trainer from a checkpoint. `floor` and the result are those of `Collector.restore`."""
         self.step, saved = checkpoint["step"], checkpoint["helpers"]
         self.learner.load_state_dict(checkpoint["learner"])
+        self.parts.attributes.load_state_dict(checkpoint.get("attributes", {}))
         present = self._helpers()
         for name in present.keys() & saved.keys():
             present[name].load_state_dict(saved[name])
+            if isinstance(present[name], torch.optim.Optimizer):
+                lay_out_like_parameters(present[name])
         if unmatched := sorted(present.keys() ^ saved.keys()):
             self._warn(
                 f"only one of the checkpoint and {self.parts.culprit} has {', '.join(unmatched)} after setup. "
@@ -142,7 +149,9 @@ class Trainer:
 
     def _adopt(self, weights: Mapping[str, Any] | None) -> None:
         if weights:
-            self.learner.load_state_dict(self.learner.state_dict() | dict(weights))
+            taken = dict(weights)
+            self.parts.attributes.load_state_dict(taken.pop(ATTRIBUTES, {}))
+            self.learner.load_state_dict(self.learner.state_dict() | taken)
 
     def _helpers(self) -> dict[str, Any]:
         return helpers(self.learner) | self.stages.declared_state()

@@ -19,7 +19,10 @@ from rlpipe.results.figures import PAGE, add_legend, figure, line_styles, wrappe
 from rlpipe.results.palette import Style
 from rlpipe.results.report.tables import as_csv
 from rlpipe.rundir.files import write_atomically
+from rlpipe.rundir.outputs import output_file
 from rlpipe.tuning.search import Search, Trial
+
+RESULTS = ("best.yaml", "trials.csv", "trials.png")
 
 _COLUMNS = 4
 _KEYS: dict[str, Style] = {
@@ -29,7 +32,8 @@ _KEYS: dict[str, Style] = {
 }
 
 
-def write_results(searches: Sequence[Search], drafts: Sequence[Draft], home: Path) -> Path:
+def write_results(searches: Sequence[Search], drafts: Sequence[Draft], home: Path) -> tuple[Path, Path, Path]:
+    """Returns the paths of the `RESULTS`."""
     keys = list(dict.fromkeys(key for search in searches for key in search.tuning.space))
     rows: list[Sequence[object]] = [["variant", "trial", "state", "value", "early_value", *keys, "cause"]]
     for search in searches:
@@ -46,22 +50,21 @@ def write_results(searches: Sequence[Search], drafts: Sequence[Draft], home: Pat
                     trial.cause,
                 ]
             )
-    write_atomically(home / "trials.csv", as_csv(rows))
-    _draw(searches, keys, home / "trials.png")
+    with output_file(None, home / "trials.csv") as table:
+        write_atomically(table, as_csv(rows))
+    with output_file(None, home / "trials.png") as picture:
+        _draw(searches, keys, picture)
     variants = {}
     for search in searches:
         if not (best := search.best()):
-            raise RunError(
-                f"no trial of {search.variant} has a value, so there is no best. {home / 'trials.csv'} says why."
-            )
+            raise RunError(f"no trial of {search.variant} has a value, so there is no best. {table} says why.")
         variants[search.variant] = _settings(
             search, best, [each for each in drafts if each.config.variant == search.variant]
         )
     heading = "".join(f"# {' '.join(describe(search, search.best()).split())}\n" for search in searches)
-    write_atomically(
-        path := home / "best.yaml", heading + as_yaml({"name": f"{home.name}-tuned", "variants": variants})
-    )
-    return path
+    with output_file(None, home / "best.yaml") as path:
+        write_atomically(path, heading + as_yaml({"name": f"{home.name}-tuned", "variants": variants}))
+    return path, table, picture
 
 
 def describe(search: Search, trial: Trial | None) -> str:
@@ -80,7 +83,9 @@ def _settings(search: Search, best: Trial, drafts: Sequence[Draft]) -> dict[str,
     """The variant in full, so that the file needs no other."""
     root = search.tuned(drafts[0], best)
     settings = {key: value for key, value in root.plain().items() if key not in ("name", "variant", "seed")}
-    components.complete(config := make_draft(root).config)  # a subclass takes options from layers that are gone here
+    config = make_draft(root).config
+    with search.reader.read(config).in_use(share=True):
+        components.complete(config)  # a subclass takes options from layers that are gone here
     settings["learner"] = config.learner.model_dump(mode="json")
     games = list(dict.fromkeys(each.config.env.game for each in drafts))
     sweep: dict[str, Any] = {"env.game": games} if len(games) > 1 else {}

@@ -1,8 +1,11 @@
 """One variant's search: its trials, the runs of each, and what Optuna proposes next."""
 
+import itertools
 import json
 import math
-from collections.abc import Sequence
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean
@@ -18,14 +21,20 @@ from rlpipe.config.merge import override, without
 from rlpipe.config.sweep import Draft, located, make_draft
 from rlpipe.config.text import read_text
 from rlpipe.config.tuning import Range, Tuning
-from rlpipe.errors import InputError
+from rlpipe.errors import InputError, RunError
+from rlpipe.experiment.transfer import source_today
+from rlpipe.results.final_score import final_score
 from rlpipe.results.human import normalize
+from rlpipe.rundir.code import CodeReader
 from rlpipe.rundir.files import write_atomically
 from rlpipe.rundir.folder import RunFolder
+from rlpipe.rundir.identity import Identity
 from rlpipe.rundir.log import read_log
-from rlpipe.rundir.snapshot import FREE, Snapshot
+from rlpipe.rundir.record import RunRecord
+from rlpipe.rundir.snapshot import Snapshot
 
 _RANDOM_TRIALS = 8  # before Optuna's model of the results takes over
+_ATTEMPTS = 20  # that Optuna has at proposing a setting that has not been tried
 
 
 @dataclass
@@ -50,13 +59,15 @@ class Trial:
 class Search:
     """`drafts` has one run of the variant on each game. Its trials are kept in `home`, under the variant's name."""
 
-    def __init__(self, drafts: Sequence[Draft], tuning: Tuning, home: Path) -> None:
+    def __init__(self, drafts: Sequence[Draft], tuning: Tuning, home: Path, reader: CodeReader) -> None:
         self.drafts, self.tuning, self.variant = drafts, tuning, drafts[0].config.variant
         self.steps, self._file = tuning.steps or drafts[0].config.steps, home / self.variant / "trials.json"
         self.completed = drafts[0].config.model_copy(deep=True)
-        with located(drafts[0].root):
+        with located(drafts[0].root), reader.read(self.completed).in_use(share=True):
             components.complete(self.completed)
+        self.reader = reader
         self.trials: list[Trial] = []
+        self._meaning = self._what_is_tuned() | {"weights to start from": self._sources()}
 
     @property
     def can_stop_early(self) -> bool:
@@ -71,17 +82,23 @@ class Search:
             self.trials, meaning = [Trial(**each) for each in saved["trials"]], saved["meaning"]
         except (ValueError, TypeError, KeyError) as error:
             raise InputError(f"{self._file} is damaged ({error}). Restore it, or add --overwrite.") from None
-        if changed := [part for part, value in self._meaning().items() if meaning.get(part) != value]:
+        if changed := [part for part, value in self._meaning.items() if meaning.get(part) != value]:
             advice = "Add --overwrite to start afresh, or give the experiment another name."
             raise InputError(f"{self.variant} has been tuned here with other {' and '.join(changed)}. {advice}")
 
     def save(self) -> None:
-        write_atomically(
-            self._file, json.dumps({"meaning": self._meaning(), "trials": list(map(asdict, self.trials))}, indent=1)
-        )
+        saved = {"meaning": self._meaning, "trials": list(map(asdict, self.trials))}
+        write_atomically(self._file, json.dumps(saved, indent=1))
+
+    def require_same_sources(self) -> None:
+        if self._sources() != self._meaning["weights to start from"]:
+            raise RunError(f"the weights that {self.variant} starts from have changed during the search.")
 
     def propose(self, count: int) -> None:
-        """Depends only on the trials so far, so a search that is interrupted goes on as it would have."""
+        """Adds so many trials, or as many as have not been tried.
+
+        They depend only on the trials so far, so a search that is interrupted goes on as it would have.
+        """
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         sampler = optuna.samplers.TPESampler(seed=len(self.trials), n_startup_trials=_RANDOM_TRIALS, constant_liar=True)
         study, space = optuna.create_study(sampler=sampler, direction="maximize"), self._distributions()
@@ -92,7 +109,10 @@ class Search:
             facts: dict[str, Any] = {"params": trial.params, "distributions": space, "intermediate_values": early}
             study.add_trial(optuna.trial.create_trial(state=state, value=trial.value, **facts))
         for _ in range(count):
-            self.trials.append(Trial(len(self.trials) + 1, study.ask(space).params))
+            tried = {self._setting(trial.params) for trial in self.trials}
+            proposals = itertools.chain((study.ask(space).params for _ in range(_ATTEMPTS)), self._grid())
+            if params := next((each for each in proposals if self._setting(each) not in tried), None):
+                self.trials.append(Trial(len(self.trials) + 1, params))
 
     def values(self, trial: Trial) -> dict[str, Node]:
         found = {}
@@ -130,13 +150,14 @@ class Search:
         return runs
 
     def score(self, folders: Sequence[RunFolder]) -> float | None:
-        """The mean over the runs of their last games, or None if some run has ended no game."""
+        """Returns the mean of the runs' final scores, or None if some run has ended no game."""
         scores = []
         for folder in folders:
             games, record = read_log(folder.episodes), folder.read_record()
-            if not len(last := games["score"][-self.tuning.last :]):
+            score = final_score(games["step"], games["score"], record.checkpoint_step, self.tuning.last)
+            if math.isnan(score):
                 return None
-            scores.append(normalize(record["game"], last.mean()) if len(self.drafts) > 1 else last.mean())
+            scores.append(normalize(record.game, score) if len(self.drafts) > 1 else score)
         return fmean(scores)
 
     def best(self) -> Trial | None:
@@ -154,12 +175,45 @@ class Search:
 
         return {key: of(values) for key, values in self.tuning.space.items()}
 
-    def _meaning(self) -> dict[str, Any]:
-        record = Snapshot(self.completed).record()
-        settings = {key: value for key, value in record["settings"].items() if key not in (*FREE, "seed", "init_from")}
+    def _setting(self, params: dict[str, float]) -> str:
+        """Returns the same text for the same values, also where a list has one twice."""
+        return json.dumps({key: node.plain() for key, node in self.values(Trial(0, params)).items()}, sort_keys=True)
+
+    def _grid(self) -> Iterator[dict[str, float]]:
+        """Yields every setting in a shuffled order, unless a range is of real numbers."""
+        axes: dict[str, list[float]] = {}
+        for key, distribution in self._distributions().items():
+            if isinstance(distribution, FloatDistribution):
+                return
+            if isinstance(distribution, IntDistribution):
+                axes[key] = list(range(distribution.low, distribution.high + 1)[:10_000])
+            else:
+                axes[key] = list(range(len(self.tuning.space[key])))
+            random.Random(len(self.trials)).shuffle(axes[key])
+        yield from (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
+
+    def _what_is_tuned(self) -> dict[str, Any]:
+        """Reads all the code that any trial may use, so that later edits reach none of them."""
+        identity = Identity.of(Snapshot(self.completed, self.reader.read(self.completed)).added_to(RunRecord()))
+        code = [identity.code]
+        for key, choices in sorted(self.tuning.space.items()):
+            for position in range(len(choices)) if isinstance(choices, list) else ():
+                with suppress(InputError):  # such a trial is invalid
+                    config = make_draft(self.tuned(self.drafts[0], Trial(0, {key: position}))).config
+                    code.append(Identity.of(RunRecord(code=self.reader.read(config).digests)).code)
+        settings = {key: value for key, value in identity.settings.items() if key != "seed"}
         return {
             "settings": settings | {"steps": self.steps},
-            "plugins": {key: digest for key, digest in record["code"].items() if key.split(".")[0] not in FREE},
-            "games": [draft.config.env.label for draft in self.drafts],
+            "code": code,
+            "games": sorted(draft.config.env.label for draft in self.drafts),
             "tune keys": self.tuning.model_dump(mode="json", exclude={"trials", "steps"}),
         }
+
+    def _sources(self) -> dict[str, str | None]:
+        """Returns the digest of the weights that each game and seed starts from."""
+        digests = {}
+        for draft, seed in itertools.product(self.drafts, self.tuning.seeds if self.completed.init_from else ()):
+            config = make_draft(override(draft.root, "seed", Node.of(seed, draft.root.origin))).config
+            source = source_today(str(config.init_from), draft.root.nearest(("init_from",)).origin.folder)
+            digests[f"{config.env.label}/seed-{seed}"] = source.weights if source else None
+        return digests

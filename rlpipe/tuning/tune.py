@@ -12,20 +12,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rlpipe.config.document import Node
-from rlpipe.config.sweep import Draft, read_experiment
+from rlpipe.config.sweep import Draft, keep_stored_names, read_experiment
 from rlpipe.config.tuning import read_tuning
 from rlpipe.errors import InputError, RunError
 from rlpipe.experiment.api import train_run
 from rlpipe.experiment.engines import check_engine, load_engine
-from rlpipe.experiment.plan import Job, plan, prepare
+from rlpipe.experiment.plan import Job, Planner, prepare
 from rlpipe.experiment.progress import Output
 from rlpipe.formatting import format_count
 from rlpipe.results.human import reference_scores
 from rlpipe.rundir import trash
+from rlpipe.rundir.code import CodeReader
 from rlpipe.rundir.files import writing
 from rlpipe.rundir.folder import TRIALS, RunFolder
+from rlpipe.rundir.outputs import Outputs
 from rlpipe.system.ranks import ALONE
-from rlpipe.tuning.results import describe, write_results
+from rlpipe.tuning.results import RESULTS, describe, write_results
 from rlpipe.tuning.search import Search, Trial
 
 EARLY = 3  # a trial is first looked at after the steps over this
@@ -43,13 +45,14 @@ def tune(file: Path, overrides: Iterable[tuple[str, Node]], request: Request) ->
     drafts = read_experiment(file, overrides)
     check_engine(request.engine, request.jobs)
     home, output = request.out / drafts[0].config.name, Output()
+    keep_stored_names(drafts, lambda draft: home / TRIALS)
     searches = _searches(drafts, home / TRIALS)
     tuner = _Tuner(searches, home / TRIALS, request, output)
     if request.overwrite and tuner.home.exists():
         with RunFolder(tuner.home).locked(), writing(aside := trash.new_bin(request.out) / home.name):
             aside.mkdir(parents=True)
-            for path in [tuner.home, *(home / name for name in ("best.yaml", "trials.csv", "trials.png"))]:
-                path.replace(aside / path.name) if path.exists() else None
+            for path in [tuner.home, *Outputs(home).own(RESULTS)]:
+                path.replace(aside / path.name)
         output.note(f"Moved the earlier search to {aside}.")
     for search in searches:
         search.load()
@@ -61,15 +64,12 @@ def tune(file: Path, overrides: Iterable[tuple[str, Node]], request: Request) ->
     except (KeyboardInterrupt, RunError) as error:
         error.add_note(f"To go on, run the command again{' without --overwrite' * request.overwrite}.")
         raise
-    best = write_results(searches, drafts, home)
-    output.note(
-        "\n".join(
-            [
-                *(f"Best of {describe(each, each.best())}" for each in searches),
-                f"Wrote {best}, trials.csv and trials.png",
-            ]
-        )
-    )
+    best, table, figure = write_results(searches, drafts, home)
+    for search in searches:
+        if len(search.trials) < search.tuning.trials:
+            output.note(f"{search.variant} has only {len(search.trials)} different settings, and each has been tried.")
+        output.note(f"Best of {describe(search, search.best())}")
+    output.note(f"Wrote {best}, {table.name} and {figure.name}")
     output.note(f"The best of many is optimistic. For scores to report:\n  rlpipe run {shlex.quote(str(best))}")
 
 
@@ -78,6 +78,8 @@ class _Tuner:
         self.searches, self.home, self.output = searches, home, output
         self.tuning, self.steps = searches[0].tuning, searches[0].steps
         self.engine = load_engine(request.engine)(train_run, output, request.jobs, ALONE)
+        jobs = self.engine.runs_here(len(searches[0].drafts) * len(self.tuning.seeds) * self.tuning.batch)
+        self.planner = Planner(searches[0].reader, jobs, ALONE)
         self.prunes = self.tuning.prune and all(each.can_stop_early for each in searches) and self.steps >= EARLY
 
     def check(self) -> None:
@@ -115,6 +117,8 @@ class _Tuner:
         return bool(trials)
 
     def _train(self, trials: Sequence[tuple[Search, Trial]], steps: int) -> None:
+        for search in self.searches:
+            search.require_same_sources()
         planned = [self._plan(search, trial, steps) for search, trial in trials]
         due = [job for jobs in planned for job in jobs if job.action != "skip" and not _has_diverged(job.folder)]
         self.output.note(f"Training {len(trials)} trial(s) to {format_count(steps)} steps.")
@@ -123,7 +127,7 @@ class _Tuner:
             raise RunError("\n".join(real))
         for (search, trial), jobs in zip(trials, planned, strict=True):
             if diverged := [job.folder for job in jobs if _has_diverged(job.folder)]:
-                trial.state, trial.cause = "diverged", diverged[0].read_record()["error"]
+                trial.state, trial.cause = "diverged", diverged[0].read_record().error or ""
             elif jobs and steps < self.steps:
                 trial.early = search.score([job.folder for job in jobs])
             elif jobs:
@@ -142,15 +146,12 @@ class _Tuner:
         ):
             time.sleep(_POLL)
         unfinished = (job.folder for job in due if job.folder.state() != "finished")
-        return {
-            folder: failures.get(folder) or folder.read_record().get("error") or folder.state() for folder in unfinished
-        }
+        return {folder: failures.get(folder) or folder.read_record().error or folder.state() for folder in unfinished}
 
     def _plan(self, search: Search, trial: Trial, steps: int) -> list[Job]:
         """None for a trial whose values do not go together."""
         try:
-            drafts = search.runs(trial, steps)
-            return plan(drafts, self.home, False, self.engine.runs_here(len(drafts) * self.tuning.batch), ALONE)
+            return self.planner.plan(search.runs(trial, steps), self.home)
         except InputError as error:
             if (self.home / search.variant / f"trial-{trial.number}").exists():  # so it is not for its values
                 raise
@@ -159,8 +160,7 @@ class _Tuner:
 
 
 def _has_diverged(folder: RunFolder) -> bool:
-    record = folder.read_record()
-    return record.get("state") == "failed" and bool(record.get("diverged"))
+    return folder.read_record().has_diverged
 
 
 def _searches(drafts: Sequence[Draft], home: Path) -> list[Search]:
@@ -168,7 +168,7 @@ def _searches(drafts: Sequence[Draft], home: Path) -> list[Search]:
     games: dict[str, dict[str, Draft]] = {}
     for draft in drafts:
         games.setdefault(draft.config.variant, {}).setdefault(draft.config.env.label, draft)
-    searches = []
+    searches, reader = [], CodeReader()
     for variant, (first, *others) in ((name, list(each.values())) for name, each in games.items()):
         origin, tuning = first.root.nearest(("tune",)).origin, read_tuning(first.root)
         if not tuning or not tuning.space:
@@ -180,7 +180,7 @@ def _searches(drafts: Sequence[Draft], home: Path) -> list[Search]:
             raise origin.error(
                 f"{min(unrated)} has no human score, so it cannot be averaged with others. Tune on it alone."
             )
-        searches.append(Search([first, *others], tuning, home))
+        searches.append(Search([first, *others], tuning, home, reader))
     budgets = {
         (each.tuning.model_dump_json(exclude={"space"}), each.steps, *sorted(games[each.variant])) for each in searches
     }

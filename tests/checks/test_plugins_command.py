@@ -21,10 +21,8 @@ SMALL = ["--set", "env.size=20"]
         ("BatchScaledReward", "FAIL", "treats each sample on its own", "preprocess_rew"),
         ("NoEpsilon", "FAIL", "gives finite outputs", "constant screen"),
         ("NoRewardEpsilon", "FAIL", "gives finite outputs", "preprocess_rew"),
-        ("PlainAttribute", "FAIL", "survives a checkpoint", "self.mean"),
-        ("PlainCounter", "FAIL", "survives a checkpoint", "self.count"),
+        ("KeepsAnObject", "FAIL", "survives a checkpoint", "self.box"),
         ("MakesCpuTensor", "FAIL", "stays on its device", "torch.ones"),
-        ("KeepsCpuTensor", "FAIL", "stays on its device", "buffer"),
         ("ReadsBack", "warn", "stays on its device", "self.top.item()"),
         ("Misspelt", "FAIL", "spells its hooks right", "Rename it to preprocess_obs"),
         ("NearMiss", "FAIL", "spells its hooks right", "process_obs"),
@@ -37,7 +35,6 @@ SMALL = ["--set", "env.size=20"]
         ("FromNumpy", "FAIL", "draws from torch's generator only", "NumPy"),
         ("CountsResets", "FAIL", "keeps reset rows out of its state", "self.mean"),
         ("ScalesInPlace", "FAIL", "leaves its input alone", "transitions.obs"),
-        ("CountsInADict", "FAIL", "survives a checkpoint", "self.calls"),
         ("NeedsRam", "FAIL", "runs", "env.observe"),
         ("WrongOptimizer", "FAIL", "learns by its loss", "changes no parameter"),
         ("Means", "FAIL", "changes state only in update_*", "self.frames"),
@@ -106,3 +103,11 @@ def test_preview_shows_each_kind_and_no_row_twice():
     assert cli("plugins", "preview", "exp.yaml", "-o", "preview.svg").exit_code == 0
     labels = {"raw": 2, "scale_obs": 2, "edges": 1, "random_shift": 1, "draw 4": 1, "count_bonus": 1, "reward": 1}
     assert {label: Path("preview.svg").read_text().count(f">{label}<") for label in labels} == labels
+
+
+@pytest.mark.parametrize(
+    "plugin", [plugins.PlainAttribute, plugins.PlainCounter, plugins.KeepsCpuTensor, kinds.CountsInADict]
+)
+def test_state_in_plain_attributes_passes_every_check(plugin):
+    report = rlpipe.check_preprocessor(plugin, env={"game": "space_invaders", "size": 20})
+    assert "pass  survives a checkpoint" in report and "pass  stays on its device" in report

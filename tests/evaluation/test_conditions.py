@@ -154,7 +154,9 @@ def test_jobs_play_the_same_games_and_a_damaged_run_stops_no_other():
         assert saved(folder)[0]["scores"] == [game.score for game in rlpipe.load_agent(folder).evaluate(2)]
 
 
-def test_settings_for_evaluations_during_training_leave_the_command_as_it_was(played):
-    (folder,) = rlpipe.run(settings(TINY_CARTPOLE, steps=64, evaluation={"every_steps": 999, "episodes": 1}))
-    cli("eval", folder)
-    assert played == [10]
+def test_eval_and_a_loaded_agent_play_as_the_evaluation_section_says(played):
+    evaluation = {"every_steps": 999, "episodes": 3, "greedy": True}
+    (folder,) = rlpipe.run(settings(TINY_CARTPOLE, steps=64, evaluation=evaluation))
+    assert "3 games (greedy)" in cli("eval", folder).stdout
+    agent = rlpipe.load_agent(folder)
+    assert agent.evaluate() == agent.evaluate(3, greedy=True) != agent.evaluate(3, greedy=False)

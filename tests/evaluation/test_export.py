@@ -62,7 +62,8 @@ def test_pt2_gives_the_environments_own_actions(changes, obs):
         ("obs - obs.mean(0)", "differs from the agent"),
     ],
 )
-def test_what_does_not_export_faithfully_is_not_written(body, message):
+def test_what_does_not_export_faithfully_is_not_written(body, message, monkeypatch):
+    monkeypatch.setattr("rlpipe.checks.preflight.Preflight.check", lambda *arguments: [])  # as a release trained it
     Path("odd.py").write_text(
         f"import rlpipe\nclass Odd(rlpipe.Preprocessor):\n    def preprocess_obs(self, obs): return {body}\n"
     )

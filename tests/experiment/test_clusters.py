@@ -14,15 +14,16 @@ from rlpipe.config.sweep import read_experiment
 from rlpipe.experiment.api import train_run
 from rlpipe.experiment.engines import local
 from rlpipe.experiment.engines.ray import resources
-from rlpipe.experiment.plan import plan, prepare
+from rlpipe.experiment.plan import Planner, prepare
 from rlpipe.experiment.progress import Output
+from rlpipe.rundir.code import CodeReader
 from rlpipe.system import devices
 from rlpipe.system.ranks import ALONE
 from support import TINY_CARTPOLE, settings, trainer_for
 
 
 def planned(**changes):
-    return plan(read_experiment(settings(TINY_CARTPOLE, **changes)), Path("results"), False, 0, ALONE)
+    return Planner(CodeReader(), 0, ALONE).plan(read_experiment(settings(TINY_CARTPOLE, **changes)), Path("results"))
 
 
 def test_on_ray_the_runs_on_a_gpu_node_share_its_cores_by_its_gpus():

@@ -10,8 +10,9 @@ import pytest
 import rlpipe
 from rlpipe.config.sweep import read_experiment
 from rlpipe.experiment.api import train_run
-from rlpipe.experiment.plan import plan, prepare
+from rlpipe.experiment.plan import Planner, prepare
 from rlpipe.experiment.progress import Output
+from rlpipe.rundir.code import CodeReader
 from rlpipe.system.ranks import ALONE
 from support import RLPIPE, TINY_CARTPOLE, cli, outcome, settings
 from support.forked import running
@@ -119,7 +120,7 @@ def test_through_submitit_a_job_that_is_warned_saves_requeues_and_ends_the_same(
     from rlpipe.experiment.engines.slurm import Slurm
 
     write_study(signal.SIGUSR2, sweep={"seed": [1]}, checkpoint={})
-    jobs = plan(read_experiment(Path("study.yaml")), Path("results"), False, 0, ALONE)
+    jobs = Planner(CodeReader(), 0, ALONE).plan(read_experiment(Path("study.yaml")), Path("results"))
     (task,) = Slurm(train_run, Output(), None, ALONE).submit(prepare(jobs, Path(), Output()), cluster="local")
     task.result()
     assert "Resuming from step 192" in task.stdout()

@@ -128,7 +128,7 @@ def test_steps_can_come_down_again_to_what_has_been_trained(monkeypatch):
         assert rlpipe.load_agent(folder).step == steps and "finished" in cli("status", folder).stdout
 
 
-def test_symbols_are_scaled_by_their_bounds_and_a_stored_run_keeps_its_chain(capsys):
+def test_symbols_are_scaled_by_their_bounds_and_a_run_of_format_1_keeps_its_chain():
     Path("grid.py").write_text(
         "import gymnasium, numpy\n"
         "def make(low=0):\n"
@@ -144,9 +144,13 @@ def test_symbols_are_scaled_by_their_bounds_and_a_stored_run_keeps_its_chain(cap
 
     assert seen(rlpipe.run(values, out="new")[0]).tolist() == pytest.approx([0.2, 1])
     assert seen(rlpipe.run(settings(values, env__kwargs={"low": 2}), out="low")[0]).tolist() == [0, 1]
-    rlpipe.run(settings(values, preprocessors=["scale_obs"]))
-    (folder,) = rlpipe.run(settings(values, steps=256))
-    assert seen(folder).tolist() == pytest.approx([2 / 255, 10 / 255]) and "keeps dividing" in capsys.readouterr().err
+    (folder,) = rlpipe.run(settings(values, preprocessors=["scale_obs"]))
+    record = json.loads((folder / "run.json").read_text())
+    first_shape = {key: record[key] for key in ("state", "name", "variant", "game", "seed", "steps", "checkpoint_step")}
+    (folder / "run.json").write_text(json.dumps(first_shape | {"format": 1}))
+    edit(folder / "config.yaml", "  low: 0.0\n  high: 255.0\n", "")
+    rlpipe.run(settings(values, steps=256))
+    assert seen(folder).tolist() == pytest.approx([2 / 255, 10 / 255]) and rlpipe.load_agent(folder).step == 256
 
 
 def test_a_comment_in_the_plugin_of_a_format_1_run_changes_nothing():

@@ -68,7 +68,7 @@ def test_an_optimiser_in_a_file_travels_with_the_run_and_another_one_is_another_
     Path("mine.py").unlink()
     rlpipe.run(folder, overrides={"steps": 128})
     assert len(rows(folder / "metrics.csv")) == 2
-    with pytest.raises(InputError, match=r"learner\.optimizer: plugins/mine\.py:Mine there, adam here"):
+    with pytest.raises(InputError, match=r"learner\.optimizer: Mine there, adam here"):
         rlpipe.run(SHORT)
 
 

@@ -21,7 +21,7 @@ def test_the_first_stage_sees_floats_up_to_255_and_the_network_does_not_rescale(
         trainer.learner.act(white | {"first": torch.tensor([True]), "state": torch.zeros(1, 0)}, torch.Generator())
         first = trainer.chain.plugins[0].seen("preprocess_obs")[-1]
     assert first.dtype == torch.float32 and (first == 255).all() and (seen[0] == 1).all()
-    assert first.is_contiguous(memory_format=torch.channels_last)
+    assert first.is_contiguous() and seen[0].is_contiguous(memory_format=torch.channels_last)
     assert convolution.weight.is_contiguous(memory_format=torch.channels_last)
 
 

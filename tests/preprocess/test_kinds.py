@@ -190,11 +190,12 @@ def test_only_bytes_from_a_filter_are_scaled_by_default():
 
 
 def test_an_agent_with_a_filter_takes_raw_stacks():
-    (folder,) = rlpipe.run(settings(TINY_FRAMES, preprocessors=["edges", SPY, ...], steps=32))
-    agent, stacks = rlpipe.load_agent(folder), np.zeros((1, 2, 20, 24), np.uint8)
+    (folder,) = rlpipe.run(settings(TINY_FRAMES, preprocessors=["edges", ...], steps=32))
+    agent, stacks, inputs = rlpipe.load_agent(folder), np.zeros((1, 2, 20, 24), np.uint8), []
     stacks[0, 1, :, 12:] = 100
+    agent.learner.trunk.encoders[0].encoders[0].register_forward_pre_hook(lambda _, given: inputs.extend(given))
     agent.act(stacks)
-    seen = agent.parts.chain.plugins[1].seen("preprocess_obs")[-1]
+    seen = (255 * inputs[-1]).round()
     assert not seen[0, 0].any() and seen[0, 1, 5, 10:14].tolist() == [0, 100, 100, 0]
 
 

@@ -95,7 +95,7 @@ def test_counts_go_on_across_calls_and_leave_out_invalid_rows():
 
 def test_counts_tell_frames_apart_by_one_pixel_and_ignore_older_ones():
     frames = torch.eye(400, dtype=torch.uint8).view(400, 1, 20, 20)
-    plugin = stage("count_bonus", (2, 20, 20), stack=2)
+    plugin = stage("count_bonus", (2, 20, 20), stack=2, coarse=False)
     buckets = plugin.bucket(torch.cat([frames.flip(0), frames], dim=1))
     assert len(buckets.unique()) >= 398 and buckets.equal(plugin.bucket(torch.cat([frames, frames], dim=1)))
     assert len(stage("count_bonus", (1, 20, 20), size=2, resolution=0.01).bucket(frames).unique()) == 4
@@ -128,7 +128,7 @@ def test_rnd_reads_the_newest_frame_standardised_and_clipped():
 
 
 def test_e3b_forgets_at_an_episodes_start():
-    plugin = stage("e3b", (2,), features=2, weight=1)
+    plugin = stage("e3b", (2,), features=2, weight=1, normalize=False)
     plugin.embed = lambda obs: obs
     bonus = plugin.bonus(reaching([[[1, 0]]] * 4, valid=[[1], [1], [0], [1]], first=[[1], [0], [0], [1]]))
     assert bonus[[0, 1, 3], 0].tolist() == pytest.approx([10, 1 / 1.1, 10], 1e-5)
@@ -136,7 +136,7 @@ def test_e3b_forgets_at_an_episodes_start():
 
 @torch.no_grad()
 def test_e3b_is_the_quadratic_form_of_the_inverse():
-    plugin, states = stage("e3b", (5,), features=4, weight=1), torch.randn(30, 1, 5)
+    plugin, states = stage("e3b", (5,), features=4, weight=1, normalize=False), torch.randn(30, 1, 5)
     features = plugin.embed(states[:, 0]).double()
     expected = [f @ (0.1 * torch.eye(4) + features[:t].T @ features[:t]).inverse() @ f for t, f in enumerate(features)]
     found = torch.cat([plugin.bonus(reaching(part)) for part in states.split(7)])
@@ -157,7 +157,7 @@ def test_e3b_learns_to_tell_the_action(actions):
 
 
 def test_re3_never_takes_a_state_for_its_own_neighbour_and_forgets_old_ones():
-    plugin = stage("re3", (1,), weight=1, features=1, memory=5)
+    plugin = stage("re3", (1,), weight=1, features=1, memory=5, normalize=False)
     plugin.embed = lambda obs: obs
     bonus = plugin.bonus(reaching([[[0]], [[1]], [[2]], [[3]], [[7]]], valid=[[1], [1], [0], [1], [1]]))
     assert bonus[[0, 1, 3, 4], 0].tolist() == pytest.approx([math.log1p(distance) for distance in (7, 6, 4, 7)])
@@ -195,7 +195,7 @@ def test_each_bonus_explores_a_corridor_further_than_plain_ppo(bonus):
 
 
 @pytest.mark.parametrize(("lives", "max_frames"), [(True, 108_000), (False, 108_000), (True, 40)])
-def test_life_penalty_is_paid_where_a_return_ends_and_not_at_a_time_limit_or_a_reset(lives, max_frames):
+def test_life_penalty_is_paid_for_each_life_and_not_at_a_time_limit_or_a_reset(lives, max_frames):
     env = {"game": "breakout", "num_envs": 1, "size": 8, "terminal_on_life_loss": lives, "max_frames": max_frames}
     values = settings(TINY_FRAMES, env=env, preprocessors=[{"type": "life_penalty", "weight": 0.5}])
     with trainer_for(settings(values, learner={"rollout": 400})) as trainer:
@@ -203,5 +203,5 @@ def test_life_penalty_is_paid_where_a_return_ends_and_not_at_a_time_limit_or_a_r
         rows = rollout.read(["reward", "terminated", "truncated"])
         penalty = (trainer.chain.rewards(rows) - rows["reward"]).flatten()
     end = int((rows["terminated"] | rows["truncated"]).nonzero()[0, 0])
-    expected = [] if max_frames == 40 else [-0.5] * (5 if lives else 1)
+    expected = [] if max_frames == 40 else [-0.5] * 5
     assert [value for value in penalty[: end + 2].tolist() if value] == expected

@@ -168,7 +168,7 @@ def test_cleanrls_events_are_games_and_a_resume_takes_over():
                 writer.add_scalar("charts/SPS", 9, step)
     (run,) = read_sources(["runs"])
     assert (run.name, run.games["score"].tolist(), run.end) == ("ppo_atari/breakout/seed-3", [1, 2, 4, 5], 400)
-    assert Study([run]).score(run) == 3
+    assert Study([run]).score(run) == 5
 
 
 def test_dopamines_runs_follow_one_another():
@@ -225,6 +225,6 @@ def test_a_papers_table_is_reported_beside_logs_at_any_budget():
     monitor("0.monitor.csv", [(1, 1), (2, 2), (3, 3)])
     Path("paper.csv").write_text("Game,DQN\nPong,19.5\n")
     result = cli("report", "logs", "paper.csv", "--steps", 20)
-    assert [row["score"] for row in rows(Path("logs/report/scores.csv"))] == ["1.5", "19.5"]
+    assert [row["score"] for row in rows(Path("logs/report/scores.csv"))] == ["2.0", "19.5"]
     assert "DQN: unknown" in result.stderr and "--budget" in result.stdout
     assert "frames, 4 to an agent step" in Path("logs/report/index.html").read_text()

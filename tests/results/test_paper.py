@@ -14,7 +14,7 @@ import rlpipe
 from rlpipe import InputError
 from rlpipe.config.suites import SUITES
 from rlpipe.config.sweep import read_experiment
-from rlpipe.results.curves import Curve, smooth_over
+from rlpipe.results.curves import Curve, smooth_to_final_score
 from rlpipe.results.human import reference_scores
 from rlpipe.results.report import summaries, tables
 from rlpipe.results.report.caveats import caveats
@@ -167,7 +167,7 @@ def test_the_latex_table_compiles(packages):
 
 def test_games_that_end_in_bursts_give_a_ramp_and_no_stairs():
     steps = np.repeat([100.0, 200, 300], 3) - np.tile([2, 1, 0], 3)
-    curve = smooth_over(Curve(steps, np.array([0.0, 1, 2, 9, 10, 11, 19, 20, 21]), 300), span=30)
+    curve = smooth_to_final_score(Curve(steps, np.array([0.0, 1, 2, 9, 10, 11, 19, 20, 21]), 300), steps, 300)
     assert curve.at(np.array([100, 150, 200, 250, 300])).tolist() == [1, 5.5, 10, 15, 20]
 
 

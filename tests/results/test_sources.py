@@ -88,7 +88,7 @@ def test_the_zoos_logs_give_their_published_scores():
         "space_invaders": [286.5, 357.8, 504.2, 967.95],
     }
     runs = read_sources([str(zoo)])
-    studies = [*(Study(runs, steps=steps, last=20) for steps in (400_000, 10**6, 2 * 10**6)), Study(runs)]
+    studies = [*(Study(runs, steps=steps, last=20) for steps in (400_000, 10**6, 2 * 10**6)), Study(runs, last=100)]
     for game, scores in published.items():
         assert [study.raw("ppo", game)[0] for study in studies] == pytest.approx(scores, abs=0.051)
 

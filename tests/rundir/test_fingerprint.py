@@ -1,6 +1,6 @@
 import pytest
 
-from rlpipe.rundir.fingerprint import fingerprint
+from rlpipe.rundir.fingerprint import meaning_of
 
 SOURCE = """\
 import torch
@@ -18,7 +18,7 @@ class Idea(rlpipe.Preprocessor):
 
 
 def digest(source):
-    return fingerprint(source if isinstance(source, bytes) else source.encode(), ["Idea"])
+    return meaning_of(source if isinstance(source, bytes) else source.encode(), frozenset(["Idea"])).digest
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Preprocessors that report what they see, or that break the contract in one way each."""
 
 import random
+from types import SimpleNamespace
 
 import torch
 from torch import nn
@@ -231,3 +232,19 @@ class Hoarder(Stubborn):
         for optimizer in (*self.listed, *self.named["a"], self.parts[2].own):
             optimizer.step()
         return {}
+
+
+class ScalesAgain(Linear):
+    def forward(self, obs):
+        return super().forward(obs / 255)
+
+
+class KeepsAnObject(Preprocessor):
+    def setup(self, context):
+        self.box = SimpleNamespace(mean=0.0)
+
+    def update_obs(self, obs):
+        self.box.mean = obs.mean(0)
+
+    def preprocess_obs(self, obs):
+        return obs - self.box.mean

@@ -24,7 +24,7 @@ def test_metrics_describe_what_the_network_receives_and_plugins_add_their_own():
     [
         (["clip_reward"], "look unscaled"),
         (["scale_obs", "scale_obs"], "scaled twice. Only one of these stages should scale: scale_obs, scale_obs_2"),
-        (["scale_obs", "support.plugins:Noisy"], "ratio_error is"),
+        (["scale_obs", "standardize_obs"], None),
         (["scale_obs"], None),
         (["standardize_obs"], None),
     ],
@@ -84,3 +84,12 @@ def test_a_loss_that_overflows_is_blamed_on_the_learner():
     with pytest.raises(RunError, match=r'the learner "ppo" made the metric .* Lower learner\.lr'):
         rlpipe.run(settings(TINY_CARTPOLE, env=toy("Scripted", reward=1e30)))
     assert not list(Path().rglob("*.pt"))
+
+
+def test_dropout_in_an_encoder_shows_as_a_ratio_error(capsys):
+    Path("mine.py").write_text(
+        "from torch import nn\nclass Dropping(nn.Sequential):\n"
+        "    def __init__(self, shape): super().__init__(nn.Linear(shape[0], 64), nn.Dropout(0.9))\n"
+    )
+    rlpipe.run(settings(TINY_CARTPOLE, network={"encoder": "mine.py:Dropping"}))
+    assert capsys.readouterr().err.count("ratio_error is") == 1

@@ -186,7 +186,7 @@ def test_a_changed_plugin_file_is_refused_and_the_runs_own_copy_reproduces_it():
     values = settings(TINY_CARTPOLE, preprocessors=["idea.py:Idea"])
     (folder,) = rlpipe.run(values)
     Path("idea.py").write_text(source.replace("2", "3"))
-    with pytest.raises(InputError, match=r"the plugin file idea\.py has changed"):
+    with pytest.raises(InputError, match=r"the code in idea\.py has changed"):
         rlpipe.run(values)
     Path("idea.py").unlink()
     assert outcome(rlpipe.run(folder / "config.yaml", out="again")[0]) == outcome(folder)
@@ -195,6 +195,6 @@ def test_a_changed_plugin_file_is_refused_and_the_runs_own_copy_reproduces_it():
 @pytest.mark.parametrize("command", ["run", "eval", "plot"])
 def test_a_newer_format_is_refused(command):
     shutil.copytree(ROOT / "tests/fixtures/format-1/ppo", "run")
-    Path("run/run.json").write_text('{"format": 2}')
+    Path("run/run.json").write_text('{"format": 3}')
     result = cli(command, "run")
-    assert result.exit_code == 2 and "has format 2" in result.stderr
+    assert result.exit_code == 2 and "has format 3" in result.stderr

@@ -20,12 +20,10 @@ def dry_run(values):
 @pytest.mark.parametrize(
     ("changes", "warning"),
     [
-        ({"preprocessors": ["support.kinds:ShiftsWhenTraining"]}, "tests self.training"),
-        ({"preprocessors": ["support.kinds:WithDropout"]}, "in training mode only"),
-        ({"preprocessors": ["support.kinds:NearMiss"]}, "process_obs. Rename it to preprocess_obs"),
+        ({"preprocessors": ["clip_reward", "squash_reward"]}, "squash_reward comes after clip_reward, so it sees only"),
+        ({"network": {"encoder": "support.plugins:ScalesAgain"}}, 'the encoder "ScalesAgain" divides its input by 255'),
         ({"preprocessors": ["rlpipe:Preprocessor"]}, "it does nothing"),
         ({"preprocessors": ["rlpipe:Bonus"]}, "does not define bonus"),
-        ({"preprocessors": ["support.kinds:WrongBase"]}, "Subclass rlpipe.Augmentation"),
         ({"preprocessors": ["support.kinds:NoLoss"], "network": {}}, "never trained, as it has no loss"),
         ({"preprocessors": ["autoencoder"]}, "goes to the CNN small_cnn, as an image of one pixel"),
         ({"preprocessors": ["random_shift", "standardize_obs"]}, "no longer line up"),
@@ -33,7 +31,6 @@ def dry_run(values):
         ({"env": NESTED | {"hide": ["back"]}, "preprocessors": [{"type": "scale_obs", "key": "back"}]}, "no Bonus"),
         ({"learner__bonus_stream": {}}, "bonus_stream does nothing"),
         ({"preprocessors": ["cutout"], "learner__drac_weight": 0}, "the augmentations do nothing"),
-        ({"learner": "support.kinds:Typo"}, "aux_loss. Rename it to auxiliary_loss"),
     ],
 )
 def test_each_slip_gets_one_warning(changes, warning):
@@ -49,6 +46,7 @@ def test_each_slip_gets_one_warning(changes, warning):
         ["cutout", "gaussian_noise", "random_intensity", "standardize_obs"],
         ["random_shift", "scale_obs", "rnd"],
         ["support.plugins:WithBatchNorm"],
+        ["squash_reward", "clip_reward", "count_bonus"],
     ],
 )
 def test_what_is_sound_gets_none(chain):
@@ -70,12 +68,18 @@ def test_a_dry_run_shows_each_variants_network_and_how_it_differs_from_the_first
     network, chain = {"encoder": {"type": "mlp", "hidden": [2]}}, [{"type": "standardize_obs", "clip": 5}]
     lines = dry_run(settings(TINY_FRAMES, preprocessors=chain, network=network, variants=variants)).stdout.splitlines()
     heads = 3 * 3 + 3
-    assert lines[:7] == [
+    assert lines[:8] == [
         f"baseline: pixels 2 x 20 x 24; {2 * 961 + heads:,} parameters",
         f"twin: pixels 2 x 20 x 24; {2 * 961 + heads:,} parameters",
         "  the same settings as baseline",
         f"retyped: pixels 2 x 20 x 24 -> 2 x 16 x 24; {2 * 769 + heads:,} parameters",
         "  preprocessors: [standardize_obs] -> [crop, standardize_obs]",
         "  preprocessors.1.clip: 5.0 -> 10.0",
+        "  preprocessors.1.measure_range: false -> true",
         "  learner.lr: 0.00025 -> 0.5",
     ]
+
+
+def test_an_encoder_may_do_the_only_scaling():
+    values = settings(TINY_FRAMES, preprocessors=[], network={"encoder": "support.plugins:ScalesAgain"})
+    assert dry_run(values).stderr == ""

@@ -32,7 +32,7 @@ def start():
     def start_run(values):
         """Returns once the run has logged a few more updates."""
         Path("exp.yaml").write_text(str(values))
-        before, log = RunFolder(FOLDER).read_record().get("checkpoint_step") or 0, FOLDER / "metrics.csv"
+        before, log = RunFolder(FOLDER).read_record().checkpoint_step, FOLDER / "metrics.csv"
         process = started.enter_context(running("run", "exp.yaml"))
         wait_for(lambda: log.exists() and len(rows(log)) > before / 64 + 3, process)
         return process

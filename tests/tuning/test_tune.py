@@ -41,7 +41,7 @@ def test_variants_get_one_budget_the_worse_half_stops_early_and_the_best_can_be_
     assert tune(settings(STUDY, variants=variants)).exit_code == 0
     trials, spent = rows(Path("results/study/trials.csv")), Counter()
     for folder in RunFolder.find_all(Path("results/study/.tune")):
-        spent[folder.path.parts[3]] += folder.read_record()["checkpoint_step"]
+        spent[folder.path.parts[3]] += folder.read_record().checkpoint_step
     assert spent == {"plain": 2 * 64 + 2 * 192, "idea": 2 * 64 + 2 * 192} and not RunFolder.find_all(Path("results"))
     own = sorted((row for row in trials if row["variant"] == "idea"), key=lambda row: float(row["env.kwargs.reward"]))
     assert [row["state"] for row in own] == ["pruned", "pruned", "complete", "complete"]
@@ -97,7 +97,7 @@ def test_several_games_are_averaged_as_human_normalised_scores():
     )
     folders = [RunFolder(Path(game)) for game in ("pong", "qbert")]
     for level, folder in enumerate(folders):
-        folder.update_record(game=folder.path.name)
+        folder.update_record(game=folder.path.name, checkpoint_step=2)
         folder.episodes.write_text(f"step,score\n1,999\n2,{reference_scores()[folder.path.name][level]}\n")
     assert search.score(folders) == pytest.approx(0.5)
 

@@ -4,7 +4,7 @@ env:
   num_envs: 16
   size: 42
 preprocessors:
-  - {type: standardize_obs, epsilon: 4, clip: 5}
+  - {type: standardize_obs, floor: 4, clip: 5}
   - clip_reward
 network:
   encoder: small_cnn

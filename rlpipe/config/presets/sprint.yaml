@@ -5,7 +5,7 @@ env:
   size: 42
 preprocessors:
   - life_penalty
-  - {type: standardize_obs, epsilon: 4, clip: 5}
+  - {type: standardize_obs, floor: 4, clip: 5}
   - frame_difference
   - clip_reward
 network:

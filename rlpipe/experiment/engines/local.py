@@ -45,7 +45,7 @@ class Local(Engine):
         for number, folder in enumerate(folders, start=1):
             output.note(f"Training {folder.path}" + (f" ({number} of {len(folders)})" if len(folders) > 1 else ""))
             try:
-                with RunProgress(output, folder.read_record()["steps"]) as progress:
+                with RunProgress(output, folder.read_record().steps or 0) as progress:
                     self.train(folder, progress, cores, ranks)
             except Exception as error:
                 if ranks.size > 1:  # the other ranks cannot know, so they must not be left waiting
@@ -107,11 +107,11 @@ class _Worker:
         assert self.process.stdin is not None
         self.process.stdin.close()
         record, code = self.folder.read_record(), self.process.returncode
-        if record["state"] in ("finished", "failed"):
-            return record.get("error")
+        if record.state in ("finished", "failed"):
+            return record.error
         ending = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
         cause = f"its process {ending}."
-        if record["state"] != "interrupted" and not self.folder.is_locked():
+        if record.state != "interrupted" and not self.folder.is_locked():
             stopped = -code in signals.SIGNALS  # before it had anything to save
             self.folder.update_record(state="interrupted" if stopped else "failed", error=None if stopped else cause)
         return cause

@@ -12,7 +12,7 @@ from typing import Any
 import submitit
 
 from rlpipe.config.schema import Config
-from rlpipe.errors import Interrupted, RunError
+from rlpipe.errors import InputError, Interrupted, RunError
 from rlpipe.experiment.engines import Engine, Failures, Train
 from rlpipe.experiment.engines.worker import train_folder
 from rlpipe.experiment.plan import Job
@@ -24,6 +24,13 @@ REQUEUES = 100  # of a run that reaches its time limit
 class Slurm(Engine):
     waits = False
 
+    def check(self, due: Sequence[Job]) -> None:
+        queued = _queued_jobs()
+        for job in due:
+            if _is_queued(job, queued) and (changes := job.changes_by_others()):
+                problem = f"{job.folder.path} is in Slurm's queue with other settings. Cancel that job first:"
+                raise InputError("\n  ".join([problem, *changes]))
+
     def run(self, due: Sequence[Job]) -> Failures:
         self.submit(due)
         return {}
@@ -31,7 +38,7 @@ class Slurm(Engine):
     def submit(self, due: Sequence[Job], cluster: str = "slurm") -> list[Any]:
         """Submits an array for each distinct `slurm` section, and returns without waiting."""
         queued = _queued_jobs()
-        fresh = [job for job in due if not ((file := job.folder.slurm_job).exists() and file.read_text() in queued)]
+        fresh = [job for job in due if not _is_queued(job, queued)]
         if len(fresh) < len(due):
             self.output.note(f"Already in the queue: {len(due) - len(fresh)} of these runs.")
         alike: dict[str, list[Job]] = {}
@@ -97,6 +104,10 @@ def _parameters(config: Config) -> dict[str, Any]:
         "slurm_additional_parameters": {"requeue": True} | slurm.sbatch,
     }
     return {name: value for name, value in parameters.items() if value}
+
+
+def _is_queued(job: Job, queued: set[str]) -> bool:
+    return job.folder.slurm_job.exists() and job.folder.slurm_job.read_text() in queued
 
 
 def _queued_jobs() -> set[str]:

@@ -49,7 +49,7 @@ def _unlike(study: Study) -> Iterator[str]:
         return played.protocol if (played := study.played(run)) else run.protocol
 
     def kind(run: Run) -> str | None:
-        return EVALUATION if study.played(run) else run.kind
+        return EVALUATION if study.condition and run.record else run.kind
 
     lengths = [study.length(run) for run in study.runs]
     if max(lengths) > min(lengths) * (1 + TOLERANCE):
@@ -68,11 +68,15 @@ def _unlike(study: Study) -> Iterator[str]:
 def _of_logs(study: Study) -> Iterator[str]:
     given = dict.fromkeys(run.variant for run in study.runs if run.is_summary and not run.is_mean)
     yield from sentence("Given as one score for each run, which is taken as it is", given)
-    logs = [run for run in study.runs if not run.is_summary and not run.averages and not study.played(run)]
+    logs = [
+        run
+        for run in study.runs
+        if not run.is_summary and not run.averages and not study.played(run) and not study.has_diverged(run)
+    ]
     even = dict.fromkeys(run.variant for run in logs if "rows" in run.unknown and _evenly_spaced(run.games["step"]))
     heading = "Rows are read as single games, yet come at even steps. If they are means, pass --rows averages"
     yield from sentence(heading, even)
-    few = (f"{run.name} ({count})" for run in logs if (count := study.games_logged(run)) < study.last)
+    few = (f"{run.name} ({count})" for run in logs if (count := study.games_logged(run)) < (study.last or 0))
     yield from sentence(f"Fewer than {study.last} games, so the final score covers the whole run (see --last)", few)
 
 

@@ -10,8 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from rlpipe.formatting import format_count
-from rlpipe.results.curves import Curve, smooth_over, usual_span
+from rlpipe.results.curves import Curve, smooth_to_final_score
 from rlpipe.results.figures import (
     COLUMN,
     PAGE,
@@ -75,25 +74,29 @@ def draw_profiles(study: Study, paths: Sequence[Path]) -> None:
 
 def draw_iqm_curves(study: Study, paths: Sequence[Path]) -> None:
     """Each variant's logs from where all its runs have ended a game, as far as its shortest run."""
-    logs = [study.length(run) for run in study.runs if not (run.averages or run.is_summary)]
-    curves, span = {}, usual_span(min(filter(None, logs), default=1))
+    curves = {}
 
     def at(steps: np.ndarray, run: Run) -> np.ndarray:
         count = study.games_logged(run)
-        curve = Curve(run.games["step"][:count], run.games["score"][:count], np.inf)
-        return normalize(run.game, (curve if run.averages else smooth_over(curve, span)).at(steps))
+        curve = Curve(run.games["step"][:count], run.games["score"][:count], min(study.length(run), run.end))
+        if count and not (run.averages or run.is_summary):
+            curve = smooth_to_final_score(curve, curve.x, curve.end)
+        scores = curve._replace(end=np.inf).at(steps) if count else np.full(len(steps), np.nan)
+        if study.has_diverged(run):
+            scores[(steps > run.end) | (count == 0)] = study.score(run)
+        return normalize(run.game, scores)
 
     for variant in study.variants:
         runs = [run for game in study.rated for run in study.cells[variant, game]]
         if variant in study.means:
             curves[variant] = np.empty(0), bootstrap(iqm, study.normalized(variant))
-        elif all(map(study.games_logged, runs)):
+        elif all(study.games_logged(run) or study.has_diverged(run) for run in runs):
             steps = np.linspace(0, min(map(study.length, runs)), 26)[1:]
             scores = [np.array([at(steps, run) for run in study.cells[variant, game]]).T for game in study.rated]
             if (begun := ~np.isnan(np.concatenate(scores, -1)).any(-1)).any():
                 curves[variant] = steps[begun], bootstrap(iqm, [each[begun] for each in scores])
     if curves.keys() - study.means:
-        _bands(study, curves, paths, "agent steps", "human-normalised IQM", span)
+        _bands(study, curves, paths, "agent steps", "human-normalised IQM", against_steps=True)
 
 
 def _panels(canvas: Figure, study: Study, titled: Mapping[str, Mapping[str, Estimate]], columns: int) -> list[Axes]:
@@ -109,7 +112,7 @@ def _panels(canvas: Figure, study: Study, titled: Mapping[str, Mapping[str, Esti
             if low < high:
                 axes.barh(row, high - low, left=low, height=0.6, color=styles[variant]["color"], alpha=0.4)
             if np.isnan(value):
-                axes.text(0.5, row, "not defined", ha="center", va="center", transform=axes.get_yaxis_transform())
+                axes.text(0.5, row, "no value", ha="center", va="center", transform=axes.get_yaxis_transform())
             else:
                 hollow: Style = {"markerfacecolor": "white"} if variant in study.means else {}
                 axes.plot(value, row, markersize=4.5, **as_dot(styles[variant]), **hollow)
@@ -130,9 +133,8 @@ def _bands(
     paths: Sequence[Path],
     x: str,
     y: str,
-    span: float = 0,
+    against_steps: bool = False,
 ) -> None:
-    """A `span` of smoothing says that x counts steps."""
     with figure(paths, COLUMN, 2.4) as canvas:
         axes, styles, keys = canvas.add_subplot(xlabel=x, ylabel=y), line_styles(study.places), {}
         for variant, (position, (value, low, high)) in curves.items():
@@ -146,10 +148,12 @@ def _bands(
             else:
                 axes.fill_between(position, low, high, color=style["color"], alpha=0.15, linewidth=0)
                 axes.plot(position, value, **style)
-        if span:
+        if against_steps:
             axes.set_xlim(left=0)
             count_ticks(axes.xaxis)
-        games = f"logs averaged over {format_count(span)} steps, " * bool(span) + _over(study.rated)
+        games = _over(study.rated)
+        if against_steps:
+            games = f"logs averaged over a tenth of their steps, {games}"
         means = "; dashed: means of a table" * bool(study.means)
         add_legend(canvas, keys, f"{games}; bands are 95% bootstrap intervals{means}")
 

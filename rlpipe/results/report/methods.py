@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from rlpipe.config.compare import differences
 from rlpipe.config.schema import Condition, Config
 from rlpipe.errors import InputError
 from rlpipe.formatting import format_count
@@ -15,7 +14,8 @@ from rlpipe.results.report.tables import Rows
 from rlpipe.results.settings import settings_of
 from rlpipe.results.sources.record import Run
 from rlpipe.results.statistics import RESAMPLES
-from rlpipe.rundir.snapshot import FREE
+from rlpipe.rundir.identity import CodeDifference, Identity
+from rlpipe.rundir.record import RunRecord
 
 _MENTIONED = ("rollout", "epochs", "minibatch", "lr", "gamma", "gae_lambda", "clip", "n_step", "capacity")
 
@@ -37,10 +37,14 @@ class Methods:
         """From the `base` variant."""
         if variant not in self._configs or self.base in (None, variant):
             return []
-        one, other = (_recipe(self._configs[name].model_dump(mode="json")) for name in (str(self.base), variant))
-        found = [f"{key}: {before} \N{RIGHTWARDS ARROW} {after}" for key, before, after in differences(one, other)]
-        codes = [_code(self._runs[name][0]) for name in (str(self.base), variant)]
-        return found or ["the code of a plugin" if codes[0] != codes[1] else "nothing"]
+        one, other = (_recipe(self._runs[name][0]) for name in (str(self.base), variant))
+        found = [
+            f"the code in {each.key}"
+            if isinstance(each, CodeDifference)
+            else f"{each.key}: {each.before} \N{RIGHTWARDS ARROW} {each.after}"
+            for each in one.differences(other)
+        ]
+        return found or ["nothing"]
 
     def table(self) -> Rows:
         rows = [["Variant", f"Differs from {self.base} in" if self.base else "Notes", "Seeds", "Steps", "Made with"]]
@@ -62,10 +66,9 @@ class Methods:
 
     def caveats(self) -> Iterator[str]:
         for variant, runs in self._runs.items():
-            recorded = [run for run in runs if "settings" in run.record]
-            recipes = {json.dumps([_recipe(run.record["settings"]), _code(run)], sort_keys=True) for run in recorded}
-            if len(recipes) > 1 and all(run.is_atari for run in recorded):
-                yield f"The runs of {variant} were not all trained with the same settings and plugins."
+            recipes = [_recipe(run) for run in runs if run.record and run.is_atari]
+            if any(recipes[0].differences(recipe) for recipe in recipes):
+                yield f"The runs of {variant} were trained with other settings or code on some games than on others."
 
     def paragraph(self) -> str:
         study, own = self._study, [run for run in self._study.runs if run.record]
@@ -89,7 +92,7 @@ class Methods:
 
     def _training(self, own: list[Run]) -> Iterator[str]:
         config, study = self._configs[str(self.base)], self._study
-        versions = _joined(run.record.get("versions", {}).get("rlpipe", "") for run in own)
+        versions = _joined(run.record.versions.get("rlpipe", "") for run in own if run.record)
         counts = sorted({len(runs) for runs in study.cells.values() if runs[0].record})
         seeds = " to ".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
         steps, env = _joined(format_count(study.length(run)) for run in own), config.env
@@ -127,28 +130,20 @@ class Methods:
         )
 
 
-def _recipe(settings: dict[str, Any]) -> dict[str, Any]:
-    """All that makes a variant what it is, whatever the game and the seed."""
-    kept = {key: value for key, value in settings.items() if key not in (*FREE, "seed", "init_from")}
-    env = {key: value for key, value in settings["env"].items() if key not in ("game", "id", "subprocesses")}
-    return kept | {"env": env, "init_from": "another run" if settings.get("init_from") else None}
-
-
-def _code(run: Run) -> dict[str, str]:
-    return {key: digest for key, digest in run.record.get("code", {}).items() if key.split(".")[0] not in FREE}
+def _recipe(run: Run) -> Identity:
+    """Returns all that makes a variant what it is, whatever the game and the seed."""
+    return Identity.of(run.record or RunRecord()).recipe(any_game=True)
 
 
 def _provenance(run: Run) -> Iterator[str]:
     if not run.record:
         yield run.citation or "another program, or a table"
         return
-    for stretch in (run.record, *run.record.get("moves", ())):
-        yield (
-            _joined(f"{name} {version}" for name, version in stretch.get("versions", {}).items()) or "unknown versions"
-        )
-        hardware = stretch.get("hardware", {})
+    for stretch in run.record.machines:
+        yield (_joined(f"{name} {version}" for name, version in stretch.versions.items()) or "unknown versions")
+        hardware = stretch.hardware
         yield hardware.get("processor" if hardware.get("device") == "cpu" else "device", "unknown hardware")
-    commit, dirty, _ = (run.record.get("git_commit") or "").partition("-dirty")
+    commit, dirty, _ = (run.record.git_commit or "").partition("-dirty")
     yield f"commit {commit[:12]}{' with uncommitted changes' * bool(dirty)}" if commit else "no commit"
 
 

@@ -19,6 +19,7 @@ FIGURES = {
     "curves": "Learning curves",
 }
 CELLS = "Cells are the mean ± standard deviation over seeds (and their number)."
+SIGNATURE = "Each figure links to its PDF.</p></html>"  # ends every report's page
 _STYLE = (
     "body{font:15px/1.5 system-ui,sans-serif;max-width:68em;margin:2em auto;padding:0 1em;color:#222}"
     "table{border-collapse:collapse}td,th{padding:.2em .7em;text-align:right;border-bottom:1px solid #ddd}"
@@ -64,7 +65,7 @@ def render_page(study: Study, methods: Methods, contents: Contents) -> str:
     parts += ["<h2>Variants</h2>", f"<div class=prose>{as_html(methods.table())}</div>"]
     parts += ["<h2>A methods paragraph to start from</h2>", _paragraph(methods.paragraph())]
     links = ", ".join(f'<a href="{name}">{name}</a>' for name in contents.files)
-    return "\n".join([*parts, f"<p>Files: {links}. Each figure links to its PDF.</p></html>\n"])
+    return "\n".join([*parts, f"<p>Files: {links}. {SIGNATURE}\n"])
 
 
 def summary_coverage(study: Study) -> str:

@@ -9,9 +9,11 @@ from rlpipe.results.human import normalize, reference_scores
 from rlpipe.results.report.study import Study, sentence
 from rlpipe.results.statistics import Estimate, Scores, bootstrap, iqm
 
+_UNKNOWN = Estimate(*np.full(3, np.nan))
+
 
 class Robustness(NamedTuple):
-    """`scores` and `kept` go by condition, then by variant. A share that means nothing is a NaN."""
+    """`scores` and `kept` go by condition, then by variant. What was not played, or means nothing, is NaN."""
 
     games: list[str]
     normalized: bool
@@ -29,31 +31,48 @@ class Robustness(NamedTuple):
 
 
 def measure_robustness(study: Study) -> Robustness | None:
-    """Over the runs that have been played under every condition, if there are several."""
-    own = [run for run in study.runs if study.conditions(run)]
-    names = list(dict.fromkeys([DEFAULT_CONDITION, *sorted({name for run in own for name in study.conditions(run)})]))
-    if len(names) < 2:
+    """Each condition is measured on the runs that have been played under it, if they cover all the games."""
+    own = [run for run in study.runs if DEFAULT_CONDITION in study.conditions(run)]
+    names = sorted({name for run in own for name in study.conditions(run)} - {DEFAULT_CONDITION})
+    if not names:
         return None
-    cells: dict[str, dict[str, list[list[float]]]] = {}
-    lacking = []
-    for run in own:
-        if absent := [name for name in names if name not in study.conditions(run)]:
-            lacking.append(f"{run.name} ({', '.join(absent)})")
-        else:
-            scores = [study.conditions(run)[name].score for name in names]
-            cells.setdefault(run.variant, {}).setdefault(run.game, []).append(scores)
-    common = [game for game in study.games if cells and all(game in games for games in cells.values())]
+    variants = list(dict.fromkeys(run.variant for run in own))
+    cells = {(run.variant, run.game) for run in own}
+    common = [game for game in study.games if all((variant, game) in cells for variant in variants)]
     rated = [game for game in common if game in reference_scores()]
-    result = Robustness(
-        rated or common, bool(rated), {}, {}, sentence("Robustness leaves out, for want of games", lacking)
-    )
-    for variant, games in cells.items() if common else ():
-        raw = {game: np.array(games[game]).T for game in result.games}  # [conditions, seeds]
-        samples = [normalize(game, scores) if rated else scores for game, scores in raw.items()]
-        for table, estimate in ((result.scores, bootstrap(iqm, samples)), (result.kept, bootstrap(_kept, samples))):
-            for row, name in enumerate(names):
-                table.setdefault(name, {})[variant] = Estimate(*(part[row] for part in estimate))
-    shaky = (variant for variant, kept in result.kept.pop(DEFAULT_CONDITION, {}).items() if np.isnan(kept).any())
+    result = Robustness(rated or common, bool(rated), {}, {}, [])
+
+    def samples(variant: str, name: str) -> list[np.ndarray]:
+        """Returns for each game [2, seeds]: the scores as trained, and under the condition."""
+        found = []
+        for game in result.games:
+            played = [study.conditions(run) for run in own if (run.variant, run.game) == (variant, game)]
+            pairs = np.array([[each[DEFAULT_CONDITION].score, each[name].score] for each in played if name in each]).T
+            found.append(normalize(game, pairs) if rated else pairs)
+        return found
+
+    shaky: dict[str, None] = {}
+    for name in (DEFAULT_CONDITION, *names) if common else ():
+        scores, kept = dict.fromkeys(variants, _UNKNOWN), dict.fromkeys(variants, _UNKNOWN)
+        for variant in variants:
+            if all(map(len, pairs := samples(variant, name))):
+                scores[variant], kept[variant] = (
+                    Estimate(*(part[1] for part in bootstrap(each, pairs))) for each in (iqm, _kept)
+                )
+                if np.isnan(kept[variant]).any():
+                    shaky[variant] = None
+        if any(each is not _UNKNOWN for each in scores.values()):
+            result.scores[name], result.kept[name] = scores, kept
+    result.kept.pop(DEFAULT_CONDITION, None)
+
+    for name in names:
+        lacking = [run.name for run in own if name not in study.conditions(run)]
+        if len(lacking) > len(own) / 2:
+            result.caveats.extend(
+                sentence(f'Played under "{name}" are only', (run.name for run in own if run.name not in lacking))
+            )
+        else:
+            result.caveats.extend(sentence(f'Not played under "{name}"', lacking))
     floor = "random play" if rated else "0"
     result.caveats.extend(sentence(f"Not clearly above {floor}, so the share kept has no interval, or no value", shaky))
     return result

@@ -8,8 +8,10 @@ from rlpipe.config.schema import DEFAULT_CONDITION
 from rlpipe.errors import InputError, suggest
 from rlpipe.formatting import format_count
 from rlpipe.results.evaluated import Played, evaluations
+from rlpipe.results.final_score import final_score, mean_height
 from rlpipe.results.human import normalize, reference_scores
 from rlpipe.results.palette import palette_places
+from rlpipe.results.pooling import split_unlike
 from rlpipe.results.sources.facts import assumptions
 from rlpipe.results.sources.load import doubts
 from rlpipe.results.sources.published import on_own_games
@@ -20,13 +22,15 @@ TOLERANCE = 0.05
 
 
 class Study:
-    """A run's score after so many steps is the mean of its `last` games by then; without `steps`, at its end.
+    """A run's score is its final score after so many `steps`, or at its end.
 
-    With a `condition`, the score of one of our own runs is the mean of what `rlpipe eval` played under that.
+    With `last` it is the mean of so many last games, and with the score `auc` the mean height of the training curve.
+    With the score `eval` or a `condition`, that of one of our own runs is the mean of what `rlpipe eval` played.
 
     Attributes:
         cells: The runs that count, by variant and game.
         common: The games that every variant has. `rated` are those of them that have a human score.
+        diverged: The runs that ended in a NaN. Each counts with the worst score that its game has.
         means: The variants that are tables of means.
         places: Each variant's in the palette.
         assumed: A sentence for each thing that a source does not say.
@@ -38,14 +42,23 @@ class Study:
         runs: Sequence[Run],
         *,
         steps: int | None = None,
-        last: int = 100,
+        last: int | None = None,
         baseline: str | None = None,
+        score: str | None = None,
         condition: str | None = None,
     ) -> None:
+        if condition and score not in (None, "eval"):
+            raise InputError("a condition is of evaluation games, so the score must be eval.")
+        if last and score == "auc":
+            raise InputError("the score auc covers a whole run, and not its last games. Leave out --last.")
+        condition = condition or (DEFAULT_CONDITION if score == "eval" else None)
         self.steps, self.last, self.baseline, self.condition = steps, last, baseline, condition
-        runs = on_own_games(runs)
+        self.by_area = score == "auc"
+        runs = split_unlike(on_own_games(runs), steps)
         self.assumed, self.omissions, self.places = assumptions(runs), doubts(runs), palette_places(runs)
         self._played = {run.name: evaluations(run, steps) for run in runs if condition and run.record}
+        self.diverged = [run for run in runs if run.has_diverged and (steps is None or run.end < steps)]
+        self._worst: dict[str, float] = {}
         self.runs = self._usable(runs)
         self.variants = list(dict.fromkeys(run.variant for run in self.runs))
         self.games = sorted({run.game for run in self.runs})
@@ -70,7 +83,13 @@ class Study:
             under = f' under the condition "{self.condition}"' * (self.condition != DEFAULT_CONDITION)
             return f"A run's final score is the mean of {how}, whole and unclipped, played {moment}{under}.{averages}"
         moment = f"that ended within its first {self.steps:,} steps" if self.steps else "of its training"
-        return f"A run's final score is the mean of the last {self.last} whole, unclipped games {moment}.{averages}"
+        if self.last:
+            return f"A run's final score is the mean of the last {self.last} whole, unclipped games {moment}.{averages}"
+        steps = f"its first {self.steps:,} steps" if self.steps else "its training"
+        if self.by_area:
+            return f"A run's score is the mean height of its curve of whole, unclipped games over {steps}."
+        games = f"the whole, unclipped games that ended in the last tenth of {steps}"
+        return f"A run's final score is the mean of {games}.{averages}"
 
     def conditions(self, run: Run) -> dict[str, Played]:
         """Empty, unless the study is of evaluations and the run is our own."""
@@ -89,10 +108,17 @@ class Study:
 
     def score(self, run: Run) -> float:
         """NaN if no game had ended."""
+        if self.has_diverged(run):
+            return self._worst.get(run.game, np.nan)
         if played := self.played(run):
             return played.score
-        count, last = self.games_logged(run), 1 if run.averages else self.last
-        return float(run.games["score"][max(0, count - last) : count].mean()) if count else np.nan
+        steps, scores, end = run.games["step"], run.games["score"], self._limit(run) or run.end
+        if self.by_area:
+            return mean_height(steps, scores, end)
+        return final_score(steps, scores, end, 1 if run.averages else self.last)
+
+    def has_diverged(self, run: Run) -> bool:
+        return any(run is other for other in self.diverged)
 
     def raw(self, variant: str, game: str) -> np.ndarray:
         return np.array([self.score(run) for run in self.cells[variant, game]])
@@ -117,13 +143,37 @@ class Study:
 
         self._note("Left out, since their logs have lost rows", (run.name for run in runs if not run.complete))
         runs = [run for run in runs if run.complete]
-        self._note("Left out as unfinished", map(progress, filter(short, runs)))
-        finished = [run for run in runs if not short(run)]
-        finished = self._evaluated(finished) if self.condition else finished
+        if self.by_area:
+            self._note(
+                "Left out, since a single score has no curve",
+                dict.fromkeys(run.variant for run in runs if run.is_summary),
+            )
+            runs = [run for run in runs if not run.is_summary]
+        ordinary = [run for run in runs if not self.has_diverged(run)]
+        for failed, heading in ((False, "Left out as unfinished"), (True, "Left out, since they failed")):
+            self._note(heading, (progress(run) for run in ordinary if short(run) and _has_failed(run) == failed))
+        whole = [run for run in ordinary if not short(run)]
+        whole = self._evaluated(whole) if self.condition else whole
+        self._worst = {run.game: self._worst_score(run.game, whole, runs) for run in self.diverged}
+        counted = {id(run) for run in (*whole, *self.diverged)}
+        finished = [run for run in runs if id(run) in counted]
+        self._note(
+            "Diverged, and counted with the worst score of their game",
+            (f"{run.name} (after {format_count(run.end)} steps, as {self.score(run):.4g})" for run in self.diverged),
+        )
         self._note("Left out, since no game had ended", (run.name for run in finished if np.isnan(self.score(run))))
         if usable := [run for run in finished if not np.isnan(self.score(run))]:
             return usable
         raise InputError(f"no run can be reported. {' '.join(self.omissions)} To compare runs part-way, pass --steps.")
+
+    def _worst_score(self, game: str, whole: Sequence[Run], runs: Sequence[Run]) -> float:
+        """Returns the lowest of the runs' scores and random play's. The worst game may stand in for the latter."""
+        scores = [self.score(run) for run in whole if run.game == game]
+        if game in reference_scores():
+            scores.append(reference_scores()[game][0])
+        else:
+            scores += [run.games["score"].min(initial=np.inf) for run in runs if run.game == game]
+        return float(min((score for score in scores if np.isfinite(score)), default=np.nan))
 
     def _evaluated(self, runs: Sequence[Run]) -> list[Run]:
         own, flags = [run for run in runs if run.record], f" --steps {self.steps}" * bool(self.steps)
@@ -140,6 +190,10 @@ class Study:
 
     def _note(self, heading: str, items: Iterable[str]) -> None:
         self.omissions += sentence(heading, items)
+
+
+def _has_failed(run: Run) -> bool:
+    return run.record is not None and run.record.state == "failed"
 
 
 def sentence(heading: str, items: Iterable[str]) -> list[str]:

@@ -50,6 +50,7 @@ def robustness_csv(robustness: Robustness) -> str:
         for metric, table in (("iqm", robustness.scores), ("kept", robustness.kept))
         for condition, by_variant in table.items()
         for variant, each in by_variant.items()
+        if not np.isnan(robustness.scores[condition][variant].value)
     ]
     return as_csv([("variant", "condition", "metric", "value", "low", "high"), *rows])
 

@@ -1,18 +1,22 @@
 """Writing a report: tables, figures, and one page that shows them all."""
 
+import re
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from rlpipe.errors import InputError
 from rlpipe.results.plot import draw_curves
 from rlpipe.results.report import charts, summaries, tables
 from rlpipe.results.report.caveats import caveats
 from rlpipe.results.report.methods import Methods
-from rlpipe.results.report.page import CELLS, FIGURES, Contents, render_page, summary_coverage
+from rlpipe.results.report.page import CELLS, FIGURES, SIGNATURE, Contents, render_page, summary_coverage
 from rlpipe.results.report.robustness import measure_robustness
 from rlpipe.results.report.study import Study
 from rlpipe.results.sources.record import Run
 from rlpipe.rundir.files import write_atomically, writing
+from rlpipe.rundir.outputs import LEDGER, Outputs
 
 _OPTIONAL = ("robustness.csv", "robustness.tex", *(f"{name}.{kind}" for name in FIGURES for kind in ("png", "pdf")))
 
@@ -24,6 +28,37 @@ class Report(NamedTuple):
 
 
 def write_report(study: Study, out: Path) -> Report:
+    """Makes the report aside, and puts it into `out` only if that replaces nothing of the user's."""
+    with tempfile.TemporaryDirectory(prefix="rlpipe-") as scratch:
+        report = _make_report(study, Path(scratch))
+        files = {path.name: path.read_bytes() for path in sorted(Path(scratch).iterdir())}
+    outputs = Outputs(out)
+    with writing(out):
+        if unlisted := _of_a_report_without_ledger(out):
+            outputs.claim(unlisted)
+        if taken := [name for name in files if not outputs.is_free(name)]:
+            raise InputError(
+                f"{out} holds {', '.join(taken)}, which rlpipe did not write or which you have edited since. "
+                "Move what you want to keep, or choose another folder with -o."
+            )
+        outputs.claim(files)
+        for path in outputs.own(set(_OPTIONAL) - files.keys()):  # an earlier report's must not pass for this one's
+            path.unlink()
+    for name, data in files.items():
+        write_atomically(out / name, data)
+    return report._replace(page=out / report.page.name)
+
+
+def _of_a_report_without_ledger(out: Path) -> dict[str, bytes]:
+    """A report's page links to all its files, so they can be told even where the ledger has not come along."""
+    page = out / "index.html"
+    if (out / LEDGER).exists() or not page.is_file() or SIGNATURE not in (text := page.read_text(errors="replace")):
+        return {}
+    paths = [page, *(out / name for name in re.findall(r'(?:href|src)="(\w+\.\w+)"', text))]
+    return {path.name: path.read_bytes() for path in paths if path.is_file()}
+
+
+def _make_report(study: Study, out: Path) -> Report:
     (summary, extra), robustness, methods = summaries.estimate(study), measure_robustness(study), Methods(study)
     games, overview = summaries.game_table(study), summaries.overview(study, {**summary, **extra})
     warnings = [*caveats(study), *methods.caveats(), *(robustness.caveats if robustness else ())]
@@ -43,9 +78,6 @@ def write_report(study: Study, out: Path) -> Report:
         files["robustness.tex"] = _comment(robustness.definition) + tables.as_latex(kept)
     for name, text in files.items():
         write_atomically(out / name, text)
-    with writing(out):
-        for name in set(_OPTIONAL) - files.keys():  # an earlier report's must not pass for this one's
-            (out / name).unlink(missing_ok=True)
 
     paths = {name: [out / f"{name}.png", out / f"{name}.pdf"] for name in FIGURES}
     if study.rated:

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from rlpipe.errors import InputError, as_path, require, warn
+from rlpipe.results.pooling import split_unlike
 from rlpipe.results.settings import differing_settings
 from rlpipe.results.sources.facts import Statements, restate
 from rlpipe.results.sources.formats import read_path
@@ -38,7 +39,7 @@ def load_results(
     """
     if table not in ("episodes", "metrics", "evaluations"):
         raise InputError(f'unknown table "{table}". Choose from: episodes, metrics, evaluations.')
-    runs = read_given(sources, game=game, unit=unit, rows=rows, budget=budget)
+    runs = split_unlike(read_given(sources, game=game, unit=unit, rows=rows, budget=budget))
     for doubt in doubts(runs):
         warn(doubt)
     tables = [run.table(table) for run in runs]

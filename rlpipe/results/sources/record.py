@@ -3,8 +3,8 @@
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 from rlpipe.config.games import FRAME_SKIP, find_game, parse_game
 from rlpipe.errors import InputError
 from rlpipe.rundir.log import Columns
+from rlpipe.rundir.record import RunRecord
 
 TRAINING, EVALUATION = "training games", "evaluation games"
 
@@ -57,7 +58,7 @@ class Run:
     is_mean: bool = False
     kind: str | None = None
     citation: str = ""
-    record: Mapping[str, Any] = field(default_factory=dict)
+    record: RunRecord | None = None
 
     @property
     def name(self) -> str:
@@ -71,6 +72,10 @@ class Run:
     def is_summary(self) -> bool:
         """Whether it is one row of a table, such as a paper's final score, and not a log of games."""
         return self.games.keys() == {"step", "score"} and len(self.games["step"]) == 1
+
+    @property
+    def has_diverged(self) -> bool:
+        return self.record is not None and self.record.has_diverged
 
     def table(self, name: str) -> Columns:
         """`episodes`, `metrics` or `evaluations`. Most other programs' results have only the first."""

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from rlpipe.formatting import folder_name
 from rlpipe.results.sources.record import EVALUATION, TRAINING, Run
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.log import Columns, read_log
+from rlpipe.rundir.record import RunRecord
 from rlpipe.rundir.snapshot import read_settings
 
 _NO_GAMES = {"step": np.empty(0), "score": np.empty(0)}
@@ -24,16 +24,16 @@ def read_run(folder: RunFolder, log: Path | None = None) -> Run:
     """Its games are those of `log`, which by default is episodes.csv."""
     record, log = folder.read_record(), log or folder.episodes
     variant, game, seed = identify(folder, record)
-    games, budget = _NO_GAMES | read_log(log), record.get("steps")
-    if record.get("state") == "finished":
-        end = max(budget or 0, record.get("checkpoint_step") or 0, *games["step"][-1:])
+    games, budget = _NO_GAMES | read_log(log), record.steps
+    if record.state == "finished":
+        end = max(budget or 0, record.checkpoint_step, *games["step"][-1:])
     else:
         end = max([0, *read_log(folder.metrics).get("step", ())[-1:], *games["step"][-1:]])
     losses = tuple(lost_rows(log, games, record))
     run = Run(
-        *(variant, game, seed, games, end, folder.path, str(record.get("name", "")), budget, record.get("protocol")),
+        *(variant, game, seed, games, end, folder.path, record.name, budget, record.protocol),
         read_log=functools.partial(_read_checked, folder, record),
-        frame_skip=record.get("frame_skip") or FRAME_SKIP,
+        frame_skip=record.frame_skip or FRAME_SKIP,
         doubts=losses or tuple(_silence(log, games, record)),
         complete=not losses,
         kind=EVALUATION if log.stem.startswith(folder.evaluations.stem) else TRAINING,
@@ -42,19 +42,19 @@ def read_run(folder: RunFolder, log: Path | None = None) -> Run:
     return _as_game(run, folder) if game_of_id(game) else run
 
 
-def lost_rows(log: Path, columns: Columns, record: dict[str, Any]) -> Iterator[str]:
+def lost_rows(log: Path, columns: Columns, record: RunRecord) -> Iterator[str]:
     """Compares a log with what the run's last checkpoint counted."""
-    step, written = record.get("checkpoint_step"), (record.get("rows") or {}).get(log.name)
-    found = int((np.asarray(columns.get("step", ())) <= (step or 0)).sum())
+    step, written = record.checkpoint_step, (record.rows or {}).get(log.name)
+    found = int((np.asarray(columns.get("step", ())) <= step).sum())
     if step and not log.exists() and (written or log.stem != "evaluations"):
         yield f"{log} is missing."
     elif written is not None and found != written:
         yield f"{log} has {found:,} rows up to step {step:,}, but the run wrote {written:,}. Restore it from a backup."
 
 
-def identify(folder: RunFolder, record: dict) -> tuple[str, str, int]:
+def identify(folder: RunFolder, record: RunRecord) -> tuple[str, str, int]:
     """A run's variant, game and seed. Its place in a results tree wins, so that renaming a folder renames a curve."""
-    path, game = folder.path.absolute(), str(record.get("game", "unknown"))
+    path, game = folder.path.absolute(), record.game
     seed, recorded = path.name.removeprefix("seed-"), path.parent.name == folder_name(game)
     if (
         path.name.startswith("seed-")
@@ -62,24 +62,24 @@ def identify(folder: RunFolder, record: dict) -> tuple[str, str, int]:
         and (recorded or find_game(path.parent.name) == path.parent.name)
     ):
         return path.parent.parent.name, game if recorded else path.parent.name, int(seed)
-    return str(record.get("variant", "default")), game, record.get("seed", 0)
+    return record.variant, game, record.seed
 
 
-def _silence(log: Path, games: Columns, record: dict[str, Any]) -> Iterator[str]:
+def _silence(log: Path, games: Columns, record: RunRecord) -> Iterator[str]:
     """For a run that counted no rows. An environment's games follow one another, so a hole between them shows."""
-    if record.get("rows") is not None or log.stem != "episodes" or not {"env", "length"} <= games.keys():
+    if record.rows is not None or log.stem != "episodes" or not {"env", "length"} <= games.keys():
         return
-    if not len(games["step"]) and record.get("state") == "finished":
+    if not len(games["step"]) and record.state == "finished":
         yield f"{log} has no rows: they have been lost, or no game ended."
     elif len(games["step"]):
-        steps = np.array([0, *games["step"], max(record.get("checkpoint_step") or 0, games["step"][-1])])
+        steps = np.array([0, *games["step"], max(record.checkpoint_step, games["step"][-1])])
         gaps, usual = np.diff(steps), (games["length"].max() + 1) * (games["env"].max() + 1)
         if gaps[widest := gaps.argmax()] > 2 * usual:
             span = f"from step {steps[widest]:,.0f} to {steps[widest + 1]:,.0f}"
             yield f"{log} may have lost rows: it has no game {span}, which is over twice as long as any game took."
 
 
-def _read_checked(folder: RunFolder, record: dict[str, Any], name: str) -> Columns:
+def _read_checked(folder: RunFolder, record: RunRecord, name: str) -> Columns:
     columns = read_log(log := getattr(folder, name))
     for loss in lost_rows(log, columns, record):
         warn(loss)

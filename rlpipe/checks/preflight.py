@@ -1,0 +1,208 @@
+"""Trying the user's plugins before a run starts, in order to refuse those that would give a wrong result.
+
+A plugin that only raises here is left to the run, where its error is loud and comes from real inputs.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from typing import Any
+
+import torch
+
+from rlpipe import plugins
+from rlpipe.checks import promises, properties
+from rlpipe.checks.bench import Bench, Finding, Sample
+from rlpipe.checks.footage import shoot
+from rlpipe.checks.wrappers import require_no_lasting_state
+from rlpipe.config.schema import Config, LearnerConfig
+from rlpipe.envs.make import make_envs
+from rlpipe.errors import InputError, RunError, blame
+from rlpipe.learners.hooks import HOOKS, StockLearner
+from rlpipe.preprocess.chain import Chain
+from rlpipe.preprocess.inspection import near_misses
+from rlpipe.preprocess.kinds import Context
+from rlpipe.preprocess.slips import slips_of
+from rlpipe.preprocess.stage import Stage
+from rlpipe.preprocess.state import UnsavedStateError
+from rlpipe.rundir.code import RunCode
+from rlpipe.system.devices import CPU
+from rlpipe.system.seeds import Stream, seeded
+from rlpipe.training.assemble import Assembly, assemble, build_entry, users_own
+from rlpipe.training.trainer import Trainer
+
+_LANES, _STEPS = 2, 64
+_REWARDS = (0, 0, 1, 0, -1, 0, 0, 5, 0, 0, 0, 20, 0)  # a few steps of random play may earn nothing
+_VARIATIONS = 6  # of one plugin's options and surroundings, so that a large sweep starts as soon as a small one
+_SHORT_UPDATE = {"epochs": 1, "gradient_steps": 1, "minibatch": 32, "sequence": None, "min_fill": 0, "capacity": 512}
+
+Check = Callable[[Bench], object]
+
+
+class Preflight:
+    """Checks the runs of one command. What has passed on one game or seed is not checked again."""
+
+    def __init__(self) -> None:
+        self._passed: dict[str, list[str]] = {}
+        self._tries = Counter[str]()
+        self._samples: dict[str, tuple[Sample, Sample]] = {}
+
+    def check(self, config: Config, code: RunCode) -> list[str]:
+        """Raises an InputError for an unfit plugin, and returns warnings. `config` has all its defaults written out."""
+        own, values = users_own(config), config.model_dump(mode="json")
+        env = values["env"] | {"game": None, "num_envs": None}
+        warnings = []
+        if config.env.wrappers or "env.id" in code.digests:
+            warnings += self._once(config.env.wrappers or config.env.id, env, lambda: _check_wrappers(config))
+        if "preprocessor" in own:
+            for place, stage in enumerate(values["preprocessors"]):
+                if not plugins.is_built_in(plugins.find("preprocessor", stage["type"])):
+                    setting = [env, values["preprocessors"][: place + 1]]
+                    warnings += self._once(stage["type"], setting, lambda place=place: self._check_stage(config, place))
+        if own & {"learner", "encoder"}:
+            network = config.network
+            names = [each and each.type for each in (config.learner, network.encoder, network.vector_encoder)]
+            warnings += self._once(names, None, lambda: _check_learner(config))
+        return warnings
+
+    def _once(self, plugin: object, setting: object, check: Callable[..., list[str]]) -> list[str]:
+        name, case = (
+            json.dumps(each, default=lambda component: component.type) for each in (plugin, [plugin, setting])
+        )
+        if case not in self._passed and self._tries[name] < _VARIATIONS:
+            self._passed[case] = check()
+            self._tries[name] += 1
+        return self._passed.get(case, [])
+
+    @torch.no_grad()
+    def _check_stage(self, config: Config, place: int) -> list[str]:
+        parts = assemble(_without_learner(config, place + 1), CPU)
+        stage = next(each for each in parts.chain.stages if each.place == place)
+        for slip in slips_of(stage):
+            if slip.refused:
+                raise _refusal(stage, place, slip.problem, slip.fix)
+        warnings = []
+        with suppress(RunError):
+            bench = self._bench(parts, place)
+            for check, refused in _checks_for(stage):
+                try:
+                    check(bench)
+                except RunError:
+                    continue
+                except Finding as finding:
+                    if finding.fails and refused:
+                        raise _refusal(stage, place, str(finding), finding.fix) from None
+                    if finding.fails:
+                        warnings.append(f"{stage.name}: {finding} {finding.fix}")
+        return warnings
+
+    def _bench(self, parts: Assembly, place: int) -> Bench:
+        """The stage stands behind those that change its observations, as it does in the run."""
+        config, earlier = parts.config, [each for each in parts.chain.stages if each.place < place]
+        places = sorted({each.place for each in earlier if (each.changes_obs or each.filters) and not each.pays})
+        gamma = config.learner.options.get("gamma", 0.99)
+
+        def make(device: torch.device, places: tuple[int, ...] = (*places, place)) -> Chain:
+            with seeded(Stream.PREPROCESSORS, 0, device=CPU):
+                chain = Chain(
+                    parts.spaces.observations, Context((), _LANES, gamma, device, actions=parts.spaces.actions)
+                )
+                for each in places:
+                    chain.append(build_entry((config.preprocessors or [])[each]))
+            return chain
+
+        env = config.env.model_dump_json()
+        if env not in self._samples:
+            self._samples[env] = _samples(assemble(_without_learner(config, 0), CPU))
+        if not any(each.filters for each in earlier):
+            return Bench(make, *self._samples[env])
+        before = make(CPU, tuple(places))
+        return Bench(make, *(_filtered(sample, before) for sample in self._samples[env]))
+
+
+def try_update(config: Config) -> None:
+    """Trains for one update and gathers a checkpoint, without writing anything."""
+    parts = assemble(config.model_copy(update={"compile": False}), CPU)
+    with closing(make_envs(config.env, config.env.num_envs, 1)) as envs:
+        trainer = Trainer(parts, [envs], warn=lambda message: None)
+        trainer.start()
+        trainer.update()
+        trainer.state_dict()
+
+
+def _checks_for(stage: Stage) -> Iterator[tuple[Check, bool]]:
+    """Yields each check, and whether failing it means a wrong result. The first that fails names the cause best."""
+    yield properties.forgets_earlier_calls, True
+    yield properties.draws_no_random_numbers, True
+    yield promises.draws_from_torch, True
+    yield properties.ignores_rest_of_batch, True
+    yield properties.keeps_state_to_itself, True
+    yield properties.survives_checkpoint, True
+    if stage.has_loss:
+        yield promises.learns_by_its_loss, True
+    if stage.augments:
+        yield promises.augments_each_sample, False
+    if stage.pays:
+        yield promises.ignores_invalid_rows, False
+
+
+def _refusal(stage: Stage, place: int, problem: str, fix: str) -> InputError:
+    message = f'the preprocessor "{stage.name}" would give a wrong result: {problem} {fix}'
+    return InputError(message, ("preprocessors", place))
+
+
+def _without_learner(config: Config, stages: int) -> Config:
+    """Returns the settings of a small run that has only the first so many `stages`, and builds no network."""
+    small = _on_few_lanes(config)
+    small.preprocessors = (small.preprocessors or [])[:stages]
+    gamma = config.learner.options.get("gamma", 0.99)
+    small.learner = LearnerConfig.model_validate({"type": "rlpipe.checks.footage:Spectator", "gamma": gamma})
+    return small
+
+
+def _on_few_lanes(config: Config) -> Config:
+    small = config.model_copy(deep=True)
+    small.env.num_envs, small.env.double_buffer, small.env.subprocesses = _LANES, False, False
+    small.compile, small.warmup_steps = False, min(config.warmup_steps, 32)
+    return small
+
+
+def _samples(parts: Assembly) -> tuple[Sample, Sample]:
+    footage = shoot(parts, _STEPS, _LANES, at_random=True)
+    rewards = torch.tensor(_REWARDS).float().repeat(_STEPS)[: _STEPS * _LANES].view(_STEPS, _LANES)
+    if len(footage.read(["reward"])["reward"].unique()) < 3:
+        footage.buffer.amend("reward", footage.start, rewards)
+    return Sample.of(footage, 0, _STEPS // 2), Sample.of(footage, _STEPS // 2, _STEPS)
+
+
+def _filtered(sample: Sample, chain: Chain) -> Sample:
+    shape = sample.rows["valid"].shape
+    rows = chain.filter_stacks({key: value.flatten(0, 1) for key, value in sample.rows.items()})
+    rows = {key: value.unflatten(0, shape) for key, value in rows.items()}
+    return Sample(chain.filter_stacks(sample.obs), sample.outcome, rows)
+
+
+def _check_wrappers(config: Config) -> list[str]:
+    with suppress(RunError), blame("the environment"):
+        require_no_lasting_state(config.env)
+    return []
+
+
+def _check_learner(config: Config) -> list[str]:
+    learner = plugins.find("learner", config.learner.type)
+    if issubclass(learner, StockLearner):
+        for name, hook in near_misses(learner, HOOKS):
+            message = f"{learner.__name__}: nothing calls its method {name}. Rename it to {hook}."
+            raise InputError(message, ("learner",))
+    small = _on_few_lanes(config)
+    options: dict[str, Any] = small.learner.model_extra or {}
+    if issubclass(learner, StockLearner):
+        options |= {name: value for name, value in (_SHORT_UPDATE | {"rollout": 48}).items() if name in options}
+    try:
+        try_update(small)
+    except UnsavedStateError as error:
+        raise InputError(str(error), ("learner",)) from None
+    except (InputError, RunError):
+        pass  # it may not cope with so small an update
+    return []

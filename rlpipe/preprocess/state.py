@@ -1,0 +1,255 @@
+"""The state that a plugin keeps in plain attributes, where `state_dict` does not look.
+
+Numbers, tensors, arrays and containers of them are saved. Any other state that changes would be lost, and is refused.
+"""
+
+import hashlib
+import inspect
+import io
+import pickle
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from rlpipe.config.validation import Settings
+from rlpipe.errors import PluginError
+from rlpipe.plugins import is_built_in
+
+_SCALARS = (bool, int, float, str, bytes, type(None))
+_COLLECTIONS = {each.__name__: each for each in (list, tuple, set, frozenset)}
+_MAPPINGS = {each.__name__: each for each in (dict, Counter, OrderedDict)}
+_FACTORIES = {each.__name__: each for each in (int, float, list, set, dict, Counter)}  # of a defaultdict
+_OF_EVERY_MODULE = vars(nn.Module()).keys()
+_STATELESS = b""  # the digest of a plain function, or of a resource such as an open file
+
+
+class UnsavedStateError(PluginError):
+    """A plugin changes state that no checkpoint can hold."""
+
+
+class _NotPlainError(Exception):
+    """A value is neither a number, a tensor, an array nor a container of them."""
+
+
+class AttributeState:
+    """Follows the attributes of the user's modules within `root`, from how they stand now."""
+
+    def __init__(self, root: nn.Module, device: torch.device) -> None:
+        self._root, self._device = root, device
+        self._first: dict[str, bytes] = {}
+        self._shared = {name: digest_of(value) for name, value in _class_attributes(root)}
+        self.notice_new()
+
+    def notice_new(self) -> None:
+        """Takes the attributes that have appeared since as they stand now. A learner's `setup` creates some."""
+        for name, owner, attribute in _attributes(self._root):
+            if name not in self._first:
+                self._first[name] = digest_of(getattr(owner, attribute))
+
+    def changed(self) -> set[str]:
+        attributes = _attributes(self._root)
+        return {name for name, owner, each in attributes if digest_of(getattr(owner, each)) != self._first.get(name)}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Returns what has changed, as tensors and plain values.
+
+        Tensors that have not changed are in it too, since they may be random. That leaves out the root's own, because
+        a learner may have derived those from a budget that is raised later.
+        """
+        for name, value in _class_attributes(self._root):
+            if digest_of(value) != self._shared.get(name):
+                raise UnsavedStateError(
+                    f"{name} belongs to the class, so every run in a process would share it and no checkpoint would "
+                    f"hold it. Create self.{name.rpartition('.')[2]} in __init__ or setup."
+                )
+        saved, changed = {}, self.changed()
+        for name, owner, attribute in _attributes(self._root):
+            value = getattr(owner, attribute)
+            try:
+                encoded = _encode(value)
+            except _NotPlainError as error:
+                if name in changed and digest_of(value) != _STATELESS:
+                    raise UnsavedStateError(
+                        f"self.{attribute} of {type(owner).__name__} changes during training, but a checkpoint cannot "
+                        f"hold a {error}. Keep that state in numbers, tensors, arrays or containers of them, or in an "
+                        "object that has state_dict and load_state_dict and exists by the end of setup."
+                    ) from None
+                continue
+            if name in changed or (owner is not self._root and _holds_tensors(encoded)):
+                saved[name] = encoded
+        return saved
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        owners = dict(_owners(self._root))
+        for name, encoded in saved.items():
+            path, _, attribute = name.rpartition(".")
+            if path in owners:
+                _assign(owners[path], attribute, _decode(encoded, self._device))
+
+
+def move_attributes(root: nn.Module, device: torch.device) -> None:
+    """Moves the tensors that `Module.to` leaves behind."""
+    for _, owner, attribute in _attributes(root):
+        with suppress(_NotPlainError):
+            encoded = _encode(getattr(owner, attribute))
+            if any(isinstance(leaf, Tensor) and leaf.device != device for leaf in tree_leaves(encoded)):
+                setattr(owner, attribute, _decode(encoded, device))
+
+
+def find_helpers(root: nn.Module, known: dict[str, Any]) -> dict[str, Any]:
+    """Adds to `known` all that has a `state_dict` and is no submodule, such as an optimiser in a list."""
+    found = dict(known)
+    seen = {id(each) for each in (*found.values(), *root.modules())}
+
+    def search(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if hasattr(value, "load_state_dict"):
+            if id(value) not in seen and not isinstance(value, type):
+                yield name, value
+        elif isinstance(value, dict | list | tuple) and id(value) not in seen:
+            seen.add(id(value))
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from search(f"{name}.{key}", item)
+
+    for prefix, module in root.named_modules():
+        for name, value in vars(module).items():
+            found |= search(f"{prefix}.{name}".lstrip("."), value)
+    return found
+
+
+def digest_of(value: Any) -> bytes:
+    """Returns a digest that changes when any value within `value` does, unless something else checkpoints that."""
+    with suppress(_NotPlainError):
+        value = _encode(value)
+    if inspect.isroutine(value) and not getattr(value, "__closure__", None):
+        return _STATELESS
+    try:
+        _Tracer(file := io.BytesIO()).dump(value)
+    except Exception:
+        return _STATELESS
+    return hashlib.sha256(file.getvalue()).digest()
+
+
+class _Tracer(pickle.Pickler):
+    """Pickles only in order to compare, so a number can stand for whatever pickle cannot take or should not see."""
+
+    def persistent_id(self, value: Any) -> Any:
+        if type(value) in (bool, int, float, list, type(None)):
+            return None
+        if type(value) in (str, bytes):  # pickle would tell one object that is used twice from two equal ones
+            return int.from_bytes(hashlib.sha256(repr(value).encode()).digest())
+        if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
+            data = b"" if value.is_meta else value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
+            return int.from_bytes(hashlib.sha256(data).digest()) + hash(value.shape)
+        if isinstance(value, torch.Generator):
+            return [value.get_state()]
+        if inspect.isgenerator(value):
+            return [value.gi_frame.f_lasti, dict(value.gi_frame.f_locals)] if value.gi_frame else 0
+        if inspect.isfunction(value) and value.__closure__:
+            return [cell.cell_contents for cell in value.__closure__]
+        saved_elsewhere = isinstance(value, nn.Parameter) or hasattr(value, "load_state_dict")
+        is_code = inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value)
+        return 0 if saved_elsewhere or is_code or type(value).__module__.startswith("rlpipe.") else None
+
+
+def _owners(root: nn.Module) -> Iterator[tuple[str, Any]]:
+    """Yields the user's modules by their paths, and the options of a subclass of a built-in learner."""
+    for path, module in root.named_modules():
+        if not is_built_in(type(module)):
+            yield path, module
+            if isinstance(options := vars(module).get("options"), Settings):
+                yield f"{path}.options".lstrip("."), options
+
+
+def _attributes(root: nn.Module) -> Iterator[tuple[str, Any, str]]:
+    for path, owner in _owners(root):
+        for attribute in sorted(vars(owner).keys() - _OF_EVERY_MODULE):
+            yield f"{path}.{attribute}".lstrip("."), owner, attribute
+
+
+def _class_attributes(root: nn.Module) -> Iterator[tuple[str, Any]]:
+    classes = {each for module in root.modules() for each in type(module).__mro__[:-1] if not is_built_in(each)}
+    for owner in classes:
+        for name, value in vars(owner).items():
+            if not name.startswith(("__", "_abc_")) and not inspect.isroutine(value):
+                yield f"{owner.__name__}.{name}", value
+
+
+def _assign(owner: Any, attribute: str, value: Any) -> None:
+    """Keeps the object that is there if it can, since an optimiser or another attribute may refer to it."""
+    current = vars(owner).get(attribute)
+    if attribute in vars(owner) and digest_of(current) == digest_of(value):
+        return
+    if isinstance(current, Tensor) and current.requires_grad and current.is_leaf:
+        current.data.copy_(value)
+    elif isinstance(current, defaultdict) and isinstance(value, defaultdict):  # its factory may be any function
+        current.clear()
+        current.update(value)
+    elif isinstance(value, defaultdict) and value.default_factory is None:
+        raise UnsavedStateError(f"self.{attribute} of {type(owner).__name__} is a defaultdict. Create it in setup.")
+    else:
+        setattr(owner, attribute, value)
+
+
+def _encode(value: Any, nested: bool = False) -> Any:
+    """Returns a scalar or a tensor as it is, and anything else as a list that begins with the name of its type."""
+    kind = type(value)
+    if kind in _SCALARS:
+        return value
+    if kind is Tensor:
+        return value.detach()
+    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject and not value.dtype.names:
+        name = "array" if isinstance(value, np.ndarray) else "number"
+        return [name, value.dtype.str, list(value.shape), value.tobytes()]
+    if kind is complex:
+        return ["complex", value.real, value.imag]
+    if kind is torch.Size:
+        return ["Size", *value]
+    if kind is deque:
+        return ["deque", value.maxlen, *(_encode(item, True) for item in value)]
+    if kind in _COLLECTIONS.values():
+        items = [_encode(item, True) for item in value]
+        return [kind.__name__, *(sorted(items, key=repr) if isinstance(value, set | frozenset) else items)]
+    if kind in _MAPPINGS.values() or kind is defaultdict:
+        pairs = [[_encode(key, True), _encode(item, True)] for key, item in value.items()]
+        if kind is not defaultdict:
+            return [kind.__name__, *pairs]
+        if nested and _factory_name(value) is None:
+            raise _NotPlainError("defaultdict that has a function as its factory and is inside a container")
+        return ["defaultdict", _factory_name(value), *pairs]
+    raise _NotPlainError(kind.__name__)
+
+
+def _decode(encoded: Any, device: torch.device) -> Any:
+    if isinstance(encoded, Tensor):
+        return encoded.to(device, copy=True)
+    if not isinstance(encoded, list):
+        return encoded
+    name, *parts = encoded
+    if name in ("array", "number"):
+        array = np.frombuffer(parts[2], parts[0]).reshape(parts[1]).copy()
+        return array if name == "array" else array[()]
+    if name == "complex":
+        return complex(*parts)
+    if name == "Size":
+        return torch.Size(parts)
+    if name == "deque":
+        return deque((_decode(item, device) for item in parts[1:]), parts[0])
+    if name in _COLLECTIONS:
+        return _COLLECTIONS[name](_decode(item, device) for item in parts)
+    pairs = parts[1:] if name == "defaultdict" else parts
+    items = {_decode(key, device): _decode(item, device) for key, item in pairs}
+    return defaultdict(_FACTORIES.get(parts[0]), items) if name == "defaultdict" else _MAPPINGS[name](items)
+
+
+def _factory_name(mapping: defaultdict[Any, Any]) -> str | None:
+    return next((name for name, factory in _FACTORIES.items() if mapping.default_factory is factory), None)
+
+
+def _holds_tensors(encoded: Any) -> bool:
+    return any(isinstance(leaf, Tensor) or leaf == "array" for leaf in tree_leaves(encoded))

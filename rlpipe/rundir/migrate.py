@@ -1,0 +1,123 @@
+"""Reading format 1, in all its shapes, as format 2. No other module knows of format 1.
+
+Files are migrated as they are read, so a read-only folder opens. They are rewritten only when the run goes on.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rlpipe import plugins
+from rlpipe.config.schema import DEFAULT_CONDITION, Config
+from rlpipe.config.sweep import read_experiment
+from rlpipe.errors import InputError
+from rlpipe.rundir.fingerprint import meaning_of, words_of
+from rlpipe.rundir.record import FORMAT, OWN_FILE
+
+# The options under which each built-in preprocessor does what it did in format 1.
+_EARLIER_BEHAVIOUR: dict[str, dict[str, Any]] = {
+    "count_bonus": {"coarse": False},
+    "e3b": {"normalize": False},
+    "life_penalty": {"when": "return_ends"},
+    "re3": {"normalize": False},
+    "scale_obs": {"low": 0.0, "high": 255.0},
+    "standardize_obs": {"floor": None, "measure_range": False},
+}
+# The options that the first runs of format 1 lack.
+_ADAM = {"type": "adam", "betas": [0.9, 0.999], "weight_decay": 0, "amsgrad": False, "maximize": False}
+_LATER_OPTIONS: dict[str, dict[str, Any]] = {
+    "recurrent_q": {"optimizer": _ADAM | {"decoupled_weight_decay": False}},
+    "ppo": {
+        "optimizer": _ADAM | {"decoupled_weight_decay": False},
+        "entropy_schedule": "constant",
+        "inverse_weight": 0.0,
+        "augmentation": "drac",
+        "drac_weight": 0.1,
+        "bonus_stream": None,
+    },
+}
+
+
+def migrate_record(record: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Returns the contents of `folder`'s run.json in today's format."""
+    if record["format"] == FORMAT:
+        return record
+    record = {key: value for key, value in record.items() if value is not None}
+    copies, code = record.pop("plugins", {}), record.pop("code", None)
+    settings = record.get("settings") or _settings_of_config(folder)
+    if settings:
+        for position, option, value in earlier_behaviour(settings):
+            settings["preprocessors"][position][option] = value
+        settings["learner"] = _LATER_OPTIONS.get(settings["learner"]["type"], {}) | settings["learner"]
+        record |= {"settings": settings, "kept_options": list(_kept_options(settings))}
+        if code is None:
+            code = dict(_digests_of_copies(settings, copies, folder))
+    return record | {
+        "format": FORMAT,
+        "code": {key: {OWN_FILE: digest} for key, digest in (code or {}).items()},
+        "files": {name: {"sha256": digest} for name, digest in copies.items()},
+        "budgets": [{"start": 0, "steps": record["steps"]}] if "steps" in record else [],
+    }
+
+
+def earlier_behaviour(settings: dict[str, Any]) -> Iterator[tuple[int, str, Any]]:
+    """Yields the stage's position, the option and the value that stored settings need in order to mean what they did.
+
+    Stored settings have every option written out, so those of format 2 need none.
+    """
+    for position, stage in enumerate(settings.get("preprocessors") or ()):
+        for option, value in _EARLIER_BEHAVIOUR.get(_built_in_name(stage), {}).items():
+            if option not in stage:
+                yield position, option, value
+
+
+def migrate_evaluation(entry: dict[str, Any], trained_protocol: str | None) -> dict[str, Any]:
+    """Returns an entry of eval.json with the name of its condition. The first entries name only their protocol."""
+    if entry.get("condition"):
+        return entry
+    protocol = entry.get("protocol")
+    if protocol and protocol != trained_protocol:
+        return entry | {"condition": f"protocol={protocol.split()[0]}"}
+    return entry | {"condition": DEFAULT_CONDITION}
+
+
+def migrate_rows(rows: dict[str, Any]) -> dict[str, Any]:
+    """Returns stored rows of the buffer with all of today's fields. Only the newest rollout's lost lives are read."""
+    return {"life_lost": rows["valid"].new_zeros(rows["valid"].shape)} | rows
+
+
+def _built_in_name(stage: dict[str, Any]) -> str:
+    """Returns a stage's registered name, also where it is written as rlpipe_preprocessors.NAME:Class."""
+    return str(stage["type"].removeprefix("rlpipe_preprocessors.").partition(":")[0])
+
+
+def _kept_options(settings: dict[str, Any]) -> Iterator[str]:
+    for position, stage in enumerate(settings["preprocessors"] or ()):
+        earlier = _EARLIER_BEHAVIOUR.get(_built_in_name(stage), {})
+        yield from (f"preprocessors.{position}.{option}" for option in earlier if stage[option] == earlier[option])
+        if "floor" in earlier and stage.get("epsilon") == 4:  # as the presets had it
+            yield f"preprocessors.{position}.epsilon"
+
+
+def _settings_of_config(folder: Path) -> dict[str, Any] | None:
+    with suppress(InputError):
+        config = read_experiment(folder / "config.yaml")[0].config
+        for reference in config.references():
+            if parts := plugins.split_file_name(reference.name):
+                reference.rename(f"plugins/{Path(parts[0]).name}:{parts[1]}")
+        return config.model_dump(mode="json")
+    return None
+
+
+def _digests_of_copies(settings: dict[str, Any], copies: dict[str, str], folder: Path) -> Iterator[tuple[str, str]]:
+    """A copy that has been edited since gets a digest that no code has."""
+    for reference in Config.of(settings).references():
+        if parts := plugins.split_file_name(reference.name):
+            source = plugins.read_source(folder / parts[0])
+            recorded = copies.get(Path(parts[0]).name)
+            digest = meaning_of(source, words_of(parts[1], json.dumps(reference.options, default=str))).digest
+            intact = recorded in (None, hashlib.sha256(source).hexdigest())
+            yield ".".join(map(str, reference.key)), digest if intact else str(recorded)

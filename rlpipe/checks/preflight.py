@@ -137,8 +137,8 @@ def _checks_for(stage: Stage) -> Iterator[tuple[Check, bool]]:
     yield properties.draws_no_random_numbers, True
     yield promises.draws_from_torch, True
     yield properties.ignores_rest_of_batch, True
-    yield properties.keeps_state_to_itself, True
     yield properties.survives_checkpoint, True
+    yield properties.keeps_state_to_itself, True
     if stage.has_loss:
         yield promises.learns_by_its_loss, True
     if stage.augments:

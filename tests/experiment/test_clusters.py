@@ -108,3 +108,16 @@ def test_every_compiled_run_of_a_sweep_is_compiled(monkeypatch):
     monkeypatch.setattr("rlpipe.system.graphs._VERSIONS", 1)
     rlpipe.run(values)
     assert set(graphs) == {0, 1}
+
+
+def test_a_run_in_slurms_queue_is_not_given_other_settings(monkeypatch):
+    pytest.importorskip("submitit")
+    from rlpipe.experiment.engines.slurm import Slurm
+
+    (job,) = prepare(planned(), Path(), Output())
+    job.folder.slurm_job.write_text("7_0")
+    monkeypatch.setattr("rlpipe.experiment.engines.slurm._queued_jobs", lambda: {"7_0"})
+    engine = Slurm(train_run, Output(), None, ALONE)
+    engine.check(planned())
+    with pytest.raises(InputError, match="in Slurm's queue with other settings"):
+        engine.check(planned(learner__lr=0.5))

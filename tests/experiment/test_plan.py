@@ -275,3 +275,18 @@ def test_a_plugin_that_loads_weights_is_not_warned_of_the_build_without_storage(
 
     rlpipe.run(settings(SHORT, steps=64, preprocessors=[Loads]))
     assert not [each for each in recwarn if "meta parameter" in str(each.message)]
+
+
+def test_a_command_fails_if_another_has_taken_one_of_its_queued_runs(monkeypatch):
+    Path("study.yaml").write_text(str(SHORT | {"variants": {"a": {}, "b": {}}}))
+    update, others = Trainer.update, [("--variant", "b", "--set", "learner.lr=0.5")]
+
+    def meanwhile(trainer):
+        while others:
+            assert cli("run", "study.yaml", *others.pop()).exit_code == 0
+        return update(trainer)
+
+    monkeypatch.setattr(Trainer, "update", meanwhile)
+    result = cli("run", "study.yaml")
+    assert result.exit_code == 1 and "another command has put another run in its place" in result.stderr
+    assert "learner.lr: 0.5 there, 0.00025 here" in result.stderr

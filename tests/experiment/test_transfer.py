@@ -99,3 +99,36 @@ def test_a_sweep_takes_suites(games, count):
 def test_a_suite_in_place_of_one_game_says_where_it_belongs():
     with pytest.raises(InputError, match=r"Write sweep: {env.game: atari5}"):
         read_experiment({"env": {"game": "atari5"}})
+
+
+@pytest.mark.parametrize("chain", [[], [{"type": "standardize_obs", "clip": 1}], ["standardize_obs", "symlog_obs"]])
+def test_weights_that_would_get_other_inputs_are_refused_unless_that_is_wanted(chain):
+    rlpipe.run(OLD)
+    with pytest.raises(InputError, match="would get other inputs"):
+        rlpipe.run(settings(NEW, preprocessors=chain))
+    assert not Path("results/new").exists()
+    assert rlpipe.run(settings(NEW, preprocessors=chain, allow_other_inputs=True))
+
+
+def test_another_game_keeps_the_statistics_of_its_own_warm_up(first_weights):
+    values = settings(TINY_PONG, steps=32, preprocessors=["standardize_obs", "affine_obs"])
+    (old,) = rlpipe.run(values)
+    for name, source in (("warm", str(old)), ("cold", None)):
+        rlpipe.run(settings(values, name=name, env__game="breakout", init_from=source))
+    trained, (_, warm, cold) = rlpipe.load_agent(old).learner.state_dict(), first_weights
+    mean, gain = "chain.plugins.0.moments.precise_mean", "chain.plugins.1.gain"
+    assert warm[mean].equal(cold[mean]) and not warm[mean].equal(trained[mean])
+    assert warm[gain].equal(trained[gain]) and not warm[gain].equal(cold[gain])
+
+
+def test_a_run_is_the_weights_that_it_started_from_wherever_they_are():
+    rlpipe.run(settings(OLD, sweep={"seed": [1, 2]}))
+    rlpipe.run(NEW)
+    shutil.copytree("results/old/default/CartPole-v1/seed-1", "moved")
+    assert rlpipe.run(settings(NEW, init_from="moved"))
+    rlpipe.run(settings(OLD, sweep={"seed": [1, 2]}, learner__lr=0.1), overwrite=True)
+    with pytest.raises(InputError, match="the weights of init_from"):
+        rlpipe.run(NEW)
+    rlpipe.run(settings(NEW, seed=2))
+    with pytest.warns(UserWarning, match="differ in more than their seeds"):
+        assert len(set(rlpipe.load_results("results/new", table="metrics")["variant"])) == 2

@@ -122,3 +122,23 @@ def test_an_unfair_or_unclear_search_is_refused_before_anything_is_created(chang
 def test_without_optuna_the_user_gets_the_line_that_installs_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     assert 'pip install "rlpipe[tune]"' in tune(STUDY).stderr
+
+
+def test_each_setting_of_a_grid_is_tried_once():
+    space = {"env.kwargs.reward": [1, 2, 3, 3], "learner.epochs": {"low": 1, "high": 2}}
+    result = tune(settings(STUDY, steps=64, tune={"trials": 8, "seeds": [101], "prune": False, "space": space}))
+    tried = sorted((row["env.kwargs.reward"], row["learner.epochs"]) for row in rows(Path("results/study/trials.csv")))
+    assert tried == [(reward, epochs) for reward in "123" for epochs in "12"]
+    assert "only 6 different settings" in result.stdout
+
+
+def test_a_search_from_other_weights_is_refused_and_an_edited_result_stays():
+    values = settings(STUDY, steps=64, tune__trials=1, tune__prune=False)
+    (source,) = rlpipe.run(settings(values, name="source", sweep={}))
+    assert tune(values).exit_code == 0
+    assert "other settings" in tune(settings(values, init_from=str(source))).stderr
+    Path("results/study/best.yaml").write_text("mine")
+    assert "best-2.yaml" in tune(settings(values, init_from=str(source)), "--overwrite").stdout
+    assert Path("results/study/best.yaml").read_text() == "mine"
+    rlpipe.run(settings(values, name="source", sweep={}, learner__lr=0.1), overwrite=True)
+    assert "other weights to start from" in tune(settings(values, init_from=str(source))).stderr

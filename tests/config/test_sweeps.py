@@ -1,0 +1,73 @@
+"""A later setting changes each swept value, and ends a sweep only by replacing what it is over."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from rlpipe.config.merge import parse_assignment
+from rlpipe.config.sweep import read_experiment
+from support import TINY_CARTPOLE, cli, settings
+
+
+def runs(sweep, *assignments, **more):
+    drafts = read_experiment({"env": {"game": "pong"}, "sweep": sweep} | more, map(parse_assignment, assignments))
+    return {draft.config.variant: draft.config for draft in drafts}
+
+
+@pytest.mark.parametrize("axis", ["learner", "learner.type"])
+@pytest.mark.parametrize("how", ["--set", "variant", "extends"])
+def test_each_swept_learner_gets_a_later_option(axis, how):
+    sweep, change = {axis: ["ppo", "recurrent_q"]}, {"learner": {"gamma": 0.9}}
+    Path("parent.yaml").write_text(json.dumps({"sweep": sweep}))
+    found = {
+        "--set": lambda: runs(sweep, "learner.gamma=0.9"),
+        "variant": lambda: runs(sweep, variants={"default": change}),
+        "extends": lambda: runs({}, extends="parent.yaml", **change),
+    }[how]()
+    assert {name: (config.learner.type, config.learner.options) for name, config in found.items()} == {
+        f"default,{axis}={name}": (name, {"gamma": 0.9}) for name in ("ppo", "recurrent_q")
+    }
+
+
+def test_each_swept_encoder_list_and_protocol_gets_a_later_change():
+    found = runs({"network.encoder": ["impala", "small_cnn"]}, "network.encoder.hidden=7", extends="sprint")
+    assert [(each.network.encoder.type, each.network.encoder.options) for each in found.values()] == [
+        ("impala", {"hidden": 7}),
+        ("small_cnn", {"hidden": 7}),
+    ]
+    found = runs({"preprocessors": [["scale_obs"], ["crop"]]}, "preprocessors=[..., cutout]", extends="sprint")
+    assert [[stage.type for stage in each.preprocessors] for each in found.values()] == [
+        ["scale_obs", "cutout"],
+        ["crop", "cutout"],
+    ]
+    found = runs({"env.protocol": ["classic", "sticky"]}, "env.noop_max=3", env={"game": "pong", "protocol": "classic"})
+    assert [(each.env.sticky_actions, each.env.noop_max) for each in found.values()] == [(0, 3), (0.25, 3)]
+
+
+def test_a_swept_null_stays_off_and_a_label_stays_true():
+    found = runs({"learner.bonus_stream": [None, {"gamma": 0.5}]}, "learner.bonus_stream.gamma=0.9")
+    assert {name: each.learner.options["bonus_stream"] for name, each in found.items()} == {
+        "default,learner.bonus_stream=none": None,
+        "default,learner.bonus_stream=(gamma=0.9)": {"gamma": 0.9},
+    }
+
+
+@pytest.mark.parametrize("axis", ["learner", "learner.type"])
+def test_setting_the_whole_value_ends_the_sweep(axis):
+    (config,) = runs({axis: ["ppo", "recurrent_q"]}, "learner.gamma=0.9", "learner=ppo").values()
+    assert (config.variant, config.learner.type, config.learner.options) == ("default", "ppo", {"gamma": 0.9})
+
+
+def test_the_order_of_a_sweeps_keys_changes_no_setting():
+    found = runs({"learner.lr": [0.5], "learner": ["recurrent_q"]})
+    assert [config.learner.options for config in found.values()] == [{"lr": 0.5}]
+
+
+def test_reordering_a_sweep_leaves_nothing_to_do():
+    sweep = {"learner.lr": [0.1, 0.2], "network.encoder": [{"type": "mlp", "hidden": [2], "activation": "relu"}]}
+    swapped = {"network.encoder": [{"activation": "relu", "hidden": [2], "type": "mlp"}], "learner.lr": [0.1, 0.2]}
+    for each in (sweep, swapped):
+        Path("exp.yaml").write_text(json.dumps(settings(TINY_CARTPOLE, steps=64, sweep=each)))
+        shown = cli("run", "exp.yaml").stdout
+    assert "Already finished: 2 of 2" in shown and len(list(Path("results/exp").iterdir())) == 2

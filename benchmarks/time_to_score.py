@@ -14,6 +14,9 @@ from statistics import fmean, median
 from common import ROOT, machine, read_log, start
 from race import Contender
 
+from rlpipe.results.status import read_status
+from rlpipe.rundir.folder import RunFolder
+
 TARGET, GAMES = 18, 20
 ZOO_STEPS = 2.0e6  # at which the RL Zoo's published PPO run first meets the target
 
@@ -31,7 +34,7 @@ def measure(seed: int, out: Path) -> float:
         seconds = time.monotonic() - began
     if process.wait():
         sys.exit(f"seed {seed} exited with {process.returncode}")
-    whole, last = time.monotonic() - began, fmean(game["score"] for game in read_log(folder, "episodes.csv")[-GAMES:])
+    whole, last = time.monotonic() - began, read_status(RunFolder(folder)).score
     scored = f"after {steps:.0f} steps and {seconds:.0f} s" if steps < math.inf else "never"
     print(f"seed {seed}: +{TARGET} {scored}; ended at {last:.2f} after {whole:.0f} s", flush=True)
     return seconds

@@ -14,6 +14,7 @@ from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .evaluation.agent import load_agent as load_agent
 from .experiment.api import run as run
+from .experiment.compare import compare as compare
 from .learners.contract import Learner as Learner
 from .learners.ppo import PPO as PPO
 from .learners.recurrent_q import RecurrentQ as RecurrentQ
@@ -27,6 +28,7 @@ from .preprocess.kinds import Transitions as Transitions
 from .results.api import plot as plot
 from .results.api import report as report
 from .results.sources.load import load_results as load_results
+from .results.verdict import Verdict as Verdict
 from .tracking.contract import Logger as Logger
 
 __version__: str

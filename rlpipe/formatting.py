@@ -28,3 +28,15 @@ def format_runs(count: int) -> str:
 def folder_name(text: str) -> str:
     """An environment's id as one folder's name."""
     return re.sub(r"[/\\:]", "_", text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def format_roughly(seconds: float) -> str:
+    """Gives a duration in one unit, such as `3 hours`."""
+    for unit, length in (("day", 86_400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 1.5 * length:
+            return counted(round(seconds / length), unit)
+    return counted(max(1, round(seconds)), "second")

@@ -7,6 +7,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from support.isolated import isolated
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -50,3 +52,13 @@ def forecast_only_where_marked(request, monkeypatch):
 @pytest.fixture(autouse=True)
 def no_waiting_for_the_disk(monkeypatch):
     monkeypatch.setattr(os, "fsync", os.fstat)  # only a power cut could tell, but a bad descriptor still raises
+
+
+@pytest.fixture
+def on_loopback_only(tmp_path_factory):
+    """A command prefix and an environment under which Ray can reach nothing but loopback, and asks for nothing else."""
+    prefix = isolated()
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")  # or Ray asks which cloud this is
+    quiet = {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    return prefix, {key: value for key, value in os.environ.items() if key != "RAY_ADDRESS"} | quiet

@@ -23,6 +23,7 @@ CHANGED = [
     "/agent.evaluate/episodes/default was 10 and is None",
     "/agent.evaluate/greedy/default was False and is None",
     "/rlpipe report/--last/default was 100 and is None",
+    "/rlpipe plot/--band/default was std and is ci",
     "/rlpipe eval/--episodes/default was 10 and is None",
     "/rlpipe plugins preview/-o/default was preview.png and is None",
     "/rlpipe plugins preview/--output/default was preview.png and is None",

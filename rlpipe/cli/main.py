@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from rlpipe.cli.authoring import plugins
+from rlpipe.cli.comparing import compare
 from rlpipe.cli.playing import evaluate, export, replay
 from rlpipe.cli.reporting import plot, report, status
 from rlpipe.cli.running import run, tune
@@ -45,7 +46,7 @@ def _exit(code: int, message: str, cause: BaseException) -> NoReturn:
 
 @click.group(
     cls=_Group,
-    commands=[run, tune, status, plot, report, evaluate, replay, export, plugins],
+    commands=[compare, run, tune, status, plot, report, evaluate, replay, export, plugins],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="rlpipe")

@@ -1,6 +1,8 @@
 """What several commands take."""
 
+import functools
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -67,3 +69,8 @@ class Size(click.ParamType):
 
 def assignments(help_text: str) -> Any:
     return click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help=help_text)
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Joins the decorators of several options into one."""
+    return lambda command: functools.reduce(lambda decorated, option: option(decorated), reversed(options), command)

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rlpipe.cli.parameters import PATH, Command, Count, Limit, Size
+from rlpipe.cli.parameters import PATH, Command, Count, Limit, Size, together
 from rlpipe.errors import InputError, warn
 
 if TYPE_CHECKING:
     from rlpipe.results.sources.record import Run
 
-_FACTS = {
+FACTS = {
     "budget": ("STEPS", "The steps behind a paper's table of scores."),
     "rows": ("games|averages", "What a table's rows are."),
     "unit": ("steps|frames|N", "What a log counts. N is the agent steps in one of its units."),
@@ -22,9 +22,40 @@ _FACTS = {
 
 def _facts(command: Callable[..., None]) -> Callable[..., None]:
     """The flags that state what a source leaves open."""
-    for fact, (value, help_text) in _FACTS.items():
+    for fact, (value, help_text) in FACTS.items():
         command = click.option(f"--{fact}", multiple=True, metavar=f"[SOURCE=]{value}", help=help_text)(command)
     return command
+
+
+study_flags = together(
+    click.option(
+        "--baseline", metavar="VARIANT", help="[default: as the experiment says, else baseline, else the first]"
+    ),
+    click.option(
+        "--margin",
+        type=click.FloatRange(min=0),
+        metavar="X",
+        help="The smallest difference that matters.  [default: 0.05]",
+    ),
+    click.option(
+        "--score",
+        type=click.Choice(["train", "eval", "auc"]),
+        help="Go by the end of training, by what rlpipe eval played, or by the area under the curve.  [default: train]",
+    ),
+    click.option(
+        "--steps", type=Count(), metavar="N", help="Compare all runs after this many steps.  [default: at their ends]"
+    ),
+    click.option(
+        "--last", type=Count(), metavar="N", help="Score a run by its last N games.  [default: those of its last tenth]"
+    ),
+    click.option(
+        "--condition", metavar="NAME", help="With --score eval, the one to compare under.  [default: default]"
+    ),
+    _facts,
+)
+_captions = click.option(
+    "--captions/--no-captions", default=True, help="Say in each figure what it shows.  [default: captions]"
+)
 
 
 @click.command(cls=Command)
@@ -54,7 +85,11 @@ def _facts(command: Callable[..., None]) -> Callable[..., None]:
     help="Average the last N games or updates.  [default: a tenth of the run]",
 )
 @click.option(
-    "--band", type=click.Choice(["std", "sem", "range"]), default="std", show_default=True, help="Over seeds."
+    "--band",
+    type=click.Choice(["ci", "std", "sem", "range"]),
+    default="ci",
+    show_default=True,
+    help="Over seeds. ci is the 95% interval of the mean.",
 )
 @click.option("--normalize", is_flag=True, help="Draw human-normalised scores.")
 @click.option(
@@ -74,6 +109,7 @@ def _facts(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--font-size", type=click.FloatRange(1, 100), metavar="POINTS", help="[default: 8, or 6 with many games]")
 @click.option("--title")
 @click.option("--style", metavar="NAME|FILE", help="A matplotlib style.")
+@_captions
 @_facts
 def plot(sources: tuple[str, ...], output: tuple[Path, ...], **flags: Any) -> None:
     """Draw curves: a panel per game, a colour per variant, a band over seeds.
@@ -88,7 +124,7 @@ def plot(sources: tuple[str, ...], output: tuple[Path, ...], **flags: Any) -> No
     from rlpipe.results.sources.load import doubts, home_of
     from rlpipe.rundir.outputs import output_file
 
-    runs = split_unlike(_read(sources, {fact: flags.pop(fact) for fact in _FACTS}))
+    runs = split_unlike(read_runs(sources, {fact: flags.pop(fact) for fact in FACTS}))
     for doubt in doubts(runs):
         warn(doubt)
     look = Look(*(flags.pop(name) for name in Look._fields))
@@ -101,22 +137,10 @@ def plot(sources: tuple[str, ...], output: tuple[Path, ...], **flags: Any) -> No
 @click.command(cls=Command)
 @click.argument("sources", nargs=-1, required=True, metavar="PATH...")
 @click.option("-o", "--out", type=PATH, metavar="DIR", help="[default: report in the first PATH]")
-@click.option("--baseline", metavar="VARIANT", help="Give each other variant's probability of improving on this one.")
-@click.option(
-    "--steps", type=Count(), metavar="N", help="Compare all runs after this many steps.  [default: at their ends]"
-)
-@click.option(
-    "--last", type=Count(), metavar="N", help="Score a run by its last N games.  [default: those of its last tenth]"
-)
-@click.option(
-    "--score",
-    type=click.Choice(["train", "eval", "auc"]),
-    help="Go by the end of training, by what rlpipe eval played, or by the area under the curve.  [default: train]",
-)
-@click.option("--condition", metavar="NAME", help="With --score eval, the one to compare under.  [default: default]")
-@_facts
-def report(sources: tuple[str, ...], out: Path | None, **flags: Any) -> None:
-    """Write aggregate statistics, tables and figures for a paper.
+@_captions
+@study_flags
+def report(sources: tuple[str, ...], out: Path | None, captions: bool, **flags: Any) -> None:
+    """Write the verdicts, aggregate statistics, tables and figures for a paper.
 
     PATHs are as for plot.
     """
@@ -124,9 +148,9 @@ def report(sources: tuple[str, ...], out: Path | None, **flags: Any) -> None:
     from rlpipe.results.report.write import write_report
     from rlpipe.results.sources.load import home_of
 
-    runs = _read(sources, {fact: flags.pop(fact) for fact in _FACTS})
+    runs = read_runs(sources, {fact: flags.pop(fact) for fact in FACTS})
     study = Study(runs, **flags)
-    page, summary, caveats = write_report(study, out or home_of(sources[0]) / "report")
+    page, summary, caveats = write_report(study, out or home_of(sources[0]) / "report", captions)
     for caveat in caveats:
         click.echo(f"Warning: {caveat}", err=True)
     click.echo(f"{summary}\nWrote {page}")
@@ -158,7 +182,7 @@ def status(path: Path, watch: bool) -> None:
             click.secho(f"\n{each.name}: {each.error}", fg="red")
 
 
-def _read(sources: tuple[str, ...], facts: dict[str, tuple[str, ...]]) -> list["Run"]:
+def read_runs(sources: tuple[str, ...], facts: dict[str, tuple[str, ...]]) -> list["Run"]:
     from rlpipe.results.sources.load import read_sources
 
     stated: dict[str, dict[str | None, str]] = {fact: {} for fact in facts}

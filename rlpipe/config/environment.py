@@ -64,6 +64,11 @@ class EnvConfig(Settings):
         return f"{Path(parts[0]).name}:{parts[1]}" if parts else self.game or str(self.id)
 
     @property
+    def rated_as(self) -> str:
+        """The name that its results go by, which for a game under `id` is that game's."""
+        return game_of_id(self.label) or self.label
+
+    @property
     def frames_per_step(self) -> float | None:
         """For a game, also one under `id`, where wrappers may skip frames as well."""
         skip = self.frame_skip or (frame_skip_of_id(str(self.id)) if game_of_id(self.label) else None)

@@ -166,6 +166,7 @@ class Config(Settings):
         "sweep",
         "variants",
         "tune",
+        "compare",
     )  # of a file; they are gone by the time of validation
 
     name: Name

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rlpipe import plugins
+from rlpipe.config.comparison import read_compare
 from rlpipe.config.document import Node, Origin
 from rlpipe.config.games import find_game
 from rlpipe.config.merge import PRESETS, extend, load, merge, override, swept_part, without
@@ -214,13 +215,14 @@ def _earlier_learners(root: Node) -> Iterator[Component]:
 
 
 def make_draft(root: Node) -> Draft:
-    values = without(root, "tune").plain()
+    values = without(root, "tune", "compare").plain()
     for name in ("name", "variant"):  # names stay as they were written: 007 is not 7
         if (node := root.get(name)) and node.is_scalar and node.value is not None:
             values[name] = node.text
     with located(root):
         config = Config.of(values)
         read_tuning(root)
+        read_compare(root)
         config.learner.replaced.extend(_earlier_learners(root))
         for position, stage in enumerate(config.preprocessors or ()):
             options = root.nearest(("preprocessors", position)).value

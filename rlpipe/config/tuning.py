@@ -8,7 +8,7 @@ from rlpipe.config.document import Node
 from rlpipe.config.validation import Count, Natural, Settings, validate
 from rlpipe.errors import InputError
 
-_FIXED = ("seed", "steps", "name", "variant", "variants", "sweep", "extends", "tune", "env.game", "env.id")
+_FIXED = ("seed", "steps", "name", "variant", "variants", "sweep", "extends", "tune", "compare", "env.game", "env.id")
 
 
 class Range(Settings):

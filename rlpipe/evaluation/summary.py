@@ -4,19 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
 from rlpipe.config.games import game_of_id
 from rlpipe.config.schema import DEFAULT_CONDITION
 from rlpipe.envs.episodes import Episode
 from rlpipe.results.human import normalize, reference_scores
+from rlpipe.results.statistics import critical_value
 
 
 def summarize(games: Sequence[Episode], game: str, **conditions: Any) -> dict[str, Any]:
-    """`conditions` are kept as they are. `low` and `high` are Student's 95% interval, or None if no score differs."""
+    """`conditions` are kept as they are. `low` and `high` are the mean's 95% interval, or None if no score differs."""
     scores = np.array([each.score for each in games])
     mean, count = float(scores.mean()), len(scores)
-    margin = float(stdtrit(count - 1, 0.975) * scores.std(ddof=1) / np.sqrt(count)) if np.ptp(scores) else None
+    margin = (
+        float(critical_value(np.array(count - 1)) * scores.std(ddof=1) / np.sqrt(count)) if np.ptp(scores) else None
+    )
     rated = game_of_id(game) or game
     return {
         "game": game,

@@ -4,43 +4,34 @@ What is heavy is imported only once the file has been read, so that a typo is an
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 from rlpipe import plugins
 from rlpipe.config.document import Node, Origin
 from rlpipe.config.sweep import Draft, keep_stored_names, located, read_experiment
 from rlpipe.config.validation import validate
-from rlpipe.errors import InputError, RunError, as_path, require
-from rlpipe.experiment.engines import check_engine, load_engine
+from rlpipe.errors import InputError, as_path, require
+from rlpipe.experiment.comparing import Contest
+from rlpipe.experiment.engines import check_engine
+from rlpipe.experiment.request import Request
 from rlpipe.learners.options import STOCK_OPTIONS
 from rlpipe.rundir.code import CodeReader
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.snapshot import stored_overrides
-from rlpipe.system import machine, signals
+from rlpipe.system import machine
 
 if TYPE_CHECKING:
-    from rlpipe.experiment.plan import Overwrite
+    from rlpipe.experiment.launcher import Launcher
+    from rlpipe.results.verdict import Verdict
     from rlpipe.system.ranks import Ranks
     from rlpipe.training.recorder import Observer
 
 Source = Path | Mapping[str, Any]
 Variants = str | tuple[str, ...] | None
-Overrides = Iterable[tuple[str, Node]]
-
-
-class Request(NamedTuple):
-    """The flags of `rlpipe run` that are not settings."""
-
-    out: Path
-    overwrite: "Overwrite"
-    jobs: int | None
-    engine: str
-    dry_run: bool = False
-    quiet: bool = False
+Overrides = Sequence[tuple[str, Node]]
 
 
 def run(
@@ -66,6 +57,26 @@ def run(
         InputError: For bad input, before anything is created.
         RunError: If a run failed, once the others have ended.
     """
+    arguments: dict[str, Any] = {"out": out, "overwrite": overwrite, "jobs": jobs, "engine": engine, "quiet": quiet}
+    return run_experiment(*parse_arguments(experiment, {}, overrides=overrides, variant=variant, **arguments))
+
+
+def parse_arguments(
+    experiment: Any,
+    settings: Mapping[str, Any],
+    /,
+    overrides: Any = None,
+    variant: Any = None,
+    out: Any = "results",
+    overwrite: Any = False,
+    jobs: Any = None,
+    engine: Any = "local",
+    quiet: Any = False,
+    **unknown: Any,
+) -> tuple[Source, Overrides, Variants, Request]:
+    """Checks the arguments of `run`. `settings` are overrides that come after those given."""
+    if unknown:
+        raise InputError(f'an experiment takes no option "{min(unknown)}".')
     require("overrides", overrides, Mapping | None, 'a dict, such as {"learner.lr": 1e-3}')
     require("variant", variant, str | Integral | None, "a name")
     require("jobs", jobs, Integral | None, "a whole number")
@@ -73,42 +84,56 @@ def run(
     if overwrite not in (True, False, None, "changed"):
         raise InputError(f'overwrite must be True, False or "changed", not {overwrite!r}.')
     origin = Origin("overrides", Path.cwd())
-    assignments = [(str(key), Node.of(value, origin)) for key, value in (overrides or {}).items()]
+    assignments = [(str(key), Node.of(value, origin)) for key, value in {**(overrides or {}), **settings}.items()]
     source = experiment if isinstance(experiment, Mapping) else as_path("experiment", experiment)
     request = Request(as_path("out", out), "changed" if overwrite == "changed" else bool(overwrite), jobs, engine)
-    return run_experiment(source, assignments, variant, request._replace(quiet=bool(quiet)))
+    return source, assignments, variant, request._replace(quiet=bool(quiet))
 
 
 def run_experiment(experiment: Source, overrides: Overrides, variant: Variants, request: Request) -> list[Path]:
-    drafts, place, reader = _read(experiment, overrides, variant)
-    keep_stored_names(drafts, lambda draft: request.out / draft.config.name)
-    check_engine(request.engine, request.jobs)
-    _require_portable(drafts, request)
-    machine.prepare_process()
-    from rlpipe.experiment.messages import compare_variants, conclude, foretell, list_runs, warn_of_slips
-    from rlpipe.experiment.plan import Planner, prepare
-    from rlpipe.experiment.progress import Output
-    from rlpipe.system.ranks import join_ranks
+    drafts, place, reader = _read(experiment, overrides, variant, request.out)
+    contest = None if variant else Contest.of(drafts, request.out)  # a part of the variants is not the whole contest
+    launcher = _launcher(drafts, request, reader, len(drafts))
+    from rlpipe.experiment.launcher import advising
+    from rlpipe.experiment.messages import compare_variants, conclude, foretell, list_runs
 
-    ranks = join_ranks()
-    output = Output(quiet=request.quiet or not ranks.leads)
-    engine = load_engine(request.engine)(train_run, output, request.jobs, ranks)
-    out, sharing = place or request.out, engine.runs_here(len(drafts))
-    planner = Planner(reader, sharing, ranks)
-    planned = ranks.from_leader(lambda: planner.plan(drafts, out, request.overwrite, output.note))
-    if ranks.leads:
-        warn_of_slips(planned, output)
+    planned, output = launcher.plan(drafts, place or request.out), launcher.output
     if request.dry_run:
         compare_variants(planned, output)
         list_runs(planned, output)
-        foretell(planned, sharing, output)
-        return [job.folder.path for job in planned]
-    engine.check([job for job in planned if job.is_due])
-    with _advising(request.overwrite is True):
-        with signals.deferred():  # so that all runs have been replaced, or none
-            due = ranks.from_leader(lambda: prepare(planned, drafts[0].root.origin.folder, output))
-        conclude(planned, engine.run(due) if due else {}, output, waited=engine.waits)
+        foretell(planned, launcher.engine.runs_here(len(drafts)), output)
+    else:
+        with advising(request.overwrite is True):
+            if contest:
+                launcher.on_leader(contest.record)
+            conclude(planned, launcher.train(planned), output, waited=launcher.engine.waits)
     return [job.folder.path for job in planned]
+
+
+def compare_experiment(
+    experiment: Source, overrides: Overrides, variant: Variants, request: Request
+) -> list["Verdict"]:
+    """Trains in rounds. Whichever variants are picked, the baseline is among them."""
+    drafts, _, reader = _read(experiment, overrides, None, request.out)
+    contest = Contest.of(drafts, request.out)
+    if variant:
+        picked = {draft.config.variant for draft in _read(experiment, overrides, variant, request.out)[0]}
+        drafts = [draft for draft in drafts if draft.config.variant in (contest.baseline, *picked)]
+    cells = {(draft.config.variant, draft.config.env.label) for draft in drafts}
+    launcher = _launcher(drafts, request, reader, len(cells) * contest.max_seeds)
+    from rlpipe.experiment.rounds import compare_in_rounds
+
+    return compare_in_rounds(drafts, contest, launcher)
+
+
+def _launcher(drafts: list[Draft], request: Request, reader: CodeReader, runs: int) -> "Launcher":
+    """This is where torch is first imported."""
+    check_engine(request.engine, request.jobs)
+    _require_portable(drafts, request, runs)
+    machine.prepare_process()
+    from rlpipe.experiment.launcher import Launcher
+
+    return Launcher(request, train_run, reader, drafts[0].root.origin.folder, runs)
 
 
 def train_run(folder: RunFolder, observer: "Observer", cores: int, ranks: "Ranks") -> None:
@@ -128,29 +153,16 @@ def draw_curve(folder: RunFolder) -> None:
     draw_curves([read_run(folder)], [folder.curve])
 
 
-@contextmanager
-def _advising(overwritten: bool) -> Iterator[None]:
-    """Notes how to go on, on whatever ends the block early."""
-    try:
-        yield
-    except (KeyboardInterrupt, RunError) as error:
-        if overwritten:
-            error.add_note("To resume, run the command without --overwrite, which would start afresh once more.")
-        elif isinstance(error, KeyboardInterrupt):
-            error.add_note("Run the same command again to resume.")
-        raise
-
-
-def _require_portable(drafts: list[Draft], request: Request) -> None:
+def _require_portable(drafts: list[Draft], request: Request, runs: int) -> None:
     unsaved = [
         each.name for draft in drafts for each in draft.config.references() if each.name.startswith(plugins.UNSAVED)
     ]
-    if unsaved and (request.engine != "local" or min(request.jobs or 1, len(drafts)) > 1):
+    if unsaved and (request.engine != "local" or min(request.jobs or 1, runs) > 1):
         raise InputError(f"{plugins.short_name(unsaved[0])} exists only in this process. Leave out jobs and engine.")
 
 
 def _read(
-    experiment: Source, overrides: Overrides, variant: Variants
+    experiment: Source, overrides: Overrides, variant: Variants, out: Path
 ) -> tuple[list[Draft], RunFolder | None, CodeReader]:
     """Returns the runs, the folder of a single run that is to go on where it is, and a reader of their code."""
     place = stored = None
@@ -162,6 +174,7 @@ def _read(
         if folder.record.exists() or folder.has_progress():
             stored, overrides = folder, [*stored_overrides(folder), *overrides]
     drafts = read_experiment(experiment, overrides, variant)
+    keep_stored_names(drafts, lambda draft: out / draft.config.name)
     for draft in drafts:
         if options := STOCK_OPTIONS.get(draft.config.learner.type):
             with located(draft.root):

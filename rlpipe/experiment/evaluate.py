@@ -83,6 +83,14 @@ def evaluate(path: Path, request: Request) -> None:
         output.note(f"Wrote {request.video}: one more game, with a score of {game.score:g}.")
 
 
+def as_trained(runs: Sequence[Path], jobs: int, output: Output) -> None:
+    """Plays each run under training's own conditions, as its `evaluation` section says, unless that has been done."""
+    request = Request((DEFAULT_CONDITION,), None, None, None, 0, None, jobs, "auto", None, False)
+    results = list(_results(_plan(runs, request, output), request)) if runs else []
+    if failures := [f"{result.task.checkpoint}: {result.error}" for result in results if result.error]:
+        raise RunError("\n".join(failures))
+
+
 def _checkpoints(path: Path, steps: int | None, output: Output) -> list[Path]:
     folders = RunFolder.find_all(path) or [RunFolder.find_one(path)]
     if steps is None and len(folders) == 1:

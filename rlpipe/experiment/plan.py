@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 from warnings import catch_warnings
 
 from rlpipe import plugins
@@ -18,6 +18,7 @@ from rlpipe.config.validation import Component
 from rlpipe.errors import InputError, RunError, about, blame
 from rlpipe.evaluation.conditions import try_conditions
 from rlpipe.experiment.progress import Output
+from rlpipe.experiment.request import Overwrite
 from rlpipe.experiment.transfer import Layout, Transfer, find_source, layout, plan_transfer, source_today
 from rlpipe.formatting import folder_name, format_runs
 from rlpipe.rundir import trash
@@ -28,14 +29,13 @@ from rlpipe.rundir.log import read_log
 from rlpipe.rundir.provenance import git_commit
 from rlpipe.rundir.record import RunRecord, WarmStart
 from rlpipe.rundir.snapshot import Snapshot, trained_record
+from rlpipe.system import signals
 from rlpipe.system.devices import CPU, META, pick_device
 from rlpipe.system.ranks import Ranks
 from rlpipe.training.assemble import assemble
 from rlpipe.training.checkpoint import load_checkpoint, save_milestone, save_tensors
 from rlpipe.training.footprint import Footprint, estimate
 from rlpipe.training.review import review
-
-Overwrite = bool | Literal["changed"]
 
 _OWN = ("name", "variant", "seed", "init_from")  # runs that differ in these alone share a recipe
 _SLOW_RECIPES = 5  # checking more than so many takes long enough to be announced
@@ -80,6 +80,18 @@ class Job:
     @property
     def is_due(self) -> bool:
         return self.action not in ("skip", "busy")
+
+    @property
+    def is_done(self) -> bool:
+        """Whether the run has its result. One that has diverged would only do so again."""
+        return self.action == "skip" or (
+            self.action == "resume" and self.found.has_diverged and self.found.steps == self.config.steps
+        )
+
+    def taken_by_another(self) -> str | None:
+        """Says so if the folder no longer holds this run."""
+        changes = self.changes_by_others()
+        return "\n  ".join(["another command has put another run in its place:", *changes]) if changes else None
 
     def changes_by_others(self) -> list[str]:
         """Lists how the run that the folder holds by now is not this one, as after another command has taken it."""
@@ -201,8 +213,7 @@ def prepare(planned: Sequence[Job], source: Path, output: Output) -> list[Job]:
         output.note(f"Took over the new evaluation settings in {format_runs(len(amended))}. rlpipe eval plays them.")
     due, commit = [job for job in planned if job.is_due], git_commit(source)
     if replaced := [job for job in due if job.action == "overwrite"]:
-        aside = trash.new_bin(_results_folder(replaced[0]))
-        output.note(f"Moving {format_runs(len(replaced))} to {aside}, to start afresh.")
+        aside = _announce_bin(replaced, output)
     for job in due:
         with job.folder.locked():
             if job.folder.read_record().id != job.found.id and job.folder.has_progress():
@@ -211,6 +222,24 @@ def prepare(planned: Sequence[Job], source: Path, output: Output) -> list[Job]:
                 trash.move_aside(job.folder, aside / _place(job.config))
             job.prepare(commit)
     return due
+
+
+def discard(planned: Sequence[Job], output: Output) -> list[Job]:
+    """Moves the runs that are to be replaced to the trash now. Returns the jobs, with those as ones that start."""
+    if replaced := [job for job in planned if job.action == "overwrite"]:
+        aside = _announce_bin(replaced, output)
+    with signals.deferred():  # so that all have been moved, or none
+        for job in replaced:
+            with job.folder.locked():
+                trash.move_aside(job.folder, aside / _place(job.config))
+                trash.clear(job.folder)
+    return [replace(job, action="start", found=RunRecord()) if job.action == "overwrite" else job for job in planned]
+
+
+def _announce_bin(replaced: Sequence[Job], output: Output) -> Path:
+    aside = trash.new_bin(_results_folder(replaced[0]))
+    output.note(f"Moving {format_runs(len(replaced))} to {aside}, to start afresh.")
+    return aside
 
 
 def _recipe(config: Config) -> str:
@@ -252,7 +281,7 @@ def _beside(draft: Draft) -> Path:
 
 def _decide(folder: RunFolder, config: Config, checked: Checked, overwrite: Overwrite, draft: Draft) -> Job:
     job = Job(folder, Snapshot(config, checked.code, checked.observations), checked, "start", folder.read_record())
-    if folder.has_progress():
+    if folder.has_progress() or (job.found.has_diverged and not overwrite and not job.changes_by_others()):
         if overwrite is True:
             job = replace(job, action="overwrite")
         else:

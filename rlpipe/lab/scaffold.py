@@ -10,11 +10,10 @@ from rlpipe.rundir.files import write_atomically
 _TEMPLATES = Path(__file__).with_name("templates")
 
 _EXPERIMENT = """\
-# Does {title} help? Each run takes a few minutes. Add seeds and games before you trust the answer.
+# Does {title} help? `rlpipe compare` adds seeds until it can tell. Each run takes about ten minutes.
 extends: fast
-env: {{game: pong}}
-sweep:
-  seed: [1]
+env: {{game: pong}}  # a verdict holds for its games alone. For more, write sweep: {{env.game: [pong, breakout, qbert]}}
+compare: {{max_seeds: 10}}
 variants:
   baseline: {{}}
   {variant}:
@@ -41,5 +40,5 @@ def scaffold(text: str, kind: str) -> str:
         raise InputError(f"{taken} exists already. Choose another name, or move it.")
     for path, content in files.items():
         write_atomically(path, content)
-    steps = f"plugins check {name}.py:{title}", f"plugins preview {name}.yaml", f"run {name}.yaml"
-    return "\n  rlpipe ".join([f"Wrote {name}.py and {name}.yaml\nNext:", *steps, f"plot results/{name}"])
+    steps = f"plugins check {name}.py:{title}", f"plugins preview {name}.yaml", f"compare {name}.yaml"
+    return "\n  rlpipe ".join([f"Wrote {name}.py and {name}.yaml\nNext:", *steps, f"report results/{name}"])

@@ -13,7 +13,7 @@ from rlpipe.errors import as_path, warn
 from rlpipe.results.figures import Look
 from rlpipe.results.plot import Options, draw_curves
 from rlpipe.results.pooling import split_unlike
-from rlpipe.results.report.study import Study
+from rlpipe.results.report.study import Study, StudyOptions
 from rlpipe.results.report.write import write_report
 from rlpipe.results.sources.facts import FACTS, assumptions
 from rlpipe.results.sources.load import doubts, home_of, read_given
@@ -26,7 +26,7 @@ class _Plot(Settings):
     x: Literal["steps", "frames", "time"] = "steps"
     y: str | Annotated[list[str], Field(min_length=1)] = "score"
     window: Count | None = None
-    band: Literal["std", "sem", "range"] = "std"
+    band: Literal["ci", "std", "sem", "range"] = "ci"
     normalize: bool = False
     references: Literal["near", "always", "never"] = "near"
     variants: list[str] | dict[str, str] = Field(default_factory=list)
@@ -37,14 +37,11 @@ class _Plot(Settings):
     font_size: Annotated[float, Field(ge=1, le=100)] | None = None
     title: str | None = None
     style: str | Path | None = None
+    captions: bool = True
 
 
-class _Report(Settings):
-    baseline: str | None = None
-    steps: Count | None = None
-    last: Count | None = None
-    score: Literal["train", "eval", "auc"] | None = None
-    condition: str | None = None
+class _Report(StudyOptions):
+    captions: bool = True
 
 
 def plot(*sources: Source, output: Source | Sequence[Source] = (), **options: Any) -> Figure:
@@ -55,7 +52,11 @@ def plot(*sources: Source, output: Source | Sequence[Source] = (), **options: An
     facts = {fact: options.pop(fact, None) for fact in FACTS}
     given = dict(validate(_Plot, options))
     look = Look(
-        given.pop("size"), given.pop("font_size"), given.pop("title"), (style := given.pop("style")) and str(style)
+        given.pop("size"),
+        given.pop("font_size"),
+        given.pop("title"),
+        (style := given.pop("style")) and str(style),
+        given.pop("captions"),
     )
     metrics, variants = given.pop("y"), given.pop("variants")
     variants = [f"{name}={label}" for name, label in variants.items()] if isinstance(variants, Mapping) else variants
@@ -73,8 +74,11 @@ def report(*sources: Source, out: Source | None = None, **options: Any) -> Path:
     """Writes what `rlpipe report` writes, and returns the page. The options are the command's flags."""
     facts = {fact: options.pop(fact, None) for fact in FACTS}
     given = dict(validate(_Report, options))
+    captions = given.pop("captions")
     study = Study(read_given(sources, **facts), **given)
-    page, _, caveats = write_report(study, home_of(sources[0]) / "report" if out is None else as_path("out", out))
+    page, _, caveats = write_report(
+        study, home_of(sources[0]) / "report" if out is None else as_path("out", out), captions
+    )
     _tell([*caveats, *study.assumed])
     return page
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlpipe.results.final_score import final_score, window_start
+from rlpipe.results.statistics import critical_value
 
 
 class Curve(NamedTuple):
@@ -59,7 +60,7 @@ def smooth_to_final_score(curve: Curve, steps: np.ndarray, end: float) -> Curve:
 def over_seeds(curves: Sequence[Curve], band: str, points: int = 300) -> Band:
     """The mean of curves that are not empty, from where the last begins. Each counts until its own end.
 
-    `band` is `std` or `sem` to either side of the mean, or `range` from the lowest to the highest.
+    `band` is `ci` for the mean's 95% interval, `std` or `sem` to either side of it, or `range` for all seeds.
     """
     ends = [curve.end for curve in curves]
     start = min(max(curve.x[0] for curve in curves), min(ends))
@@ -69,5 +70,8 @@ def over_seeds(curves: Sequence[Curve], band: str, points: int = 300) -> Band:
     if band == "range":
         return Band(grid, mean, values.min(0).filled(np.nan), values.max(0).filled(np.nan), seeds)
     spread = np.sqrt(((values - mean) ** 2).sum(0).filled(0) / np.maximum(seeds - 1, 1))
-    spread = spread / np.sqrt(np.maximum(seeds, 1)) if band == "sem" else spread
+    if band != "std":
+        spread = spread / np.sqrt(np.maximum(seeds, 1))
+    if band == "ci":
+        spread = spread * critical_value(seeds - 1)
     return Band(grid, mean, mean - spread, mean + spread, seeds)

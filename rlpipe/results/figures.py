@@ -75,6 +75,7 @@ class Look(NamedTuple):
     font_size: float | None = None
     title: str | None = None
     style: str | None = None
+    captions: bool = True
 
 
 class _Figure(Figure):
@@ -135,6 +136,19 @@ def line_styles(places: Mapping[str, int]) -> dict[str, Style]:
 def draw_level(axes: Axes, value: float, style: Style) -> None:
     """A line across the panel. It has many points, for its markers to pick from."""
     axes.plot(np.linspace(0, 1, 41), np.full(41, value), transform=axes.get_yaxis_transform(), **as_level(style))
+
+
+def draw_band(
+    axes: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, colour: Any, extent: tuple[float, float] | None = None
+) -> None:
+    """The interval of two or three seeds can dwarf their curves, so the panel reaches little beyond their `extent`."""
+    limits = axes.dataLim.frozen()
+    axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
+    if extent:
+        room = (extent[1] - extent[0]) / 4
+        reach = np.clip([np.nanmin(low), np.nanmax(high)], extent[0] - room, extent[1] + room)
+        axes.dataLim.set(limits)
+        axes.update_datalim([(x[0], reach[0]), (x[-1], reach[1])])
 
 
 def add_legend(canvas: Figure, styles: Mapping[str, Style], note: str | None = None) -> None:

@@ -19,6 +19,7 @@ from rlpipe.results.figures import (
     Look,
     add_legend,
     count_ticks,
+    draw_band,
     draw_level,
     figure,
     game_title,
@@ -32,7 +33,12 @@ from rlpipe.results.sources.published import on_own_games
 from rlpipe.results.sources.record import Run
 from rlpipe.rundir.files import write_atomically
 
-_BANDS = {"std": "± one standard deviation", "sem": "± one standard error", "range": "and range"}
+_BANDS = {
+    "ci": "and 95% interval",
+    "std": "± one standard deviation",
+    "sem": "± one standard error",
+    "range": "and range",
+}
 _X_LABELS = {"steps": "agent steps", "frames": "frames", "time": "training time (minutes)"}
 _REFERENCES: dict[str, Style] = {
     "random": {"color": "#777777", "linewidth": 0.8, "linestyle": ":"},
@@ -49,7 +55,7 @@ class Options:
     x: str = "steps"
     metrics: Sequence[str] = ("score",)
     window: int | None = None
-    band: str = "std"
+    band: str = "ci"
     normalize: bool = False
     references: str = "near"
     variants: Sequence[str] = ()
@@ -95,7 +101,7 @@ def draw_curves(
         several = any(series.seeds > 1 for panel in plotted.panels for series in panel.series.values())
         note = ", ".join(filter(None, [f"mean {_BANDS[options.band]} over seeds" * several, plotted.rule]))
         if keys := _keys(runs, styles, plotted) | shown:
-            add_legend(canvas, keys, note or None)
+            add_legend(canvas, keys, note if note and look.captions else None)
     for path in (path for path in paths if path.suffix.lower() == ".csv"):
         write_atomically(path, as_csv(plotted.rows()))
     return canvas
@@ -154,7 +160,7 @@ def _draw_series(axes: Axes, series: Series, style: Style) -> None:
         axes.plot(dots.x, dots.y, **as_dot(style))
     if joined is None:
         return
-    axes.fill_between(joined.x, joined.low, joined.high, color=colour, alpha=0.15, linewidth=0)
+    draw_band(axes, joined.x, joined.low, joined.high, colour, series.extent)
     for part in np.split(np.arange(len(joined.x)), np.flatnonzero(np.diff(joined.seeds)) + 1):
         count, x, mean = joined.seeds[part[0]], joined.x[part], joined.mean[part]
         axes.plot(x, mean, linestyle="-" if count == series.seeds else (0, (1, 1)), **style)

@@ -19,6 +19,7 @@ class Series:
 
     seeds: int
     band: Band | None = None
+    extent: tuple[float, float] | None = None  # of the seeds' own curves
     dots: list[Curve] = field(default_factory=list)
     levels: list[float] = field(default_factory=list)
 
@@ -103,7 +104,10 @@ def _join(pairs: list[list[Curve]], band: str) -> Series:
     """From each seed's curve as it was logged and as it is smoothed."""
     lines = [smoothed for _, smoothed in pairs if len(smoothed.y)]
     dots = [logged for logged, smoothed in pairs if min(len(smoothed.y), len(logged.y)) < 2]  # too young for a line
-    return Series(len(pairs), over_seeds(lines, band) if lines else None, dots)
+    if not lines:
+        return Series(len(pairs), dots=dots)
+    extent = min(line.y.min() for line in lines), max(line.y.max() for line in lines)
+    return Series(len(pairs), over_seeds(lines, band), extent, dots)
 
 
 def _find_column(runs: Sequence[Run], name: str) -> tuple[str, str]:

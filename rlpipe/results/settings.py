@@ -17,7 +17,7 @@ def settings_of(run: Run) -> dict[str, Any]:
 
 def differing_settings(runs: Sequence[Run]) -> dict[str, np.ndarray]:
     """A value for each run. Where a run lacks a setting, that is NaN among numbers, and else None."""
-    flat = [dict(_flatten(settings_of(run))) for run in runs]
+    flat = [dict(flatten_settings(settings_of(run))) for run in runs]
     columns = {}
     for key in dict.fromkeys(key for each in flat for key in each if key not in _SHOWN_ALREADY):
         values = [each.get(key) for each in flat]
@@ -28,17 +28,20 @@ def differing_settings(runs: Sequence[Run]) -> dict[str, np.ndarray]:
     return columns
 
 
-def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    """A list of plugins gives their names joined by +, and the options of each under its name."""
+def flatten_settings(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields each dotted key with its value.
+
+    A list of plugins gives their names joined by +, and the options of each under its name.
+    """
     if isinstance(value, dict):
         for name, item in value.items():
-            yield from _flatten(item, f"{key}.{name}".lstrip("."))
+            yield from flatten_settings(item, f"{key}.{name}".lstrip("."))
     elif isinstance(value, list) and all(isinstance(item, dict) and "type" in item for item in value):
         names = [item["type"].rpartition(":")[2] for item in value]
         yield key, "+".join(names)
         for position, (name, item) in enumerate(zip(names, value, strict=True)):
             earlier = names[:position].count(name)
             options = {option: each for option, each in item.items() if option != "type"}
-            yield from _flatten(options, f"{key}.{name}" + f"_{earlier + 1}" * bool(earlier))
+            yield from flatten_settings(options, f"{key}.{name}" + f"_{earlier + 1}" * bool(earlier))
     elif value is not None:
         yield key, str(value) if isinstance(value, list) else value

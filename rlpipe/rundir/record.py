@@ -68,6 +68,7 @@ class RunRecord(_Part):
         settings: What it is trained with, whatever happens to config.yaml. None if that cannot be told.
         kept_options: The options that hold it to an earlier release's defaults, such as `preprocessors.0.when`.
         files: The copies of the user's code, by their paths under `plugins/`.
+        warmup_steps: The steps of random play before training, which is none if no stage has statistics.
         weights: The digest of each checkpoint and milestone that it has saved, by its step.
         rows: How many rows each log had at the last checkpoint.
         moves: The machines after the first.
@@ -95,6 +96,7 @@ class RunRecord(_Part):
     init_from: WarmStart | None = None
     budgets: list[Budget] = Field(default_factory=list)
 
+    warmup_steps: int | None = None
     checkpoint_step: int = 0
     weights: dict[int, str] = Field(default_factory=dict)
     rows: dict[str, int] | None = None

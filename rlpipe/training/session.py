@@ -154,6 +154,10 @@ class Session:
             self.ranks.from_leader(lambda: load_tensors(self.folder.initial_weights)) if self.config.init_from else {}
         )
         self.trainer.start(weights)
+        if self.ranks.leads:
+            self.folder.update_record(
+                warmup_steps=self.config.warmup_steps if self.trainer.chain.learns_from_obs else 0
+            )
         return time.perf_counter() - start
 
     def _resume(self, checkpoint: Checkpoint) -> float:

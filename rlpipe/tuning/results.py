@@ -62,8 +62,11 @@ def write_results(searches: Sequence[Search], drafts: Sequence[Draft], home: Pat
             search, best, [each for each in drafts if each.config.variant == search.variant]
         )
     heading = "".join(f"# {' '.join(describe(search, search.best()).split())}\n" for search in searches)
+    best_of_all = {"name": f"{home.name}-tuned", "variants": variants}
+    if section := drafts[0].root.get("compare"):
+        best_of_all["compare"] = section.plain()
     with output_file(None, home / "best.yaml") as path:
-        write_atomically(path, heading + as_yaml({"name": f"{home.name}-tuned", "variants": variants}))
+        write_atomically(path, heading + as_yaml(best_of_all))
     return path, table, picture
 
 
@@ -82,7 +85,7 @@ def describe(search: Search, trial: Trial | None) -> str:
 def _settings(search: Search, best: Trial, drafts: Sequence[Draft]) -> dict[str, Any]:
     """The variant in full, so that the file needs no other."""
     root = search.tuned(drafts[0], best)
-    settings = {key: value for key, value in root.plain().items() if key not in ("name", "variant", "seed")}
+    settings = {key: value for key, value in root.plain().items() if key not in ("name", "variant", "seed", "compare")}
     config = make_draft(root).config
     with search.reader.read(config).in_use(share=True):
         components.complete(config)  # a subclass takes options from layers that are gone here

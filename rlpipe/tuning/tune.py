@@ -6,19 +6,20 @@ variant gets as many trials and as many steps, whatever its scores.
 
 import math
 import shlex
-import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from rlpipe.config.document import Node
 from rlpipe.config.sweep import Draft, keep_stored_names, read_experiment
 from rlpipe.config.tuning import read_tuning
 from rlpipe.errors import InputError, RunError
 from rlpipe.experiment.api import train_run
-from rlpipe.experiment.engines import check_engine, load_engine
-from rlpipe.experiment.plan import Job, Planner, prepare
+from rlpipe.experiment.engines import check_engine
+from rlpipe.experiment.launcher import Launcher
+from rlpipe.experiment.messages import raise_failures
+from rlpipe.experiment.plan import Job
 from rlpipe.experiment.progress import Output
+from rlpipe.experiment.request import Request
 from rlpipe.formatting import format_count
 from rlpipe.results.human import reference_scores
 from rlpipe.rundir import trash
@@ -26,19 +27,10 @@ from rlpipe.rundir.code import CodeReader
 from rlpipe.rundir.files import writing
 from rlpipe.rundir.folder import TRIALS, RunFolder
 from rlpipe.rundir.outputs import Outputs
-from rlpipe.system.ranks import ALONE
 from rlpipe.tuning.results import RESULTS, describe, write_results
 from rlpipe.tuning.search import Search, Trial
 
 EARLY = 3  # a trial is first looked at after the steps over this
-_POLL = 30  # seconds between looks at an engine that only submits
-
-
-class Request(NamedTuple):
-    out: Path
-    jobs: int | None
-    engine: str
-    overwrite: bool
 
 
 def tune(file: Path, overrides: Iterable[tuple[str, Node]], request: Request) -> None:
@@ -62,7 +54,8 @@ def tune(file: Path, overrides: Iterable[tuple[str, Node]], request: Request) ->
             while tuner.advance():
                 pass
     except (KeyboardInterrupt, RunError) as error:
-        error.add_note(f"To go on, run the command again{' without --overwrite' * request.overwrite}.")
+        flag = " without --overwrite" if request.overwrite else ""
+        error.add_note(f"To go on, run the command again{flag}.")
         raise
     best, table, figure = write_results(searches, drafts, home)
     for search in searches:
@@ -70,16 +63,16 @@ def tune(file: Path, overrides: Iterable[tuple[str, Node]], request: Request) ->
             output.note(f"{search.variant} has only {len(search.trials)} different settings, and each has been tried.")
         output.note(f"Best of {describe(search, search.best())}")
     output.note(f"Wrote {best}, {table.name} and {figure.name}")
-    output.note(f"The best of many is optimistic. For scores to report:\n  rlpipe run {shlex.quote(str(best))}")
+    command = "compare" if len(searches) > 1 else "run"
+    output.note(f"The best of many is optimistic. For scores to report:\n  rlpipe {command} {shlex.quote(str(best))}")
 
 
 class _Tuner:
     def __init__(self, searches: Sequence[Search], home: Path, request: Request, output: Output) -> None:
         self.searches, self.home, self.output = searches, home, output
         self.tuning, self.steps = searches[0].tuning, searches[0].steps
-        self.engine = load_engine(request.engine)(train_run, output, request.jobs, ALONE)
-        jobs = self.engine.runs_here(len(searches[0].drafts) * len(self.tuning.seeds) * self.tuning.batch)
-        self.planner = Planner(searches[0].reader, jobs, ALONE)
+        first, runs = searches[0], len(searches[0].drafts) * len(self.tuning.seeds) * self.tuning.batch
+        self.launcher = Launcher(request, train_run, first.reader, first.drafts[0].root.origin.folder, runs)
         self.prunes = self.tuning.prune and all(each.can_stop_early for each in searches) and self.steps >= EARLY
 
     def check(self) -> None:
@@ -120,11 +113,9 @@ class _Tuner:
         for search in self.searches:
             search.require_same_sources()
         planned = [self._plan(search, trial, steps) for search, trial in trials]
-        due = [job for jobs in planned for job in jobs if job.action != "skip" and not _has_diverged(job.folder)]
+        due = [job for jobs in planned for job in jobs if not job.is_done and not job.found.has_diverged]
         self.output.note(f"Training {len(trials)} trial(s) to {format_count(steps)} steps.")
-        failures = self._run(due)
-        if real := [f"{folder.path}: {cause}" for folder, cause in failures.items() if not _has_diverged(folder)]:
-            raise RunError("\n".join(real))
+        raise_failures(self.launcher.train_to_the_end(due), len(due))
         for (search, trial), jobs in zip(trials, planned, strict=True):
             if diverged := [job.folder for job in jobs if _has_diverged(job.folder)]:
                 trial.state, trial.cause = "diverged", diverged[0].read_record().error or ""
@@ -134,24 +125,10 @@ class _Tuner:
                 trial.value = search.score([job.folder for job in jobs])
                 trial.state = "gameless" if trial.value is None else "complete"
 
-    def _run(self, due: list[Job]) -> dict[RunFolder, str]:
-        self.engine.check(fresh := [job for job in due if job.action != "busy"])
-        source = self.searches[0].drafts[0].root.origin.folder
-        failures = self.engine.run(prepare(fresh, source, self.output)) if fresh else {}
-        # An engine may only submit, and runs of an earlier command may still be going.
-        while any(
-            job.folder.state() == "running"
-            or (not self.engine.waits and job.folder.state() in ("pending", "interrupted"))
-            for job in due
-        ):
-            time.sleep(_POLL)
-        unfinished = (job.folder for job in due if job.folder.state() != "finished")
-        return {folder: failures.get(folder) or folder.read_record().error or folder.state() for folder in unfinished}
-
     def _plan(self, search: Search, trial: Trial, steps: int) -> list[Job]:
         """None for a trial whose values do not go together."""
         try:
-            return self.planner.plan(search.runs(trial, steps), self.home)
+            return self.launcher.planner.plan(search.runs(trial, steps), self.home)
         except InputError as error:
             if (self.home / search.variant / f"trial-{trial.number}").exists():  # so it is not for its values
                 raise

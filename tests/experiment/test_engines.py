@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 import subprocess
 import time
@@ -16,7 +15,6 @@ from rlpipe.rundir.code import CodeReader
 from rlpipe.system.ranks import ALONE
 from support import RLPIPE, TINY_CARTPOLE, cli, outcome, settings
 from support.forked import running
-from support.isolated import isolated
 
 # The first process to get halfway through a run sends itself the signal that `signal.txt` names.
 PLUGIN = """\
@@ -87,16 +85,6 @@ def test_a_signal_to_the_command_saves_every_running_job():
         process.terminate()
         assert process.wait() == 143
     assert len(list(Path().rglob("checkpoint.pt"))) == 2 and cli("status", "results").stdout.count("interrupted") == 2
-
-
-@pytest.fixture
-def on_loopback_only(tmp_path_factory):
-    """A command prefix and an environment under which Ray can reach nothing but loopback, and asks for nothing else."""
-    prefix = isolated()
-    home = tmp_path_factory.mktemp("home")
-    (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")  # or Ray asks which cloud this is
-    quiet = {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    return prefix, {key: value for key, value in os.environ.items() if key != "RAY_ADDRESS"} | quiet
 
 
 def test_on_ray_a_killed_workers_run_resumes_and_ends_the_same(on_loopback_only):

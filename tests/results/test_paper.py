@@ -108,7 +108,8 @@ def test_the_share_kept_is_of_the_score_above_random_and_pairs_each_runs_scores(
     robustness = measure_robustness(Study(read_sources(["study"]), condition="default"))
     assert robustness.kept["noisy"]["a"] == pytest.approx((0.25, 0.25, 0.25))
     assert np.isnan(robustness.kept["noisy"]["lost"].value)
-    assert "a/pong/seed-9 (noisy)" in robustness.caveats[0] and robustness.caveats[1].endswith(": lost.")
+    assert robustness.caveats[0] == 'Not played under "noisy": a/pong/seed-9.'
+    assert robustness.caveats[1].endswith(": lost.")
 
 
 def test_a_report_goes_by_the_fullest_evaluation_of_the_last_checkpoint():
@@ -126,33 +127,39 @@ def test_a_report_goes_by_the_fullest_evaluation_of_the_last_checkpoint():
     assert scores == [2, 5]
 
 
-def test_the_page_says_how_variants_differ_and_what_made_them():
-    write_run("base"), write_run("fast", 1, lr=0.5), write_run("fast", 2, lr=0.25)
+def test_the_report_has_every_setting_of_every_variant_and_what_made_them():
+    write_run("base"), write_run("fast", 1, lr=0.5), write_run("fast", 2, lr=0.5)
     methods = Methods(Study(read_sources(["study", "published:SPR"])))
     _, _, fast, spr = methods.table()
     assert fast[1:4] == ["learner.lr: 0.001 → 0.5", "1, 2", "100k"] and "Agarwal" in spr[4]
-    assert "rlpipe 9.9" in fast[4] and "abc123 with uncommitted changes" in fast[4]
-    assert "fast were not all trained with the same settings" in next(methods.caveats())
-    assert all(
-        part in methods.paragraph() for part in ("1 to 2 seeds", "no sticky actions", "Agarwal et al. 2021 (SPR)")
-    )
+    cells = {row[0]: row[1:] for table in methods.settings() for row in table}
+    assert cells["learner.lr"] == ["0.001", "0.5"] and cells["runs"] == ["1", "2"]
+    assert cells["protocol"] == ["classic"] * 2 and cells["rlpipe"] == ["9.9"] * 2
+    assert cells["commit"] == ["abc123 with uncommitted changes"] * 2
+
+
+def test_the_table_of_settings_has_all_that_sprint_does_besides_ppo():
+    tables = Methods(Study(read_sources([str(ROOT / "results/published/kinds")]))).settings()
+    cells = {row[0]: row[1] for table in tables for row in table}
+    assert cells["learner.optimizer.type"] == "muon" and cells["learner.normalize_values"] == "true"
+    assert float(cells["learner.inverse_weight"]) > 0 and cells["warm-up steps, besides those"].startswith("2048")
+    assert "hours" in cells["training time, in all"] or "minutes" in cells["training time, in all"]
 
 
 def latex_table(label):
-    write_run(label, default=1), write_run("low", default=0.5)
+    for seed, offset in enumerate((-0.01, 0, 0.01)):
+        for name, level in ((label, 1), ("close", 0.995), ("low", 0.5)):
+            write_run(name, seed, default=level + offset)
     study = Study(read_sources(["study"]), condition="default")
     overview = summaries.overview(study, summaries.estimate(study)[0])
-    return tables.as_latex(summaries.game_table(study), summaries.transposed(overview)[1:])
+    settings = map(tables.as_latex, Methods(study).settings())
+    return "\n".join([tables.as_latex(summaries.game_table(study), summaries.transposed(overview)[1:]), *settings])
 
 
-def test_the_latex_table_bolds_the_best_and_ends_in_the_aggregates():
-    lines = latex_table("high").replace(r"\boldmath ", "").splitlines()
-    assert lines[5:8] == [
-        r"Pong & \textbf{14.60 (1)} & $-$3.05 (1) \\",
-        r"\midrule",
-        r"IQM & \textbf{1.000} & 0.500 \\",
-    ]
-    assert r"Optimality gap & \textbf{0.000} & 0.500 \\" in lines
+def test_bold_marks_all_that_cannot_be_told_from_the_best():
+    table = {line.split(" & ")[0]: line.split(" & ")[1:4] for line in latex_table("best").splitlines()}
+    for row in ("Pong", "IQM", "Mean", "Optimality gap"):
+        assert [cell.startswith(r"\textbf") for cell in table[row]] == [True, True, False]
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")

@@ -25,7 +25,7 @@ def test_aggregates_have_the_values_worked_from_their_definitions():
     found = {name: statistic(SCORES) for name, statistic in statistics.AGGREGATES.items()}
     assert found == pytest.approx({"iqm": 4.0 / 5, "median": 1.0, "mean": 1.8, "optimality_gap": 3.3 / 9})
     assert found["iqm"] == pytest.approx(stats.trim_mean(np.concatenate(SCORES), 0.25))
-    assert statistics.profile(SCORES, np.array([0, 1])).tolist() == pytest.approx([8 / 9, 3 / 9])
+    assert statistics.profile(SCORES, np.array([0, 1])).value == pytest.approx([8 / 9, 3 / 9])
 
 
 def test_improvement_is_the_mean_of_mann_whitneys_u():
@@ -33,7 +33,7 @@ def test_improvement_is_the_mean_of_mann_whitneys_u():
     expected = np.mean(
         [stats.mannwhitneyu(x, y).statistic / len(x) / len(y) for x, y in zip(SCORES, baseline, strict=True)]
     )
-    assert statistics.improvement(SCORES, baseline) == pytest.approx(expected)
+    assert statistics.improvement(SCORES, baseline).value == pytest.approx(expected)
 
 
 def test_atari_5_follows_its_formula():
@@ -58,7 +58,7 @@ def run(variant="a", game="pong", seed=1, end=1000, budget=1000, protocol="class
     [
         ([], []),
         ([run(seed=3), run("b"), run("b", seed=3)], ["Missing seeds: b on pong has 2 of 3 (no seed 2)."]),
-        ([run("b")], ["One seed for each game, so the intervals show no spread for: b."]),
+        ([run("b")], ["One seed for each game, so there are no intervals for: b."]),
         ([run(seed=3, end=500)], ["Left out as unfinished: a/pong/seed-3 (500 of 1k steps)"]),
         (
             [run(seed=3, end=2000, budget=2000)],
@@ -113,11 +113,11 @@ def test_a_report_has_every_part_and_labels_stay_text():
         1,
     ]
     assert (summary["base", "iqm"], summary["base", "optimality_gap"], summary["base", "atari_5"]) == (0, 1, 0)
-    assert r"Game & =A\_1 \$5 \& 9\% \textless{}b\textgreater{} & base \\" in (out / "games.tex").read_text()
+    assert r"Game & =A\_1 \$5 \& 9\% \textless{}b\textgreater{} & base & Random" in (out / "games.tex").read_text()
     assert r"| Game | =A\_1 \$5 \& 9% \<b\> | base |" in (out / "games.md").read_text()
     page = (out / "index.html").read_text()
-    assert "mean of the last 2 whole" in page and "<b>" not in page
-    for name in ("aggregates", "improvement", "profiles", "iqm", "curves"):
+    assert "mean of the last 2 whole" in page and "9% <b>" not in page
+    for name in ("differences", "aggregates", "improvement", "profiles", "iqm", "curves"):
         assert f'src="{name}.png"' in page and (out / f"{name}.png").exists() and (out / f"{name}.pdf").exists()
     assert set(rlpipe.load_results(out / "scores.csv")["variant"]) == {label, "base"}
 
@@ -135,9 +135,13 @@ def test_a_papers_final_scores_stand_beside_logs_of_games(monkeypatch):
     assert [[key.get_linestyle() for key in each[:2]] for each in keys] == [["-", "-"], ["-", "None"], ["-", "None"]]
 
 
-def test_a_games_scores_all_have_the_same_decimals():
+def test_a_games_scores_have_the_same_decimals_and_stand_beside_random_and_human_play():
     study = Study([run(), run("b", end=500, budget=500), run("b", "qbert", end=500, budget=500)], last=1)
-    assert game_table(study)[1:] == [["Pong", "1000.0 (1)", "500.0 (1)"], ["Qbert", "-", "500.00 (1)"]]
+    assert game_table(study) == [
+        ["Game", "a", "b", "Random", "Human"],
+        ["Pong", "1000.0 (1)", "500.0 (1)", "-20.7", "14.6"],
+        ["Qbert", "-", "500.00 (1)", "163.9", "13455.0"],
+    ]
 
 
 def test_one_seed_is_shown_without_an_interval():

@@ -37,6 +37,10 @@ class Engine(ABC):
     def check(self, due: Sequence["Job"]) -> None:  # noqa: B027
         """Refuses what this engine cannot train, before any folder is touched."""
 
+    def is_busy(self, jobs: Sequence["Job"]) -> bool:
+        """Whether any of the runs is training, or will without further ado."""
+        return any(job.folder.state() == "running" for job in jobs)
+
     @abstractmethod
     def run(self, due: Sequence["Job"]) -> Failures:
         """One failure does not stop the rest."""

@@ -19,6 +19,7 @@ from rlpipe.experiment.plan import Job
 from rlpipe.rundir.files import write_atomically
 
 REQUEUES = 100  # of a run that reaches its time limit
+_SQUEUE = ("squeue", "--me", "--array", "--noheader", "--format=%i")
 
 
 class Slurm(Engine):
@@ -30,6 +31,14 @@ class Slurm(Engine):
             if _is_queued(job, queued) and (changes := job.changes_by_others()):
                 problem = f"{job.folder.path} is in Slurm's queue with other settings. Cancel that job first:"
                 raise InputError("\n  ".join([problem, *changes]))
+
+    def is_busy(self, jobs: Sequence[Job]) -> bool:
+        """A job that was cancelled leaves the queue, and is not waited for. A queue that does not answer is."""
+        unfinished = [job for job in jobs if job.folder.state() not in ("finished", "diverged")]
+        answer = subprocess.run(_SQUEUE, capture_output=True, text=True)
+        if unfinished and answer.returncode:
+            return True
+        return super().is_busy(jobs) or any(_is_queued(job, set(answer.stdout.split())) for job in unfinished)
 
     def run(self, due: Sequence[Job]) -> Failures:
         self.submit(due)
@@ -111,7 +120,7 @@ def _is_queued(job: Job, queued: set[str]) -> bool:
 
 
 def _queued_jobs() -> set[str]:
-    return set(_ask("squeue", "--me", "--array", "--noheader", "--format=%i").split())
+    return set(_ask(*_SQUEUE).split())
 
 
 def _largest_array() -> int:

@@ -9,7 +9,7 @@ from rlpipe.config.schema import DEFAULT_CONDITION
 from rlpipe.formatting import format_count
 from rlpipe.results.human import reference_scores
 from rlpipe.results.report.study import TOLERANCE, Study, sentence
-from rlpipe.results.sources.record import EVALUATION, Run
+from rlpipe.results.sources.record import Run
 
 _OF_MEANS = (
     "Only a mean for each game is known of {}, so there is no interval. The IQM of such means is not the IQM over runs "
@@ -41,16 +41,11 @@ def _gaps(study: Study) -> Iterator[str]:
             missing.append(f"{variant} on {game} has {len(runs)} of {most}" + f" (no seed {lacking})" * bool(lacking))
     yield from sentence("Missing seeds", missing)
     single = (variant for variant in study.variants if variant not in (*repeated, *study.means))
-    yield from sentence("One seed for each game, so the intervals show no spread for", single)
+    yield from sentence("One seed for each game, so there are no intervals for", single)
 
 
 def _unlike(study: Study) -> Iterator[str]:
-    def protocol(run: Run) -> str | None:
-        return played.protocol if (played := study.played(run)) else run.protocol
-
-    def kind(run: Run) -> str | None:
-        return EVALUATION if study.condition and run.record else run.kind
-
+    protocol, kind = study.protocol, study.kind
     lengths = [study.length(run) for run in study.runs]
     if max(lengths) > min(lengths) * (1 + TOLERANCE):
         budgets = _groups(study, lambda run: f"{format_count(study.length(run))} steps" if run.end else "unknown")
@@ -61,8 +56,7 @@ def _unlike(study: Study) -> Iterator[str]:
     if len(kinds) > 1:
         yield from sentence("Mixed kinds of score (see --score)", _groups(study, lambda run: kind(run) or "not stated"))
     if study.means:
-        chance = " P(improvement) sets single runs against those means." * bool(study.baseline)
-        yield f"{_OF_MEANS.format(', '.join(study.means))}.{chance}"
+        yield f"{_OF_MEANS.format(', '.join(study.means))}. P(improvement) sets single runs against those means."
 
 
 def _of_logs(study: Study) -> Iterator[str]:

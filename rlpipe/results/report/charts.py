@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,11 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from rlpipe.results.curves import Curve, smooth_to_final_score
+from rlpipe.results.difference import Interval
 from rlpipe.results.figures import (
     COLUMN,
     PAGE,
     add_legend,
     count_ticks,
+    draw_band,
     draw_level,
     figure,
     game_title,
@@ -27,30 +29,66 @@ from rlpipe.results.palette import Style, as_dot, as_level
 from rlpipe.results.report.robustness import Robustness
 from rlpipe.results.report.study import Study
 from rlpipe.results.sources.record import Run
-from rlpipe.results.statistics import Estimate, bootstrap, iqm, profile
+from rlpipe.results.statistics import bootstrap, iqm, profile
+from rlpipe.results.verdict import Verdict
 
 TITLES = {"iqm": "IQM", "median": "Median", "mean": "Mean", "optimality_gap": "Optimality gap"}
 _LABEL = 26  # letters on a line of a row's label
 
 
-def draw_aggregates(study: Study, estimates: Mapping[str, Mapping[str, Estimate]], paths: Sequence[Path]) -> None:
-    with figure(paths, PAGE, 0.55 + _height(study.variants)) as canvas:
+class Target(NamedTuple):
+    """The files that a figure goes to, and whether it says in words what it shows."""
+
+    paths: Sequence[Path]
+    captions: bool
+
+
+def draw_differences(study: Study, verdicts: Sequence[Verdict], target: Target) -> None:
+    """Draws a panel for each variant, with a row for each game and one for their mean."""
+    games = sorted({each.game for verdict in verdicts for each in verdict.games})
+    labels = [*map(game_title, games), *(["Mean over the games"] if len(games) > 1 else [])]
+    columns = min(len(verdicts), 3)
+    rows = math.ceil(len(verdicts) / columns)
+    with figure(target.paths, COLUMN if columns == 1 else PAGE, 0.35 + rows * (0.55 + 0.15 * len(labels))) as canvas:
+        styles, first = line_styles(study.places), None
+        canvas.get_layout_engine().set(wspace=0.08)  # type: ignore[union-attr, call-arg]
+        for number, verdict in enumerate(verdicts):
+            axes = canvas.add_subplot(rows, columns, number + 1, sharex=first)
+            first = first or axes
+            axes.set_title(wrapped(f"{verdict.variant}: {verdict.verdict}", (canvas.get_figwidth() - 1.2) / columns))
+            intervals = {games.index(game): interval for game, *interval in verdict.games}
+            if len(games) > 1 and verdict.difference is not None:
+                intervals[len(games)] = [verdict.difference, verdict.low, verdict.high]
+                axes.axhline(len(games) - 0.5, color="#bbbbbb", linewidth=0.5)
+            axes.axvspan(-study.margin, study.margin, color="#eeeeee", linewidth=0, zorder=0)
+            axes.axvline(0, color="#555555", linewidth=0.6)
+            for row, interval in intervals.items():
+                _draw_row(axes, row, Interval(*np.array(interval, float)), styles[verdict.variant])
+            _label_rows(axes, labels if number % columns == 0 else [""] * len(labels))
+        unit = "human-normalised score" if verdicts[0].normalized else "score"
+        _caption(canvas, target, f"{unit} less that of {study.baseline}, with 95% intervals; grey is the margin")
+
+
+def draw_aggregates(study: Study, estimates: Mapping[str, Mapping[str, Interval]], target: Target) -> None:
+    with figure(target.paths, PAGE, 0.55 + _height(study.variants)) as canvas:
         _panels(canvas, study, {TITLES[metric]: each for metric, each in estimates.items()}, len(estimates))
-        _caption(canvas, f"human-normalised score, {_over(study.rated)}")
+        _caption(canvas, target, f"human-normalised score, {_over(study.rated)}")
 
 
-def draw_improvement(study: Study, estimates: Mapping[str, Estimate], paths: Sequence[Path]) -> None:
-    with figure(paths, COLUMN, 0.55 + _height(list(estimates))) as canvas:
+def draw_improvement(study: Study, estimates: Mapping[str, Interval], target: Target) -> None:
+    with figure(target.paths, COLUMN, 0.55 + _height(list(estimates))) as canvas:
         (axes,) = _panels(canvas, study, {"": estimates}, 1)
         axes.axvline(0.5, color="#777777", linestyle=":", linewidth=0.8)
         axes.set(xlim=(-0.04, 1.04), xticks=[0, 0.5, 1])
-        _caption(canvas, f"probability of improvement over {study.baseline}, {_over(study.coverage('improvement'))}")
+        _caption(
+            canvas, target, f"probability of improvement over {study.baseline}, {_over(study.coverage('improvement'))}"
+        )
 
 
-def draw_robustness(study: Study, robustness: Robustness, paths: Sequence[Path]) -> None:
+def draw_robustness(study: Study, robustness: Robustness, target: Target) -> None:
     kept = robustness.kept
     rows, variants = math.ceil(len(kept) / 4), list(next(iter(kept.values())))
-    with figure(paths, COLUMN if len(kept) == 1 else PAGE, 0.2 + rows * (0.35 + _height(variants))) as canvas:
+    with figure(target.paths, COLUMN if len(kept) == 1 else PAGE, 0.2 + rows * (0.35 + _height(variants))) as canvas:
         panels = _panels(canvas, study, kept, math.ceil(len(kept) / rows))
         limits = [0, 1.04, *(limit for axes in panels if axes.lines for limit in axes.get_xlim())]
         for axes in panels:
@@ -58,21 +96,20 @@ def draw_robustness(study: Study, robustness: Robustness, paths: Sequence[Path])
             axes.set_xlim(min(limits), max(limits))
             axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         score = "score above random play" if robustness.normalized else "score"
-        _caption(canvas, f"share of the {score} that is kept, {_over(robustness.games)}")
+        _caption(canvas, target, f"share of the {score} that is kept, {_over(robustness.games)}")
 
 
-def draw_profiles(study: Study, paths: Sequence[Path]) -> None:
+def draw_profiles(study: Study, target: Target) -> None:
     scores = {variant: study.normalized(variant) for variant in study.variants}
     runs = np.concatenate([game for games in scores.values() for game in games])
     # A few games score hundreds of times the human's, and would squeeze all the rest into a corner.
     low, high = min(0, np.percentile(runs, 2)), min(runs.max(), max(2, np.percentile(runs, 90)))
     thresholds = np.linspace(low, max(high, low + 0.01) + 0.05 * abs(high - low), 150)
-    shares = partial(profile, thresholds=thresholds)
-    curves = {variant: (thresholds, bootstrap(shares, games)) for variant, games in scores.items()}
-    _bands(study, curves, paths, "human-normalised score τ", "share of runs above τ")
+    curves = {variant: (thresholds, profile(games, thresholds)) for variant, games in scores.items()}
+    _bands(study, curves, target, "human-normalised score τ", "share of runs above τ")
 
 
-def draw_iqm_curves(study: Study, paths: Sequence[Path]) -> None:
+def draw_iqm_curves(study: Study, target: Target) -> None:
     """Each variant's logs from where all its runs have ended a game, as far as its shortest run."""
     curves = {}
 
@@ -96,46 +133,54 @@ def draw_iqm_curves(study: Study, paths: Sequence[Path]) -> None:
             if (begun := ~np.isnan(np.concatenate(scores, -1)).any(-1)).any():
                 curves[variant] = steps[begun], bootstrap(iqm, [each[begun] for each in scores])
     if curves.keys() - study.means:
-        _bands(study, curves, paths, "agent steps", "human-normalised IQM", against_steps=True)
+        _bands(study, curves, target, "agent steps", "human-normalised IQM", against_steps=True)
 
 
-def _panels(canvas: Figure, study: Study, titled: Mapping[str, Mapping[str, Estimate]], columns: int) -> list[Axes]:
+def _panels(canvas: Figure, study: Study, titled: Mapping[str, Mapping[str, Interval]], columns: int) -> list[Axes]:
     """A row for each variant, with its marker at the value and a bar over the interval."""
     styles, panels = line_styles(study.places), []
     canvas.get_layout_engine().set(wspace=0.08)  # type: ignore[union-attr, call-arg]
     for number, (title, estimates) in enumerate(titled.items()):
         axes = canvas.add_subplot(math.ceil(len(titled) / columns), columns, number + 1)
         axes.set_title(wrapped(title, (canvas.get_figwidth() - 1.6) / columns))
-        axes.use_sticky_edges = False
-        axes.margins(x=0.08)
-        for row, (variant, (value, low, high)) in enumerate(estimates.items()):
-            if low < high:
-                axes.barh(row, high - low, left=low, height=0.6, color=styles[variant]["color"], alpha=0.4)
-            if np.isnan(value):
-                axes.text(0.5, row, "no value", ha="center", va="center", transform=axes.get_yaxis_transform())
-            else:
-                hollow: Style = {"markerfacecolor": "white"} if variant in study.means else {}
-                axes.plot(value, row, markersize=4.5, **as_dot(styles[variant]), **hollow)
-        labels = [wrapped(variant, _LABEL * 0.0625) if number % columns == 0 else "" for variant in estimates]
-        axes.set_yticks(range(len(estimates)), labels, linespacing=0.95)
-        axes.set_ylim(len(estimates) - 0.4, -0.6)
-        axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 2.5, 5, 10]))
-        axes.tick_params(axis="y", length=0)
-        axes.spines["left"].set_visible(False)
-        axes.grid(visible=False, axis="y")
+        for row, (variant, estimate) in enumerate(estimates.items()):
+            hollow: Style = {"markerfacecolor": "white"} if variant in study.means else {}
+            _draw_row(axes, row, estimate, styles[variant] | hollow)
+        _label_rows(axes, [variant if number % columns == 0 else "" for variant in estimates])
         panels.append(axes)
     return panels
 
 
+def _draw_row(axes: Axes, row: int, estimate: Interval, style: Style) -> None:
+    value, low, high = estimate
+    if low < high:
+        axes.barh(row, high - low, left=low, height=0.6, color=style["color"], alpha=0.4)
+    if np.isnan(value):
+        axes.text(0.5, row, "no value", ha="center", va="center", transform=axes.get_yaxis_transform())
+    else:
+        axes.plot(value, row, markersize=4.5, **as_dot(style))
+
+
+def _label_rows(axes: Axes, labels: Sequence[str]) -> None:
+    axes.use_sticky_edges = False
+    axes.margins(x=0.08)
+    axes.set_yticks(range(len(labels)), [wrapped(label, _LABEL * 0.0625) for label in labels], linespacing=0.95)
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+    axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 2.5, 5, 10]))
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.grid(visible=False, axis="y")
+
+
 def _bands(
     study: Study,
-    curves: Mapping[str, tuple[np.ndarray, Estimate]],
-    paths: Sequence[Path],
+    curves: Mapping[str, tuple[np.ndarray, Interval]],
+    target: Target,
     x: str,
     y: str,
     against_steps: bool = False,
 ) -> None:
-    with figure(paths, COLUMN, 2.4) as canvas:
+    with figure(target.paths, COLUMN, 2.4) as canvas:
         axes, styles, keys = canvas.add_subplot(xlabel=x, ylabel=y), line_styles(study.places), {}
         for variant, (position, (value, low, high)) in curves.items():
             keys[variant] = style = as_level(styles[variant]) if variant in study.means else styles[variant]
@@ -146,7 +191,7 @@ def _bands(
                 axes.plot(position[0], value[0], **keys[variant])
                 axes.vlines(position[0], low[0], high[0], color=style["color"])
             else:
-                axes.fill_between(position, low, high, color=style["color"], alpha=0.15, linewidth=0)
+                draw_band(axes, position, low, high, style["color"], (value.min(), value.max()))
                 axes.plot(position, value, **style)
         if against_steps:
             axes.set_xlim(left=0)
@@ -155,11 +200,12 @@ def _bands(
         if against_steps:
             games = f"logs averaged over a tenth of their steps, {games}"
         means = "; dashed: means of a table" * bool(study.means)
-        add_legend(canvas, keys, f"{games}; bands are 95% bootstrap intervals{means}")
+        add_legend(canvas, keys, f"{games}; bands are 95% intervals{means}" if target.captions else None)
 
 
-def _caption(canvas: Figure, text: str) -> None:
-    canvas.supxlabel(wrapped(text, canvas.get_figwidth()), fontsize="medium")
+def _caption(canvas: Figure, target: Target, text: str) -> None:
+    if target.captions:
+        canvas.supxlabel(wrapped(text, canvas.get_figwidth()), fontsize="medium")
 
 
 def _over(games: Sequence[str]) -> str:

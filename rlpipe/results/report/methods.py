@@ -1,63 +1,68 @@
 """What a report says of how its runs were made."""
 
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from rlpipe.config.schema import Condition, Config
-from rlpipe.errors import InputError
-from rlpipe.formatting import format_count
-from rlpipe.results.figures import game_title, suite_title
+from rlpipe import plugins
+from rlpipe.config.schema import Condition
+from rlpipe.formatting import format_count, format_roughly
 from rlpipe.results.report.study import Study
 from rlpipe.results.report.tables import Rows
-from rlpipe.results.settings import settings_of
+from rlpipe.results.settings import flatten_settings
 from rlpipe.results.sources.record import Run
-from rlpipe.results.statistics import RESAMPLES
-from rlpipe.rundir.identity import CodeDifference, Identity
-from rlpipe.rundir.record import RunRecord
+from rlpipe.rundir.identity import FREE, CodeDifference, Identity
+from rlpipe.rundir.record import Machine, RunRecord
 
-_MENTIONED = ("rollout", "epochs", "minibatch", "lr", "gamma", "gae_lambda", "clip", "n_step", "capacity")
+_SHOWN_OTHERWISE = ("seed", "env.game", "env.id", "init_from")
 
 
 class Methods:
-    """The first run of each of our own variants stands for its settings. No plugin's code runs."""
+    """Goes by the runs' records, so no plugin's code runs. A value that differs between runs is given in full."""
 
     def __init__(self, study: Study) -> None:
         self._study = study
         self._runs = {variant: [run for run in study.runs if run.variant == variant] for variant in study.variants}
-        self._configs: dict[str, Config] = {}
-        for variant, (run, *_) in self._runs.items():
-            with suppress(InputError):
-                if stored := settings_of(run):
-                    self._configs[variant] = Config.of(stored)
-        self.base = study.baseline if study.baseline in self._configs else next(iter(self._configs), None)
+        self._own = {variant: runs for variant, runs in self._runs.items() if runs[0].record}
+        self.base = study.baseline if study.baseline in self._own else next(iter(self._own), None)
 
     def changes(self, variant: str) -> list[str]:
-        """From the `base` variant."""
-        if variant not in self._configs or self.base in (None, variant):
+        """Lists how a variant differs from the `base` one."""
+        if variant not in self._own or self.base in (None, variant):
             return []
         one, other = (_recipe(self._runs[name][0]) for name in (str(self.base), variant))
-        found = [
-            f"the code in {each.key}"
-            if isinstance(each, CodeDifference)
-            else f"{each.key}: {each.before} \N{RIGHTWARDS ARROW} {each.after}"
-            for each in one.differences(other)
-        ]
+        if not one.settings or not other.settings:
+            return []
+        found = []
+        for each in one.differences(other):
+            values = f"{each.before} \N{RIGHTWARDS ARROW} {each.after}"
+            found.append(f"the code in {each.key}" if isinstance(each, CodeDifference) else f"{each.key}: {values}")
         return found or ["nothing"]
 
     def table(self) -> Rows:
-        rows = [["Variant", f"Differs from {self.base} in" if self.base else "Notes", "Seeds", "Steps", "Made with"]]
+        """Returns a row for each variant, with how it differs and where it is from."""
+        rows = [["Variant", f"Differs from {self.base} in" if self.base else "Notes", "Seeds", "Steps", "Source"]]
         for variant, runs in self._runs.items():
-            seeds = (
-                ""
-                if runs[0].is_mean
-                else _joined(sorted({run.seed for run in runs}, key=lambda s: (len(str(s)), str(s))))
-            )
-            steps = _joined(format_count(self._study.length(run)) if run.end else "unknown" for run in runs)
-            made = "; ".join(dict.fromkeys(line for run in runs for line in _provenance(run)))
-            rows.append([variant, "; ".join(self.changes(variant)), seeds, steps, made])
+            source = "these runs" if variant in self._own else runs[0].citation or "another program, or a table"
+            rows.append([variant, "; ".join(self.changes(variant)), _seeds(runs), self._steps(runs), source])
         return rows
+
+    def settings(self) -> list[Rows]:
+        """Returns every setting of rlpipe's own variants as a few tables, each with a column for each variant."""
+        if not self._own:
+            return []
+        values = {variant: [_flat(run) for run in runs] for variant, runs in self._own.items()}
+        sections: dict[str, list[list[str]]] = {"Study": list(self._study_rows())}
+        for key in dict.fromkeys(key for runs in values.values() for run in runs for key in run):
+            section = {"env": "Environment", "learner": "Learner"}.get(
+                key.partition(".")[0], "Preprocessors and network"
+            )
+            cells = [_joined(_flow(run[key]) if key in run else "-" for run in runs) for runs in values.values()]
+            sections.setdefault(section, []).append([key, *cells])
+        sections["Software and compute"] = list(self._provenance_rows())
+        for rows in sections.values():  # a stage that only a later variant has stays beside the others
+            rows.sort(key=lambda row: row[0].startswith("network"))
+        return [[[section, *self._own], *rows] for section, rows in sections.items()]
 
     def conditions(self) -> list[str]:
         played = {name: each.changes for run in self._study.runs for name, each in self._study.conditions(run).items()}
@@ -65,69 +70,37 @@ class Methods:
         return [f"{name}: {_flow(_without(changes, plain))}" for name, changes in sorted(played.items()) if changes]
 
     def caveats(self) -> Iterator[str]:
-        for variant, runs in self._runs.items():
-            recipes = [_recipe(run) for run in runs if run.record and run.is_atari]
+        for variant, runs in self._own.items():
+            recipes = [_recipe(run) for run in runs if run.is_atari]
             if any(recipes[0].differences(recipe) for recipe in recipes):
                 yield f"The runs of {variant} were trained with other settings or code on some games than on others."
 
-    def paragraph(self) -> str:
-        study, own = self._study, [run for run in self._study.runs if run.record]
-        sentences = [*self._training(own)] if self.base else []
-        sentences.append(study.definition)
-        sentences += [f"The agents were also played under these conditions. {'; '.join(self.conditions())}."] * bool(
-            self.conditions()
-        )
-        if study.rated:
-            sentences.append(
-                "We normalise scores so that random play is 0 and the human reference is 1, and report the "
-                f"interquartile mean (IQM) over all runs on {_games(study.rated)}, with 95% intervals from "
-                f"{RESAMPLES:,} bootstrap resamples of the seeds within each game (Agarwal et al. 2021)."
-            )
-        cited = {run.variant: run.citation.partition(", arXiv")[0] for run in study.runs if run.citation}
-        if cited:
-            sentences.append(
-                f"Published means for each game are from {_joined(f'{c} ({v})' for v, c in cited.items())}."
-            )
-        return " ".join(sentences)
+    def _study_rows(self) -> Iterator[list[str]]:
+        yield ["games", *(str(len({run.game for run in runs})) for runs in self._own.values())]
+        yield ["seeds", *map(_seeds, self._own.values())]
+        yield ["agent steps", *map(self._steps, self._own.values())]
+        yield self._row("warm-up steps, besides those", lambda record: [_warm_up(record)])
+        yield ["protocol", *(_joined(run.protocol or "none" for run in runs) for runs in self._own.values())]
+        yield self._row("starts from", lambda record: [_start(record)])
 
-    def _training(self, own: list[Run]) -> Iterator[str]:
-        config, study = self._configs[str(self.base)], self._study
-        versions = _joined(run.record.versions.get("rlpipe", "") for run in own if run.record)
-        counts = sorted({len(runs) for runs in study.cells.values() if runs[0].record})
-        seeds = " to ".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
-        steps, env = _joined(format_count(study.length(run)) for run in own), config.env
-        yield (
-            f"We trained with rlpipe {versions} on {_games(sorted({run.game for run in own}))}, for {steps} "
-            f"agent steps and with {seeds} seed{'s' * (counts[-1] > 1)} for each variant and game."
-        )
-        if env.game and env.height_width:
-            sticky = (
-                f"sticky actions with a probability of {env.sticky_actions:g}"
-                if env.sticky_actions
-                else "no sticky actions"
-            )
-            noops = f"up to {env.noop_max}" if env.noop_max else "no"
-            yield (
-                f"In {self.base}, games run in the Arcade Learning Environment (Bellemare et al. 2013) with {sticky}, "
-                f"{noops} no-ops at the start, a frame skip of {env.frame_skip}, the "
-                f"{'full' if env.full_action_space else 'minimal'} action set and at most {env.max_frames:,} frames. "
-                f"A lost life {'ends' if env.terminal_on_life_loss else 'does not end'} the return in training."
-            )
-            if "pixels" in (env.observe or ()):
-                size = " \N{MULTIPLICATION SIGN} ".join(map(str, env.height_width))
-                yield f"The agent sees {env.stack} {'colour' if env.color else 'grey'} frames of {size} pixels."
-        values = config.model_dump(mode="json")
-        shown = {key: value for key, value in values["learner"].items() if key in _MENTIONED}
-        stages = _joined(stage.type for stage in config.preprocessors or ()) or "none"
-        encoder = config.network.encoder.type if config.network.encoder else "default"
-        memory = f" with {config.network.memory.type} memory" * (config.network.memory.type != "none")
-        yield (
-            f"The variant {self.base} learns by {config.learner.type} ({_flow(shown)[1:-1]}) "
-            f"in {env.num_envs} environments, with the encoder {encoder}{memory} and the preprocessors {stages}."
-        )
-        yield from (
-            f"{name} differs in {'; '.join(self.changes(name))}." for name in self._configs if name != self.base
-        )
+    def _provenance_rows(self) -> Iterator[list[str]]:
+        records = [run.record for runs in self._own.values() for run in runs if run.record]
+        for name in dict.fromkeys(name for record in records for each in record.machines for name in each.versions):
+            yield self._row(name, lambda record, name=name: [m.versions.get(name, "unknown") for m in record.machines])
+        if any(map(_installed, records)):
+            yield self._row("other distributions", lambda record: _installed(record) or ["-"])
+        yield self._row("commit", lambda record: [_commit(record)])
+        yield self._row("hardware", lambda record: map(_hardware, record.machines))
+        yield self._row("threads", lambda record: [each.hardware.get("threads", "unknown") for each in record.machines])
+        yield ["runs", *(str(len(runs)) for runs in self._own.values())]
+        yield ["training time, in all", *map(_training_time, self._own.values())]
+
+    def _row(self, title: str, describe: Callable[..., Iterable[object]]) -> list[str]:
+        cells = ([each for run in runs if run.record for each in describe(run.record)] for runs in self._own.values())
+        return [title, *map(_joined, cells)]
+
+    def _steps(self, runs: list[Run]) -> str:
+        return _joined(format_count(self._study.length(run)) if run.end else "unknown" for run in runs)
 
 
 def _recipe(run: Run) -> Identity:
@@ -135,16 +108,51 @@ def _recipe(run: Run) -> Identity:
     return Identity.of(run.record or RunRecord()).recipe(any_game=True)
 
 
-def _provenance(run: Run) -> Iterator[str]:
-    if not run.record:
-        yield run.citation or "another program, or a table"
-        return
-    for stretch in run.record.machines:
-        yield (_joined(f"{name} {version}" for name, version in stretch.versions.items()) or "unknown versions")
-        hardware = stretch.hardware
-        yield hardware.get("processor" if hardware.get("device") == "cpu" else "device", "unknown hardware")
-    commit, dirty, _ = (run.record.git_commit or "").partition("-dirty")
-    yield f"commit {commit[:12]}{' with uncommitted changes' * bool(dirty)}" if commit else "no commit"
+def _flat(run: Run) -> dict[str, Any]:
+    settings = (run.record and run.record.settings) or {}
+    flat = flatten_settings({key: value for key, value in settings.items() if key not in (*FREE, "warmup_steps")})
+    return {
+        key: plugins.short_name(value) if key.endswith(".type") else value
+        for key, value in flat
+        if key not in _SHOWN_OTHERWISE
+    }
+
+
+def _seeds(runs: list[Run]) -> str:
+    seeds = sorted({str(run.seed) for run in runs if not run.is_mean}, key=lambda seed: (len(seed), seed))
+    if len(seeds) > 3 and all(map(str.isdecimal, seeds)) and int(seeds[-1]) - int(seeds[0]) == len(seeds) - 1:
+        return f"{seeds[0]} to {seeds[-1]}"
+    return _joined(seeds)
+
+
+def _warm_up(record: RunRecord) -> str:
+    if record.warmup_steps is not None:
+        return str(record.warmup_steps)
+    return f"{record.settings['warmup_steps']}, if a stage has statistics" if record.settings else "unknown"
+
+
+def _start(record: RunRecord) -> str:
+    return f"another run at {format_count(record.init_from.step)} steps" if record.init_from else "random weights"
+
+
+def _installed(record: RunRecord) -> list[str]:
+    """A distribution's name and version have a space between them, which no digest has."""
+    return [each for digests in record.code.values() for each in digests.values() if " " in each]
+
+
+def _commit(record: RunRecord) -> str:
+    commit, dirty, _ = (record.git_commit or "none").partition("-dirty")
+    return f"{commit[:12]} with uncommitted changes" if dirty else commit[:12]
+
+
+def _hardware(machine: Machine) -> str:
+    return str(machine.hardware.get("processor" if machine.hardware.get("device") == "cpu" else "device", "unknown"))
+
+
+def _training_time(runs: list[Run]) -> str:
+    """A run's last game is close enough to its end, and its metrics may not have been kept."""
+    times = [run.games["seconds"][-1] for run in runs if len(run.games.get("seconds", ()))]
+    return format_roughly(sum(times)) if len(times) == len(runs) else "unknown"
 
 
 def _without(values: Any, plain: Any) -> Any:
@@ -154,14 +162,12 @@ def _without(values: Any, plain: Any) -> Any:
 
 
 def _flow(value: Any) -> str:
-    """As YAML on one line."""
+    """Writes a value as YAML on one line."""
     if isinstance(value, dict):
         return f"{{{', '.join(f'{key}: {_flow(item)}' for key, item in value.items() if item is not None)}}}"
-    return f"[{', '.join(map(_flow, value))}]" if isinstance(value, list) else json.dumps(value).strip('"')
-
-
-def _games(games: list[str]) -> str:
-    return suite_title(games) or _joined(map(game_title, games))
+    if isinstance(value, list):
+        return f"[{', '.join(map(_flow, value))}]"
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _joined(items: Iterable[object]) -> str:

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from rlpipe.config.schema import DEFAULT_CONDITION
+from rlpipe.results.difference import Interval
 from rlpipe.results.human import normalize, reference_scores
 from rlpipe.results.report.study import Study, sentence
-from rlpipe.results.statistics import Estimate, Scores, bootstrap, iqm
+from rlpipe.results.statistics import bootstrap, iqm, share_kept
 
-_UNKNOWN = Estimate(*np.full(3, np.nan))
+_UNKNOWN = Interval(*np.full(3, np.nan))
 
 
 class Robustness(NamedTuple):
@@ -17,8 +18,8 @@ class Robustness(NamedTuple):
 
     games: list[str]
     normalized: bool
-    scores: dict[str, dict[str, Estimate]]
-    kept: dict[str, dict[str, Estimate]]
+    scores: dict[str, dict[str, Interval]]
+    kept: dict[str, dict[str, Interval]]
     caveats: list[str]
 
     @property
@@ -57,7 +58,7 @@ def measure_robustness(study: Study) -> Robustness | None:
         for variant in variants:
             if all(map(len, pairs := samples(variant, name))):
                 scores[variant], kept[variant] = (
-                    Estimate(*(part[1] for part in bootstrap(each, pairs))) for each in (iqm, _kept)
+                    Interval(*(part[1] for part in bootstrap(each, pairs))) for each in (iqm, share_kept)
                 )
                 if np.isnan(kept[variant]).any():
                     shaky[variant] = None
@@ -76,8 +77,3 @@ def measure_robustness(study: Study) -> Robustness | None:
     floor = "random play" if rated else "0"
     result.caveats.extend(sentence(f"Not clearly above {floor}, so the share kept has no interval, or no value", shaky))
     return result
-
-
-def _kept(scores: Scores) -> np.ndarray:
-    levels = iqm(scores)
-    return levels / np.where(levels[..., :1] > 0, levels[..., :1], np.nan)

@@ -1,24 +1,40 @@
 """Which runs a report compares, and what each scored."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
+from rlpipe.config.comparison import default_baseline
 from rlpipe.config.schema import DEFAULT_CONDITION
+from rlpipe.config.validation import Count, NonNegative, Settings
 from rlpipe.errors import InputError, suggest
 from rlpipe.formatting import format_count
 from rlpipe.results.evaluated import Played, evaluations
 from rlpipe.results.final_score import final_score, mean_height
 from rlpipe.results.human import normalize, reference_scores
+from rlpipe.results.looks import Comparison, Look
 from rlpipe.results.palette import palette_places
 from rlpipe.results.pooling import split_unlike
 from rlpipe.results.sources.facts import assumptions
 from rlpipe.results.sources.load import doubts
 from rlpipe.results.sources.published import on_own_games
-from rlpipe.results.sources.record import Run
+from rlpipe.results.sources.record import EVALUATION, Run
 
 # A log of whole games stops a little short of its budget, so lengths within this share count as equal.
 TOLERANCE = 0.05
+
+
+class StudyOptions(Settings):
+    """The options of `report` and `compare` that decide what is compared. What is None follows the experiment."""
+
+    baseline: str | None = None
+    steps: Count | None = None
+    last: Count | None = None
+    score: Literal["train", "eval", "auc"] | None = None
+    condition: str | None = None
+    margin: NonNegative | None = None
 
 
 class Study:
@@ -28,6 +44,7 @@ class Study:
     With the score `eval` or a `condition`, that of one of our own runs is the mean of what `rlpipe eval` played.
 
     Attributes:
+        baseline: The variant that the others are judged against. None if there is no other.
         cells: The runs that count, by variant and game.
         common: The games that every variant has. `rated` are those of them that have a human score.
         diverged: The runs that ended in a NaN. Each counts with the worst score that its game has.
@@ -46,13 +63,19 @@ class Study:
         baseline: str | None = None,
         score: str | None = None,
         condition: str | None = None,
+        margin: float | None = None,
+        comparison: Comparison | None = None,
     ) -> None:
+        self._comparison, self._experiment = (comparison, None) if comparison else _recorded_comparison(runs)
+        self.margin = self._comparison.margin if margin is None else margin
+        if not (score or condition or last):
+            score = self._comparison.score
         if condition and score not in (None, "eval"):
             raise InputError("a condition is of evaluation games, so the score must be eval.")
         if last and score == "auc":
             raise InputError("the score auc covers a whole run, and not its last games. Leave out --last.")
         condition = condition or (DEFAULT_CONDITION if score == "eval" else None)
-        self.steps, self.last, self.baseline, self.condition = steps, last, baseline, condition
+        self.steps, self.last, self.condition = steps, last, condition
         self.by_area = score == "auc"
         runs = split_unlike(on_own_games(runs), steps)
         self.assumed, self.omissions, self.places = assumptions(runs), doubts(runs), palette_places(runs)
@@ -65,6 +88,7 @@ class Study:
         if baseline is not None and baseline not in self.variants:
             advice = suggest(baseline, self.variants)
             raise InputError(f'--baseline: no variant "{baseline}" has a finished run. {advice}')
+        self.baseline = self._default_baseline() if baseline is None else baseline
         self.cells: dict[tuple[str, str], list[Run]] = {}
         for run in self.runs:
             self.cells.setdefault((run.variant, run.game), []).append(run)
@@ -97,6 +121,40 @@ class Study:
 
     def played(self, run: Run) -> Played | None:
         return self.conditions(run).get(self.condition or "")
+
+    def protocol(self, run: Run) -> str | None:
+        return played.protocol if (played := self.played(run)) else run.protocol
+
+    def kind(self, run: Run) -> str | None:
+        """Returns whether the run's score is of training or of evaluation, where that is known."""
+        return EVALUATION if self.condition and run.record else run.kind
+
+    def in_order_of_rounds(self, variant: str, game: str) -> list[Run]:
+        order = {seed: position for position, seed in enumerate(self._comparison.seeds)}
+        return sorted(self.cells[variant, game], key=lambda run: order.get(run.seed, len(order)))  # type: ignore[arg-type]
+
+    def share_of(self, variant: str) -> tuple[int, list[Look]]:
+        """Returns how many comparisons share the chance of a false verdict with this variant's, and its looks.
+
+        Those of a study in rounds are as they were planned, whichever of its variants are at hand.
+        """
+        planned = self._comparison
+        if planned.looks and self._planned_name(variant) in planned.variants:
+            return len(planned.variants) - 1, planned.looks
+        return len(self.variants) - 1, []
+
+    def _planned_name(self, variant: str) -> str | None:
+        """Returns the name that a variant has in the experiment whose comparison is on record, whatever its label."""
+        run = next(run for run in self.runs if run.variant == variant)
+        if run.record and self._experiment in (None, _experiment_of(run)):
+            return run.record.variant
+        return None
+
+    def _default_baseline(self) -> str | None:
+        if len(self.variants) < 2:
+            return None
+        recorded = (each for each in self.variants if (self._planned_name(each) or "") == self._comparison.baseline)
+        return next(recorded, default_baseline(self.variants))
 
     def coverage(self, part: str) -> list[str]:
         """The games behind a figure. Improvement needs only the order of scores, and so no human score."""
@@ -190,6 +248,19 @@ class Study:
 
     def _note(self, heading: str, items: Iterable[str]) -> None:
         self.omissions += sentence(heading, items)
+
+
+def _recorded_comparison(runs: Sequence[Run]) -> tuple[Comparison, Path | None]:
+    """Returns the comparison of the first experiment that has one on record, and that experiment's folder."""
+    for experiment in dict.fromkeys(filter(None, map(_experiment_of, runs))):
+        if (comparison := Comparison.read(experiment)).variants:
+            return comparison, experiment
+    return Comparison(), None
+
+
+def _experiment_of(run: Run) -> Path | None:
+    path = run.path.absolute()
+    return path.parents[2] if run.record and path.name.startswith("seed-") and len(path.parents) > 2 else None
 
 
 def _has_failed(run: Run) -> bool:

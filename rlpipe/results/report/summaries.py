@@ -1,33 +1,47 @@
 """A report's estimates, and the tables that show them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
+from rlpipe.results.difference import Interval, Scores, mean_difference
 from rlpipe.results.figures import game_title
 from rlpipe.results.human import normalize, reference_scores
+from rlpipe.results.looks import ALPHA
 from rlpipe.results.report import charts
 from rlpipe.results.report.robustness import Robustness
 from rlpipe.results.report.study import Study
 from rlpipe.results.report.tables import Best, Rows, as_csv
-from rlpipe.results.statistics import AGGREGATES, ATARI_5, Estimate, atari_5, bootstrap, improvement, iqm_of_means
+from rlpipe.results.statistics import (
+    AGGREGATES,
+    ATARI_5,
+    aggregate,
+    atari_5,
+    bootstrap,
+    improvement,
+    iqm_of_means,
+    told_apart,
+)
+from rlpipe.results.verdict import Verdict
 
-Estimates = Mapping[str, Mapping[str, Estimate]]  # by metric, then by variant
+Estimates = Mapping[str, Mapping[str, Interval]]  # by metric, then by variant
 
 _TITLES = charts.TITLES | {"iqm_of_means": "IQM of means", "atari_5": "Atari-5", "improvement": "P(improvement)"}
+_STATISTICS = AGGREGATES | {"iqm_of_means": iqm_of_means, "atari_5": atari_5}
 
 
 def estimate(study: Study) -> tuple[Estimates, Estimates]:
     """The four aggregates, and whichever of the other metrics apply. A table of means has NaN for its intervals."""
     scores = {variant: study.normalized(variant) for variant in study.variants} if study.rated else {}
-    summary = {name: {key: bootstrap(each, scores[key]) for key in scores} for name, each in AGGREGATES.items()}
+    summary = {name: {key: aggregate(name, scores[key]) for key in scores} for name in AGGREGATES}
     five = [variant for variant in study.variants if all((variant, game) in study.cells for game in ATARI_5)]
     extra = {"iqm_of_means": {key: bootstrap(iqm_of_means, scores[key]) for key in scores if study.means}}
     extra["atari_5"] = {variant: bootstrap(atari_5, study.normalized(variant, ATARI_5)) for variant in five}
     if study.baseline is not None and study.common:
         raw = {variant: [study.raw(variant, game) for game in study.common] for variant in study.variants}
         baseline = raw.pop(study.baseline)
-        extra["improvement"] = {variant: bootstrap(improvement, own, baseline) for variant, own in raw.items()}
+        extra["improvement"] = {variant: improvement(own, baseline) for variant, own in raw.items()}
     for by_variant in (*summary.values(), *extra.values()):
         for variant in by_variant.keys() & study.means:
             by_variant[variant] = by_variant[variant]._replace(low=np.array(np.nan), high=np.array(np.nan))
@@ -42,6 +56,12 @@ def estimates_csv(study: Study, estimates: Estimates) -> str:
         if variant in by_variant
     ]
     return as_csv([("variant", "metric", "value", "low", "high"), *rows])
+
+
+def verdicts_csv(verdicts: Sequence[Verdict]) -> str:
+    columns = ("variant", "baseline", "verdict", "difference", "low", "high", "seeds_needed", "seeds")
+    rows = [[*(getattr(each, name) for name in columns), len(each.games), " ".join(each.notes)] for each in verdicts]
+    return as_csv([[*columns, "games", "notes"], *rows])
 
 
 def robustness_csv(robustness: Robustness) -> str:
@@ -65,32 +85,40 @@ def scores_csv(study: Study) -> str:
 
 
 def overview(study: Study, estimates: Estimates) -> Rows:
-    """A row for each variant."""
-    columns = [
-        [_TITLES[metric], *_cells([each.get(name) for name in study.variants], -1 if metric == "optimality_gap" else 1)]
-        for metric, each in estimates.items()
-    ]
+    """Returns a row for each variant."""
+    columns = []
+    for metric, by_variant in estimates.items():
+        cells = {variant: _cell(each) for variant, each in by_variant.items()}
+        if metric in _STATISTICS:
+            scores = {variant: study.normalized(variant, ATARI_5 if metric == "atari_5" else None) for variant in cells}
+            sign = -1 if metric == "optimality_gap" else 1
+            values = {variant: sign * float(each.value) for variant, each in by_variant.items()}
+            cells = _with_best(cells, values, scores, partial(told_apart, _STATISTICS[metric]))
+        columns.append([_TITLES[metric], *(cells.get(variant, "") for variant in study.variants)])
     return transposed([["Variant", *study.variants], *columns])
 
 
 def robustness_table(robustness: Robustness) -> Rows:
     variants = list(next(iter(robustness.kept.values())))
-    columns = [[name, *_cells(list(each.values()), style=".0%")] for name, each in robustness.kept.items()]
-    trained = ["IQM as trained", *_cells(list(next(iter(robustness.scores.values())).values()))]
+    columns = [[name, *(_cell(each, ".0%") for each in kept.values())] for name, kept in robustness.kept.items()]
+    trained = ["IQM as trained", *map(_cell, next(iter(robustness.scores.values())).values())]
     return transposed([["Variant", *variants], trained, *columns])
 
 
 def game_table(study: Study) -> Rows:
-    rows = [["Game", *study.variants]]
+    """The last two columns are random and human play, if any game has those scores."""
+    references = ["Random", "Human"] if reference_scores().keys() & study.games else []
+    rows = [["Game", *study.variants, *references]]
     for game in study.games:
-        scores = {variant: study.raw(variant, game) for variant in study.variants if (variant, game) in study.cells}
+        scores = {variant: [study.raw(variant, game)] for variant in study.variants if (variant, game) in study.cells}
         digits = 1 if max(np.abs(each).max() for each in scores.values()) >= 1000 else 2
-        cells, means = dict.fromkeys(study.variants, "-"), dict.fromkeys(study.variants, np.nan)
-        for variant, each in scores.items():
-            spread = f" ± {each.std(ddof=1):.{digits}f}" if len(each) > 1 else ""
-            means[variant] = float(mean := f"{each.mean():.{digits}f}")
+        cells = {}
+        for variant, (each,) in scores.items():
+            mean, spread = f"{each.mean():.{digits}f}", f" ± {each.std(ddof=1):.{digits}f}" if len(each) > 1 else ""
             cells[variant] = mean if variant in study.means else f"{mean}{spread} ({len(each)})"
-        rows.append([game_title(game), *_with_best(list(cells.values()), list(means.values()))])
+        cells = _with_best(cells, {variant: each.mean() for variant, (each,) in scores.items()}, scores, _means_differ)
+        known = [f"{score:.1f}" for score in reference_scores().get(game, ())] or ["-"] * len(references)
+        rows.append([game_title(game), *(cells.get(variant, "-") for variant in study.variants), *known])
     return rows
 
 
@@ -98,24 +126,34 @@ def transposed(rows: Rows) -> Rows:
     return [list(column) for column in zip(*rows, strict=True)]
 
 
-def _cells(estimates: Sequence[Estimate | None], sign: int = 1, style: str = ".3f") -> list[str]:
-    cells, values = [], []
-    for value, low, high in (np.full(3, np.nan) if each is None else each for each in estimates):
-        # Resamples that all agree, as those of one seed do, show too few seeds and not certainty.
-        interval = f" [{low:{style}}, {high:{style}}]" if low < high else ""
-        cells.append("" if np.isnan(value) else f"{value:{style}}{interval}")
-        values.append(sign * float(f"{value:{style}}".rstrip("%")))
-    return _with_best(cells, values)
+def _cell(estimate: Interval, style: str = ".3f") -> str:
+    value, low, high = estimate
+    if np.isnan(value):
+        return ""
+    # An interval of no width, as from one seed, shows too few seeds and not certainty.
+    return f"{value:{style}} [{low:{style}}, {high:{style}}]" if high - low > 1e-9 else f"{value:{style}}"
 
 
-def _with_best(cells: list[str], values: list[float]) -> list[str]:
-    """All that are printed as the largest value, unless there is nothing to compare it with."""
-    known = [value for value in values if not np.isnan(value)]
-    return [
-        Best(cell) if len(known) > 1 and value == max(known) else cell
-        for cell, value in zip(cells, values, strict=True)
-    ]
+def _with_best(
+    cells: dict[str, str],
+    values: Mapping[str, float],
+    scores: Mapping[str, Scores],
+    differ: Callable[[Scores, Scores, float], bool],
+) -> dict[str, str]:
+    """Marks the best, and all that cannot be told from it. Where the best has one seed, nothing could be told."""
+    best = max(values, key=values.__getitem__)
+    if len(cells) < 2 or min(map(len, scores[best])) < 2:
+        return cells
+    alpha = ALPHA / (len(cells) - 1)
+    return {
+        variant: cell if variant != best and differ(scores[best], scores[variant], alpha) else Best(cell)
+        for variant, cell in cells.items()
+    }
 
 
-def _numbers(each: Estimate) -> list[float | None]:
+def _means_differ(best: Scores, other: Scores, alpha: float) -> bool:
+    return bool(mean_difference(best, other, alpha).low > 1e-9)
+
+
+def _numbers(each: Interval) -> list[float | None]:
     return [None if np.isnan(number) else float(f"{number:.8g}") for number in each]

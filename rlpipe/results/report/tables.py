@@ -11,7 +11,7 @@ Rows = Sequence[Sequence[str]]  # the first is the header
 
 
 class Best(str):
-    """A cell that is set in bold."""
+    """A cell that cannot be told from the best, and is set in bold."""
 
 
 _LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
@@ -41,7 +41,11 @@ def as_csv(rows: Iterable[Sequence[object]]) -> str:
 
 
 def as_markdown(rows: Rows) -> str:
-    lines = [[re.sub(r"([\\`*_|<>\[\]$&~])", r"\\\1", " ".join(cell.split())) for cell in row] for row in rows]
+    def cell(text: str) -> str:
+        escaped = re.sub(r"([\\`*_|<>\[\]$&~])", r"\\\1", " ".join(text.split()))
+        return f"**{escaped}**" if isinstance(text, Best) else escaped
+
+    lines = [list(map(cell, row)) for row in rows]
     lines.insert(1, [":--", *["--:"] * (len(rows[0]) - 1)])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
@@ -55,7 +59,9 @@ def as_latex(rows: Rows, below: Rows = ()) -> str:
         )
         return rf"\textbf{{\boldmath {escaped}}}" if isinstance(text, Best) else escaped
 
-    header, *body = (" & ".join(map(cell, row)) + r" \\" for row in [*rows, *below])
+    header, *body = (
+        " & ".join(map(cell, [*row, *[""] * (len(rows[0]) - len(row))])) + r" \\" for row in [*rows, *below]
+    )
     body[len(rows) - 1 : len(rows) - 1] = [r"\midrule"] * bool(below)
     fit = r"\providecommand{\resizebox}[3]{#3}\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
     lines = [fit, rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}", r"\toprule", header, r"\midrule", *body]

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rlpipe.errors import InputError
-from rlpipe.results.plot import draw_curves
+from rlpipe.results.figures import Look
+from rlpipe.results.plot import Options, draw_curves
 from rlpipe.results.report import charts, summaries, tables
 from rlpipe.results.report.caveats import caveats
 from rlpipe.results.report.methods import Methods
@@ -15,10 +16,17 @@ from rlpipe.results.report.page import CELLS, FIGURES, SIGNATURE, Contents, rend
 from rlpipe.results.report.robustness import measure_robustness
 from rlpipe.results.report.study import Study
 from rlpipe.results.sources.record import Run
+from rlpipe.results.verdict import verdicts
 from rlpipe.rundir.files import write_atomically, writing
 from rlpipe.rundir.outputs import LEDGER, Outputs
 
-_OPTIONAL = ("robustness.csv", "robustness.tex", *(f"{name}.{kind}" for name in FIGURES for kind in ("png", "pdf")))
+_OPTIONAL = (
+    "settings.md",
+    "settings.tex",
+    "robustness.csv",
+    "robustness.tex",
+    *(f"{name}.{kind}" for name in FIGURES for kind in ("png", "pdf")),
+)
 
 
 class Report(NamedTuple):
@@ -27,10 +35,10 @@ class Report(NamedTuple):
     caveats: list[str]
 
 
-def write_report(study: Study, out: Path) -> Report:
+def write_report(study: Study, out: Path, captions: bool = True) -> Report:
     """Makes the report aside, and puts it into `out` only if that replaces nothing of the user's."""
     with tempfile.TemporaryDirectory(prefix="rlpipe-") as scratch:
-        report = _make_report(study, Path(scratch))
+        report = _make_report(study, Path(scratch), captions)
         files = {path.name: path.read_bytes() for path in sorted(Path(scratch).iterdir())}
     outputs = Outputs(out)
     with writing(out):
@@ -58,7 +66,8 @@ def _of_a_report_without_ledger(out: Path) -> dict[str, bytes]:
     return {path.name: path.read_bytes() for path in paths if path.is_file()}
 
 
-def _make_report(study: Study, out: Path) -> Report:
+def _make_report(study: Study, out: Path, captions: bool) -> Report:
+    judged = verdicts(study)
     (summary, extra), robustness, methods = summaries.estimate(study), measure_robustness(study), Methods(study)
     games, overview = summaries.game_table(study), summaries.overview(study, {**summary, **extra})
     warnings = [*caveats(study), *methods.caveats(), *(robustness.caveats if robustness else ())]
@@ -67,39 +76,49 @@ def _make_report(study: Study, out: Path) -> Report:
 
     legend = f"{study.definition} {CELLS}"
     files = {
+        "verdicts.csv": summaries.verdicts_csv(judged),
         "summary.csv": summaries.estimates_csv(study, summary),
         "comparisons.csv": summaries.estimates_csv(study, extra),
         "scores.csv": summaries.scores_csv(study),
         "games.md": f"{tables.as_markdown(games)}\n{legend}\n",
         "games.tex": _comment(legend, *warnings) + tables.as_latex(games, summaries.transposed(overview)[1:]),
     }
+    if sections := methods.settings():
+        files["settings.md"] = "\n".join(map(tables.as_markdown, sections))
+        files["settings.tex"] = _comment() + "\n\\medskip\n".join(
+            f"\\noindent{tables.as_latex(each)}" for each in sections
+        )
     if robustness:
         files["robustness.csv"] = summaries.robustness_csv(robustness)
         files["robustness.tex"] = _comment(robustness.definition) + tables.as_latex(kept)
     for name, text in files.items():
         write_atomically(out / name, text)
 
-    paths = {name: [out / f"{name}.png", out / f"{name}.pdf"] for name in FIGURES}
+    paths = {name: charts.Target([out / f"{name}.png", out / f"{name}.pdf"], captions) for name in FIGURES}
+    if with_games := [verdict for verdict in judged if verdict.games]:
+        charts.draw_differences(study, with_games, paths["differences"])
     if study.rated:
         charts.draw_aggregates(study, summary, paths["aggregates"])
         charts.draw_profiles(study, paths["profiles"])
         charts.draw_iqm_curves(study, paths["iqm"])
-    if "improvement" in extra:
+    if extra.get("improvement"):
         charts.draw_improvement(study, extra["improvement"], paths["improvement"])
     if robustness:
         charts.draw_robustness(study, robustness, paths["robustness"])
-    draw_curves([_cut(run, study.steps) for run in study.runs], paths["curves"], places=study.places)
+    options = Options(look=Look(captions=captions))
+    draw_curves([_cut(run, study.steps) for run in study.runs], paths["curves"].paths, options, study.places)
 
-    drawn = [name for name in FIGURES if paths[name][0].exists()]
-    contents = Contents(warnings, overview, games, drawn, list(files), robustness, kept)
+    drawn = [name for name in FIGURES if paths[name].paths[0].exists()]
+    contents = Contents(warnings, overview, games, drawn, list(files), robustness, kept, judged)
     write_atomically(page := out / "index.html", render_page(study, methods, contents))
-    lines = [tables.as_text(overview if len(overview[0]) > 1 else games), summary_coverage(study), *study.assumed]
+    lines = [f"{verdict}\n" for verdict in judged]
+    lines += [tables.as_text(overview if len(overview[0]) > 1 else games), summary_coverage(study), *study.assumed]
     lines += [f"\nShare of the score that is kept:\n{tables.as_text(kept)}"] if robustness else []
     return Report(page, "\n".join(filter(None, lines)), warnings)
 
 
 def _comment(*sentences: str) -> str:
-    lines = ["Needs \\usepackage{booktabs}, and graphicx to fit the line. The best is in bold.", *sentences]
+    lines = ["Needs \\usepackage{booktabs}, and graphicx to fit the line.", *sentences]
     return "".join(f"% {' '.join(line.replace('±', '+-').split())}\n" for line in lines)
 
 

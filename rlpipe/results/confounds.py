@@ -1,0 +1,78 @@
+"""What else may explain a difference between two variants than the idea under test."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from rlpipe.config.environment import EnvConfig
+from rlpipe.formatting import format_count
+from rlpipe.results.report.study import TOLERANCE, Study
+from rlpipe.results.sources.record import Run
+from rlpipe.rundir.folder import RunFolder
+
+_SCALE_FACTOR = 3
+_GAMES_READ = 5  # for the scales, since reading every run's metrics would take seconds
+
+
+def confounds(study: Study, ours: Sequence[Run], theirs: Sequence[Run]) -> Iterator[str]:
+    """Yields a sentence for each run that diverged, and for each way in which the two sides are not like for like."""
+    for run in (run for run in (*ours, *theirs) if study.has_diverged(run)):
+        yield f"{run.name} diverged, and counts with the worst score of its game."
+    names = ours[0].variant, theirs[0].variant
+
+    def unlike(what: str, describe: Callable[[Run], str | None]) -> Iterator[str]:
+        for game in dict.fromkeys(run.game for run in ours):
+            one, other = ({describe(run) for run in side if run.game == game} - {None} for side in (ours, theirs))
+            if one and other and one != other:
+                shown = (" or ".join(sorted(map(str, each))) for each in (one, other))
+                yield f"They differ in {what}: {names[0]} has {next(shown)}, and {names[1]} has {next(shown)}."
+                return
+
+    lengths = [study.length(run) for run in (*ours, *theirs) if study.length(run)]
+    if lengths and max(lengths) > min(lengths) * (1 + TOLERANCE):
+        yield from unlike(
+            "budget", lambda run: f"{format_count(study.length(run))} steps" if study.length(run) else None
+        )
+    yield from unlike("protocol", study.protocol)
+    yield from unlike("the kind of score", study.kind)
+    yield from unlike("emulator, and so in how games start", _emulator)
+    yield from _unlike_scales(ours, theirs)
+
+
+def _emulator(run: Run) -> str | None:
+    env = run.record.settings["env"] if run.record and run.record.settings else {}
+    if not env.get("game"):
+        return None
+    return "single emulators" if EnvConfig.model_construct(**env).needs_single_emulators else "the vector emulator"
+
+
+def _unlike_scales(ours: Sequence[Run], theirs: Sequence[Run]) -> Iterator[str]:
+    """Compares one seed of each on a few games. A scale that differs acts as another learning rate would."""
+    one, other = ({run.game: run for run in reversed(side)} for side in (ours, theirs))
+    pairs = [(_scales(one[game]), _scales(other[game])) for game in sorted(one)[:_GAMES_READ]]
+    for metric, what in (("obs_std", "observations"), ("reward_scale", "rewards")):
+        known = [(own[metric], base[metric]) for own, base in pairs if metric in own and metric in base]
+        own, base = max(known, key=_factor, default=(1, 1))
+        if _factor((own, base)) > _SCALE_FACTOR:
+            yield (
+                f"They differ in the scale of the {what} that the network receives: {metric} is {own:.2g} for "
+                f"{ours[0].variant} and {base:.2g} for {theirs[0].variant}. That alone may explain a difference."
+            )
+
+
+def _factor(scales: tuple[float, float]) -> float:
+    return max(*scales, 1e-12) / max(min(scales), 1e-12)
+
+
+def _scales(run: Run) -> dict[str, float]:
+    """Rewards are taken from the first tenth of the run, since later a better agent earns more of them."""
+    if not run.record or not RunFolder(run.path).metrics.exists():
+        return {}
+    scales, metrics = {}, run.table("metrics")
+    if len(spread := metrics.get("obs_std", ())):
+        scales["obs_std"] = float(np.median(spread))
+    if len(rewards := metrics.get("reward_scale", ())):
+        early = rewards[: max(1, len(rewards) // 10)]
+        if np.any(early):  # rewards that are rare may not have come yet
+            scales["reward_scale"] = float(np.sqrt(np.mean(np.square(early))))
+    return {name: value for name, value in scales.items() if np.isfinite(value)}

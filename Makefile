@@ -43,7 +43,7 @@ figures: .venv/installed
 	$(BIN)/rlpipe report $(UNTUNED:%=sprint=%) $(RIVALS) --score eval -o results/untuned
 	$(BIN)/rlpipe report fast=$(PUBLISHED)/fast_untuned $(WITH_FAST:%=sprint=%) --score eval -o results/against_fast
 	$(BIN)/rlpipe report $(PUBLISHED)/kinds --score eval --baseline plain
-	$(BIN)/rlpipe plot standard=$(PUBLISHED)/parity $(PUBLISHED)/rl_zoo_1m.csv --window 20 -o $(PUBLISHED)/parity.png
+	$(BIN)/rlpipe plot standard=$(PUBLISHED)/parity $(PUBLISHED)/rl_zoo_1m.csv -o $(PUBLISHED)/parity.png
 	$(BIN)/rlpipe report $(PUBLISHED)/normalization $(PUBLISHED)/rl_zoo_400k.csv --baseline scale_obs
 	$(BIN)/rlpipe plugins preview docs/preview.yaml -o docs/preview.png
 

@@ -152,7 +152,7 @@ def latex_table(label):
             write_run(name, seed, default=level + offset)
     study = Study(read_sources(["study"]), condition="default")
     overview = summaries.overview(study, summaries.estimate(study)[0])
-    settings = map(tables.as_latex, Methods(study).settings())
+    settings = map(tables.as_wrapping_latex, Methods(study).settings())
     return "\n".join([tables.as_latex(summaries.game_table(study), summaries.transposed(overview)[1:]), *settings])
 
 

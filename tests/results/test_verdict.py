@@ -51,7 +51,11 @@ def test_the_verdict_follows_from_the_interval_and_the_margin(mine, expected):
 
 def test_with_equal_spreads_the_interval_is_students_and_variants_share_the_five_percent():
     baseline = 0.5 + SPREAD
-    for others, level in (({}, 0.95), ({"b": baseline, "c": baseline, "d": baseline}, 1 - 0.05 / 4)):
+    for others, level in (
+        ({}, 0.95),
+        ({"paper": [0.5]}, 0.95),
+        ({"b": baseline, "c": baseline, "d": baseline}, 1 - 0.05 / 4),
+    ):
         found = rlpipe.compare(table(baseline=baseline, a=baseline + 0.1, **others))[0]
         expected = stats.ttest_ind(baseline + 0.1, baseline).confidence_interval(level)
         assert (found.low, found.high) == pytest.approx(tuple(expected))

@@ -61,7 +61,7 @@ class Methods:
             sections.setdefault(section, []).append([key, *cells])
         sections["Software and compute"] = list(self._provenance_rows())
         for rows in sections.values():  # a stage that only a later variant has stays beside the others
-            rows.sort(key=lambda row: row[0].startswith("network"))
+            rows.sort(key=lambda row: (row[0].startswith("network"), row[0] != "learner.type"))
         return [[[section, *self._own], *rows] for section, rows in sections.items()]
 
     def conditions(self) -> list[str]:

@@ -141,7 +141,9 @@ class Study:
         planned = self._comparison
         if planned.looks and self._planned_name(variant) in planned.variants:
             return len(planned.variants) - 1, planned.looks
-        return len(self.variants) - 1, []
+        # A variant with a single seed, such as a paper's table, gets no interval and so takes no share.
+        repeated = {name for (name, _), runs in self.cells.items() if len(runs) > 1}
+        return max(1, len(repeated - {self.baseline})), []
 
     def _planned_name(self, variant: str) -> str | None:
         """Returns the name that a variant has in the experiment whose comparison is on record, whatever its label."""

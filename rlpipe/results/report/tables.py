@@ -51,21 +51,38 @@ def as_markdown(rows: Rows) -> str:
 
 
 def as_latex(rows: Rows, below: Rows = ()) -> str:
-    """A tabular for booktabs, with a rule above the rows `below`. With graphicx, it shrinks to fit the line."""
-
-    def cell(text: str) -> str:
-        escaped = re.sub(
-            r"(^|(?<=\{\[\})|(?<=, ))-(?=\d)", "$-$", " ".join(text.split()).translate(str.maketrans(_LATEX))
-        )
-        return rf"\textbf{{\boldmath {escaped}}}" if isinstance(text, Best) else escaped
-
-    header, *body = (
-        " & ".join(map(cell, [*row, *[""] * (len(rows[0]) - len(row))])) + r" \\" for row in [*rows, *below]
-    )
-    body[len(rows) - 1 : len(rows) - 1] = [r"\midrule"] * bool(below)
+    """Returns a tabular for booktabs, with a rule above the rows `below`. With graphicx, it shrinks to fit the line."""
     fit = r"\providecommand{\resizebox}[3]{#3}\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-    lines = [fit, rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}", r"\toprule", header, r"\midrule", *body]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}}", ""])
+    return f"{fit}\n{_tabular('l' + 'r' * (len(rows[0]) - 1), rows, below)}}}\n"
+
+
+def as_wrapping_latex(rows: Rows) -> str:
+    """Returns a tabular of text that is as wide as the line, and whose cells wrap."""
+
+    def column(share: float) -> str:
+        return rf"p{{\dimexpr {share:.3f}\linewidth-2\tabcolsep}}"
+
+    others = len(rows[0]) - 1
+    tabular = _tabular(column(0.36) + column(0.63 / others) * others, rows)
+    breakable = re.sub(r"(?<=[a-z])(\\_|\.|\+)(?=[a-zA-Z])", r"\1\\allowbreak{}", tabular)
+    return f"\\noindent{{\\footnotesize\\hbadness=10000{breakable}}}\n"
+
+
+def _tabular(columns: str, rows: Rows, below: Rows = ()) -> str:
+    def line(row: Sequence[str]) -> str:
+        padding = [""] * (len(rows[0]) - len(row))
+        return " & ".join(map(_latex_cell, [*row, *padding])) + r" \\"
+
+    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(rows[0]), r"\midrule", *map(line, rows[1:])]
+    if below:
+        lines += [r"\midrule", *map(line, below)]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
+
+
+def _latex_cell(text: str) -> str:
+    escaped = " ".join(text.split()).translate(str.maketrans(_LATEX))
+    escaped = re.sub(r"(^|(?<=\{\[\})|(?<=, ))-(?=\d)", "$-$", escaped)
+    return rf"\textbf{{\boldmath {escaped}}}" if isinstance(text, Best) else escaped
 
 
 def as_html(rows: Rows) -> str:

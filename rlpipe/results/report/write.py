@@ -85,9 +85,7 @@ def _make_report(study: Study, out: Path, captions: bool) -> Report:
     }
     if sections := methods.settings():
         files["settings.md"] = "\n".join(map(tables.as_markdown, sections))
-        files["settings.tex"] = _comment() + "\n\\medskip\n".join(
-            f"\\noindent{tables.as_latex(each)}" for each in sections
-        )
+        files["settings.tex"] = _comment() + "\n\\medskip\n".join(map(tables.as_wrapping_latex, sections))
     if robustness:
         files["robustness.csv"] = summaries.robustness_csv(robustness)
         files["robustness.tex"] = _comment(robustness.definition) + tables.as_latex(kept)

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 import rlpipe
 from rlpipe import plugins
 from rlpipe.config import components
+from rlpipe.config.comparison import CompareConfig
 from rlpipe.config.document import parse
 from rlpipe.config.environment import EnvConfig
 from rlpipe.config.numbers import parse_number
@@ -65,15 +66,18 @@ def test_examples_run_and_links_lead_somewhere(page, monkeypatch):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.curve
 def test_the_way_from_an_idea_to_a_comparison_works():
     (commands,) = (block for block in blocks("docs/preprocessors.md", "sh") if "plugins preview" in block)
     for line in commands.splitlines():
         _, *arguments = shlex.split(line, comments=True)
-        extra = {"run": SHORT, "check": ["--set=env.size=20"], "preview": SHORT}
+        extra = {
+            "compare": [*SHORT, "--max-seeds=2", "--set=env.max_frames=40"],
+            "check": ["--set=env.size=20"],
+            "preview": SHORT,
+        }
         result = cli(*arguments, *extra.get(arguments[0], extra.get(arguments[1], [])))
         assert (result.exit_code, result.stderr) == (0, "")
-    assert Path("preview.png").exists() and Path("results/my_idea/curves.png").exists()
+    assert Path("preview.png").exists() and Path("results/my_idea/report/differences.png").exists()
 
 
 @pytest.mark.parametrize("page", ["docs/kinds.md", "docs/learners.md"])
@@ -94,7 +98,7 @@ def test_the_example_encoder_and_learner_train_and_resume():
 
 
 @pytest.mark.parametrize(
-    "model", [Config, EnvConfig, NetworkConfig, PPOOptions, RecurrentQOptions, SlurmConfig, Tuning]
+    "model", [Config, CompareConfig, EnvConfig, NetworkConfig, PPOOptions, RecurrentQOptions, SlurmConfig, Tuning]
 )
 def test_every_key_and_default_is_documented(model):
     documented, defaults = table_of(model.model_fields), {}

@@ -21,8 +21,27 @@ class Interval(NamedTuple):
     high: np.ndarray
 
 
-def mean_difference(ours: Scores, theirs: Scores, alpha: float = 0.05) -> Interval:
-    """Returns the mean over games of our mean score less theirs, with an interval that misses it with chance `alpha`.
+class Level(NamedTuple):
+    """A chance `alpha` of missing the truth, which so many `comparisons` share."""
+
+    alpha: float = 0.05
+    comparisons: int = 1
+
+    def critical_value(self, freedom: np.ndarray) -> np.ndarray:
+        """Returns the standard errors that an interval reaches to either side.
+
+        With few seeds, scores that have two peaks give far heavier tails than Student's. So each comparison then gets
+        less than its equal share.
+        """
+        share = self.alpha / self.comparisons ** (1 + 3 / np.maximum(freedom, 4))
+        return stdtrit(freedom, 1 - share / 2)
+
+
+USUAL = Level()
+
+
+def mean_difference(ours: Scores, theirs: Scores, level: Level = USUAL) -> Interval:
+    """Returns the mean over games of our mean score less theirs, with its interval.
 
     The interval is the wider of two. Welch's allows one method to vary more than the other. Student's pools the two
     methods' variances within each game, and so guards against a few seeds that happen to agree beside many that do
@@ -34,25 +53,24 @@ def mean_difference(ours: Scores, theirs: Scores, alpha: float = 0.05) -> Interv
         return Interval(value, np.full_like(value, np.nan), np.full_like(value, np.nan))
     variances = _variances(ours, theirs)
     own = (variances / seeds).reshape(*value.shape, -1)
-    welch = _half_width(own, (seeds - 1).flatten(), alpha, unbiased=True)
+    welch = _half_width(own, (seeds - 1).flatten(), level, unbiased=seeds.min() > 2)
     pooled = (variances * (seeds - 1)).sum(-2) / (seeds.sum(0) - 2) * (1 / seeds).sum(0)
-    half_width = np.maximum(welch, _half_width(pooled, seeds.sum(0) - 2, alpha)) / len(ours)
+    half_width = np.maximum(welch, _half_width(pooled, seeds.sum(0) - 2, level)) / len(ours)
     return Interval(value, value - half_width, value + half_width)
 
 
 def degrees_of_freedom(variances: np.ndarray, freedoms: np.ndarray, unbiased: bool = False) -> np.ndarray:
     """Returns Satterthwaite's degrees of freedom for the sum of `variances` [..., parts] with `freedoms` [parts].
 
-    Squares of estimated variances run high, which makes his figure too low for few seeds. `unbiased` allows for that,
-    in full from three seeds on.
+    Squares of estimated variances run high, which makes his figure too low for few seeds. `unbiased` allows for that.
     """
-    extra = min(2, freedoms.min()) if unbiased else 0
+    extra = 2 if unbiased else 0
     shares = variances / np.maximum(variances.sum(-1, keepdims=True), np.finfo(float).tiny)
     concentration = (shares**2 / (freedoms + extra)).sum(-1)
     return np.clip(1 / np.maximum(concentration, 1e-12) - extra, freedoms.min(), freedoms.sum())
 
 
-def seeds_to_decide(ours: Scores, theirs: Scores, margin: float, alpha: float = 0.05) -> int | None:
+def seeds_to_decide(ours: Scores, theirs: Scores, margin: float, level: Level) -> int | None:
     """Returns the seeds of each method on each game that would give a verdict four times in five.
 
     That is if the true difference is the one seen. The variances are only estimates, so the chance is averaged over
@@ -66,7 +84,7 @@ def seeds_to_decide(ours: Scores, theirs: Scores, margin: float, alpha: float = 
     def decides(seeds: int) -> bool:
         error = np.sqrt(plausible * variances.sum() / seeds) / len(ours)
         freedom = degrees_of_freedom(variances, np.full(len(variances), seeds - 1))
-        critical = stdtrit(freedom, 1 - alpha / 2)
+        critical = level.critical_value(freedom)
         undecided = np.nan_to_num(nctdtr(freedom, size / error, critical))
         reach = np.clip(margin - critical * error, 0, critical * error)  # an estimate within it is equivalent
         equivalent = ndtr((reach - size) / error) - ndtr((-reach - size) / error)
@@ -86,5 +104,5 @@ def _variances(ours: Scores, theirs: Scores) -> np.ndarray:
     return np.stack([np.stack([game.var(-1, ddof=1) for game in side], -1) for side in (ours, theirs)], -2)
 
 
-def _half_width(variances: np.ndarray, freedoms: np.ndarray, alpha: float, unbiased: bool = False) -> np.ndarray:
-    return stdtrit(degrees_of_freedom(variances, freedoms, unbiased), 1 - alpha / 2) * np.sqrt(variances.sum(-1))
+def _half_width(variances: np.ndarray, freedoms: np.ndarray, level: Level, unbiased: bool = False) -> np.ndarray:
+    return level.critical_value(degrees_of_freedom(variances, freedoms, unbiased)) * np.sqrt(variances.sum(-1))

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rlpipe.results.difference import Interval, Scores, mean_difference, seeds_to_decide
+from rlpipe.results.difference import Interval, Level, Scores, mean_difference, seeds_to_decide
 from rlpipe.results.looks import ALPHA, Look, further_look
 
 Outcome = Literal["better", "worse", "equivalent", "undecided"]
@@ -15,35 +15,34 @@ class Judgement(NamedTuple):
     """`ours` and `theirs` are the scores that the deciding look saw, or else the latest look.
 
     Attributes:
-        alpha: The chance of a false verdict that this look had.
-        next_alpha: That which a look at more seeds would have.
+        level: The chance of a false verdict that this look had.
+        next_level: That which a look at more seeds would have.
     """
 
     outcome: Outcome
     interval: Interval
     ours: Scores
     theirs: Scores
-    alpha: float
-    next_alpha: float
+    level: Level
+    next_level: Level
 
     def seeds_needed(self, margin: float) -> int | None:
         if self.outcome != "undecided" or np.isnan(self.interval.low):
             return None
-        return seeds_to_decide(self.ours, self.theirs, margin, self.next_alpha)
+        return seeds_to_decide(self.ours, self.theirs, margin, self.next_level)
 
 
 def judge(ours: Scores, theirs: Scores, margin: float, comparisons: int = 1, looks: Sequence[Look] = ()) -> Judgement:
-    """Judges one of so many `comparisons` with a baseline, which share the chance of a false verdict equally.
+    """Judges one of so many `comparisons` with a baseline, which share the chance of a false verdict.
 
     With `looks`, each game's seeds must be in the order of the rounds. The first look that decides gives the verdict.
     """
 
     def look_at(seeds: int | None, alpha: float, next_alpha: float) -> Judgement:
         one, other = ([game[:seeds] for game in side] for side in (ours, theirs))
-        interval = mean_difference(one, other, alpha / comparisons)
-        return Judgement(
-            _outcome(interval, margin), interval, one, other, alpha / comparisons, next_alpha / comparisons
-        )
+        level = Level(alpha, comparisons)
+        interval = mean_difference(one, other, level)
+        return Judgement(_outcome(interval, margin), interval, one, other, level, Level(next_alpha, comparisons))
 
     if not looks:
         return look_at(None, ALPHA, ALPHA)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from rlpipe.results.difference import Interval, Scores, degrees_of_freedom
+from rlpipe.results.difference import Interval, Level, Scores, degrees_of_freedom
 
 RESAMPLES = 2000
 ATARI_5 = {"battle_zone": 0.3820, "double_dunk": 0.0679, "name_this_game": 0.3108, "phoenix": 0.1241, "qbert": 0.0805}
@@ -99,8 +99,8 @@ def aggregate(name: str, scores: Scores, resamples: int = RESAMPLES) -> Interval
     return Interval(value, np.maximum(low, 0) if statistic is optimality_gap else low, high)
 
 
-def told_apart(statistic: Callable[[Scores], np.ndarray], one: Scores, other: Scores, alpha: float) -> bool:
-    """Whether the statistic differs between two methods by more than chance `alpha` allows."""
+def told_apart(statistic: Callable[[Scores], np.ndarray], one: Scores, other: Scores, level: Level) -> bool:
+    """Whether the statistic differs between two methods by more than chance allows."""
 
     def difference(both: Scores) -> np.ndarray:
         return statistic(both[: len(one)]) - statistic(both[len(one) :])
@@ -109,7 +109,7 @@ def told_apart(statistic: Callable[[Scores], np.ndarray], one: Scores, other: Sc
     if min(game.shape[-1] for game in both) < 2:
         return False
     error, freedom = _standard_error(difference, both, RESAMPLES)
-    return bool(abs(difference(both)) > stdtrit(freedom, 1 - alpha / 2) * error + 1e-9)
+    return bool(abs(difference(both)) > level.critical_value(freedom) * error + 1e-9)
 
 
 def critical_value(freedom: np.ndarray) -> np.ndarray:

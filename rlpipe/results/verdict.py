@@ -127,7 +127,7 @@ def _verdict(study: Study, variant: str, baseline: str) -> Verdict:
     comparisons, looks = study.share_of(variant)
     judged = judge(scores(ours), scores(theirs), study.margin, comparisons, looks)
     by_game = tuple(
-        GameDifference(game, *_numbers(mean_difference([one], [other], judged.alpha)))
+        GameDifference(game, *_numbers(mean_difference([one], [other], judged.level)))
         for game, one, other in zip(games, judged.ours, judged.theirs, strict=True)
     )
     used = [runs[: len(seen)] for runs, seen in zip([*ours, *theirs], [*judged.ours, *judged.theirs], strict=True)]

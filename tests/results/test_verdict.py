@@ -54,7 +54,7 @@ def test_with_equal_spreads_the_interval_is_students_and_variants_share_the_five
     for others, level in (
         ({}, 0.95),
         ({"paper": [0.5]}, 0.95),
-        ({"b": baseline, "c": baseline, "d": baseline}, 1 - 0.05 / 4),
+        ({"b": baseline, "c": baseline, "d": baseline}, 1 - 0.05 / 4**1.75),
     ):
         found = rlpipe.compare(table(baseline=baseline, a=baseline + 0.1, **others))[0]
         expected = stats.ttest_ind(baseline + 0.1, baseline).confidence_interval(level)

@@ -5,10 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from rlpipe.results.difference import Interval, Scores, mean_difference
+from rlpipe.results.difference import Interval, Level, Scores, mean_difference
 from rlpipe.results.figures import game_title
 from rlpipe.results.human import normalize, reference_scores
-from rlpipe.results.looks import ALPHA
 from rlpipe.results.report import charts
 from rlpipe.results.report.robustness import Robustness
 from rlpipe.results.report.study import Study
@@ -138,21 +137,21 @@ def _with_best(
     cells: dict[str, str],
     values: Mapping[str, float],
     scores: Mapping[str, Scores],
-    differ: Callable[[Scores, Scores, float], bool],
+    differ: Callable[[Scores, Scores, Level], bool],
 ) -> dict[str, str]:
     """Marks the best, and all that cannot be told from it. Where the best has one seed, nothing could be told."""
     best = max(values, key=values.__getitem__)
     if len(cells) < 2 or min(map(len, scores[best])) < 2:
         return cells
-    alpha = ALPHA / (len(cells) - 1)
+    level = Level(comparisons=len(cells) - 1)
     return {
-        variant: cell if variant != best and differ(scores[best], scores[variant], alpha) else Best(cell)
+        variant: cell if variant != best and differ(scores[best], scores[variant], level) else Best(cell)
         for variant, cell in cells.items()
     }
 
 
-def _means_differ(best: Scores, other: Scores, alpha: float) -> bool:
-    return bool(mean_difference(best, other, alpha).low > 1e-9)
+def _means_differ(best: Scores, other: Scores, level: Level) -> bool:
+    return bool(mean_difference(best, other, level).low > 1e-9)
 
 
 def _numbers(each: Interval) -> list[float | None]:

@@ -58,13 +58,13 @@ def metrics(values: dict, device: torch.device, redraw: bool) -> list[dict[str, 
     with DrawsOnTheCpu() if redraw else nullcontext(), trainer_for(values, device, start=False) as trainer:
         trainer.collector.start()
         for _ in range(UPDATES):
-            lesson = trainer.learn(rollout := trainer.collector.collect(generator), generator)
-            scalars = {**lesson.learner, **lesson.work, **lesson.stages, **lesson.inputs.metrics}
+            learnt = trainer.learn(rollout := trainer.collector.collect(generator), generator)
+            scalars = {**learnt.learner, **learnt.stage_means, **learnt.stage_metrics, **learnt.inputs}
             found.append({name: float(value) for name, value in scalars.items()})
-            trainer.update_observations(rollout)
+            trainer.update_statistics(rollout)
             trainer.step += rollout.size
-        if refusals := trainer.learner.task.graphs.refusals:
-            raise RuntimeError(f"{refusals[0].work} is no graph: {refusals[0].reason}")
+        if errors := getattr(trainer.learner.task, "errors", []):
+            raise RuntimeError(f"{errors[0].work} is no graph: {errors[0].reason}")
     if skips := torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]:
         raise RuntimeError(f"{skips} compiled graph(s) were not captured by CUDA")
     return found

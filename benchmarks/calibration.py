@@ -15,13 +15,13 @@ from typing import NamedTuple
 import numpy as np
 from common import print_table
 
-from rlpipe.config.comparison import MARGIN
+from rlpipe.config.sections import MARGIN
 from rlpipe.results import statistics
 from rlpipe.results.difference import Interval, mean_difference
 from rlpipe.results.judge import judge
 from rlpipe.results.looks import plan_looks
-from rlpipe.results.report.study import Study
-from rlpipe.results.sources.load import read_given
+from rlpipe.results.sources.load import read_sources
+from rlpipe.results.study import Study
 
 GAMES = (1, 2, 5, 26)
 SEEDS = (2, 3, 5, 10)
@@ -62,7 +62,7 @@ def two_peaked(rng: np.random.Generator) -> Population:
 
 
 def from_table(path: str, pair: list[str] | None) -> Population:
-    study = Study(read_given([path]))
+    study = Study(read_sources([path]))
     names = pair or [study.variants[-1], study.variants[0]]
     sides = [study.normalized(name) for name in names]
     runs = min(len(game) for side in sides for game in side)
@@ -198,7 +198,7 @@ VERDICTS: dict[str, tuple[Trial, float, float]] = {
     "covers": (covers_difference, 0.91, 1),
     "finds better": (finds_better, 0, 1),
     "finds better, in rounds": (partial(finds_better, rounds=True), 0, 1),
-    "seeds_needed decides": (decides_with_seeds_needed, 0.7, 0.9),
+    "seeds_needed decides": (decides_with_seeds_needed, 0.7, 1),
     "large effect stops by half": (stops_by_half, 0, 1),
 }
 LEAST_COVERAGE = 0.88

@@ -25,9 +25,9 @@ def train_rlpipe(settings: str, without: str | None = None) -> None:
 
     TRICKS[without].switch_off() if without else prepare_process()
     from rlpipe.config.sweep import read_experiment
-    from rlpipe.experiment.api import train_run
-    from rlpipe.experiment.plan import Planner
-    from rlpipe.experiment.progress import Output
+    from rlpipe.launch.plan import Planner
+    from rlpipe.launch.progress import Output
+    from rlpipe.launch.session import train_run
     from rlpipe.rundir.code import CodeReader
     from rlpipe.rundir.log import read_tail
     from rlpipe.system.ranks import ALONE
@@ -56,7 +56,7 @@ def work_bare(settings: str, only_emulator: str = "") -> None:
     from rlpipe.config.sweep import read_experiment
     from rlpipe.envs.make import make_envs
     from rlpipe.system.devices import matrix_precision, pick_device
-    from rlpipe.training.assemble import assemble
+    from rlpipe.train.build import assemble
 
     config = read_experiment(json.loads(settings))[0].config
     parts = assemble(config, device := pick_device(config.device))

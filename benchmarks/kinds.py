@@ -31,8 +31,8 @@ def speed() -> None:
     from rlpipe.config.sweep import read_experiment
     from rlpipe.envs.make import make_envs
     from rlpipe.system.devices import CPU
-    from rlpipe.training.assemble import assemble
-    from rlpipe.training.trainer import Trainer
+    from rlpipe.train.build import assemble
+    from rlpipe.train.loop import Trainer
 
     torch.set_num_threads(cores := usable_cores())
     trainers, seconds = {}, {name: [] for name in CONTENDERS}
@@ -40,7 +40,7 @@ def speed() -> None:
         for name, settings in CONTENDERS.items():
             config = read_experiment({"env": {"game": "pong"}} | settings)[0].config
             envs = stack.enter_context(closing(make_envs(config.env, config.env.num_envs, cores)))
-            trainers[name] = Trainer(assemble(config, CPU), [envs], warn=print)
+            trainers[name] = Trainer(assemble(config, CPU), [envs])
             trainers[name].start()
             trainers[name].update()
         for _ in range(ROUNDS):

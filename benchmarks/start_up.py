@@ -31,7 +31,7 @@ def main() -> None:
     SPENT["importing torch"] = time.perf_counter() - BEGAN
     import rlpipe
     from rlpipe.envs.atari import AtariEnvs
-    from rlpipe.training.trainer import Trainer
+    from rlpipe.train.loop import Trainer
 
     def report(trainer: Trainer) -> None:
         SPENT["the rest"] = time.perf_counter() - BEGAN - SPENT.total()

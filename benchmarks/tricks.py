@@ -62,16 +62,16 @@ IMAGES, SMALL = ["`standard`", "`fast`"], ["An LSTM on vectors"]
 TRICKS = {
     "Folded convolutions": Trick(IMAGES, replacing("rlpipe.system.kernels.Convolution.forward", as_parent)),
     "Bytes shuffled to channels_last": Trick(
-        IMAGES[:1], replacing("rlpipe.preprocess.cast.channels_last", copy_to_channels_last)
+        IMAGES[:1], replacing("rlpipe.preprocess.chain.channels_last", copy_to_channels_last)
     ),
     "Sums in memory order": Trick(
-        IMAGES[1:], replacing("rlpipe.data.moments.sum_samples", lambda values: values.sum(0))
+        IMAGES[1:], replacing("rlpipe.buffer.moments.sum_samples", lambda values: values.sum(0))
     ),
     "The fused LSTM": Trick(SMALL, replacing("rlpipe.networks.memory.fused_lstm", lambda *arguments: None)),
     "malloc keeps its memory": Trick(IMAGES[:1], keep_malloc),
     "Idle threads sleep soon": Trick(IMAGES[1:], setting("GOMP_SPINCOUNT", "300000"), busy=True),  # libgomp's default
     "One thread for small networks": Trick(
-        SMALL, replacing("rlpipe.training.session.is_light", lambda parts: False), True
+        SMALL, replacing("rlpipe.launch.session.is_light", lambda parts: False), True
     ),
 }
 if "AMD" in processor_name():

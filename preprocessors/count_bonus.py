@@ -40,7 +40,7 @@ class CountBonus(Bonus):
         self.stored_range = context.value_range.stored if self.coarse else None
 
     def bonus(self, transitions: Transitions) -> Tensor:
-        raw = transitions.next_raw[self.key or next(iter(transitions.next_raw))]
+        raw = transitions.next_raw[self.key]
         buckets = self.bucket(raw.flatten(0, 1)).view(transitions.valid.shape)
         visits = []
         for bucket, valid in zip(buckets, transitions.valid.long(), strict=True):

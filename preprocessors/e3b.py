@@ -27,8 +27,6 @@ class E3B(Bonus):
         self.deviation = Deviation() if normalize else None
 
     def setup(self, context: Context) -> None:
-        if context.actions is None:
-            raise ValueError("this needs the context's actions")
         self.classes = context.actions.classes
         self.inputs = Inputs(context)
         self.encoder = encoder(self.inputs.shape, self.features)

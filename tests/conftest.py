@@ -40,13 +40,13 @@ def quick_collections():
 @pytest.fixture(autouse=True)
 def curve_only_where_marked(request, monkeypatch):
     if not request.node.get_closest_marker("curve"):
-        monkeypatch.setattr("rlpipe.experiment.api.draw_curve", lambda folder: None)
+        monkeypatch.setattr("rlpipe.launch.session.draw_curve", lambda folder: None)
 
 
 @pytest.fixture(autouse=True)
 def forecast_only_where_marked(request, monkeypatch):
     if not request.node.get_closest_marker("forecast"):
-        monkeypatch.setattr("rlpipe.experiment.messages.foretell", lambda *arguments: None)
+        monkeypatch.setattr("rlpipe.launch.messages.tell_duration", lambda *arguments: None)
 
 
 @pytest.fixture(autouse=True)

@@ -11,12 +11,11 @@ from pydantic import BaseModel
 import rlpipe
 from rlpipe import plugins
 from rlpipe.config import components
-from rlpipe.config.comparison import CompareConfig
 from rlpipe.config.document import parse
 from rlpipe.config.environment import EnvConfig
 from rlpipe.config.numbers import parse_number
 from rlpipe.config.schema import Config, NetworkConfig, SlurmConfig
-from rlpipe.config.tuning import Tuning
+from rlpipe.config.sections import CompareConfig, Tuning
 from rlpipe.learners.options import PPOOptions, RecurrentQOptions
 from support import ROOT, TINY_FRAMES, cli, rows, settings
 

@@ -12,7 +12,7 @@ from rlpipe.config.sweep import read_experiment
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.identity import Identity
 from rlpipe.rundir.record import RunRecord
-from rlpipe.training.assemble import assemble
+from rlpipe.train.build import assemble
 from support import ROOT, rows
 
 PUBLISHED = ROOT / "results" / "published"
@@ -28,10 +28,34 @@ def final_scores(run):
     return [late.mean() if len(late) else games["score"][-1], *evaluated]
 
 
-def test_the_manual_gives_the_score_of_every_run():
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md")).replace("\N{MINUS SIGN}", "-")
-    quoted = set(re.findall(r"-?\d+\.\d\d\b", manual))
-    assert RUNS and not [run for run in RUNS for score in final_scores(run) if f"{score:.2f}" not in quoted]
+def place_in_the_manual(run):
+    """Returns the lines of the manual that are about this run: of its section, those that name its seed or game."""
+    experiment, variant, game, seed = run.relative_to(PUBLISHED).parts
+    pages = [
+        (ROOT / "docs" / name).read_text().replace("\N{MINUS SIGN}", "-") for name in ("results.md", "learners.md")
+    ]
+    sections = [section for page in pages for section in re.split(r"\n#+ ", page)]
+    lines = [
+        line for section in sections if f"experiments/{experiment}.yaml" in section for line in section.split("\n")
+    ]
+    labels = {
+        "pong": seed.removeprefix("seed-"),
+        "fast_untuned": "(`fast`|Its training)",
+        "kinds": f"{game} . `{variant}`",
+        "atari100k": ".?".join(game.replace("_", "")),
+        "normalization": game.replace("_", " "),
+    }
+    if experiment == "parity":
+        return [line for line in lines if "final score" in line]
+    label = labels.get(experiment, rf"\[{experiment}\]")
+    return [line for line in lines if re.match(rf"\| {label}", line, re.IGNORECASE)]
+
+
+def test_the_manual_gives_each_runs_score_in_that_runs_row():
+    for run in RUNS:
+        quoted = re.findall(r"-?\d+\.\d\d\b", " ".join(place_in_the_manual(run)))
+        assert {f"{score:.2f}" for score in final_scores(run)} <= set(quoted), run
+    assert len(RUNS) > 90
 
 
 def test_the_shipped_scores_of_sprint_are_those_of_its_committed_evaluations():
@@ -48,7 +72,7 @@ def test_the_shipped_scores_stay_apart_from_a_variant_of_their_name():
 @pytest.mark.parametrize("name", sorted({run.relative_to(PUBLISHED).parts[0] for run in RUNS}))
 def test_no_experiment_or_preset_has_changed_since_its_runs(name, monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
-    configs = [draft.config for draft in read_experiment(ROOT / f"experiments/{name}.yaml")]
+    configs = [spec.config for spec in read_experiment(ROOT / f"experiments/{name}.yaml")]
     games = {(config.variant, config.env.game) for config in configs}
     variants = {
         config.variant: assemble(config, torch.device("cpu")).config

@@ -9,6 +9,8 @@ import pytest
 import torch
 
 import rlpipe
+from rlpipe.rundir.folder import RunFolder
+from rlpipe.rundir.snapshot import read_settings
 from support import ROOT, cli, released, rows
 
 HOME = ROOT / "tests/fixtures/format-1"
@@ -161,3 +163,13 @@ def test_a_new_seed_joins_a_stored_one_only_if_no_default_that_they_use_has_chan
 
 def test_games_that_a_release_has_played_are_not_played_again():
     assert "played before" in cli("eval", under_its_experiment("helper")).stdout
+
+
+def test_a_stored_run_with_the_key_tensorboard_keeps_that_logger():
+    folder = RunFolder(Path(shutil.copytree(RUNS["ppo"], "run")))
+    folder.config.write_text(folder.config.read_text().replace("tensorboard: false", "tensorboard: true"))
+    folder.record.write_text(folder.record.read_text().replace('"tensorboard": false', '"tensorboard": true'))
+    assert [logger.type for logger in read_settings(folder).loggers] == ["tensorboard"]
+    assert folder.read_record().settings["loggers"] == [{"type": "tensorboard"}]
+    with pytest.raises(rlpipe.InputError, match=r"write loggers: \[tensorboard\]"):
+        rlpipe.run({"env": {"game": "pong"}, "tensorboard": True})

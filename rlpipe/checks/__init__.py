@@ -1,1 +1,1 @@
-"""Trying plugins out: before a run trains, and for `rlpipe plugins check`."""
+"""All that inspects a plugin or a run: before training, during it, and for `rlpipe plugins`."""

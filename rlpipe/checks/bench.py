@@ -3,21 +3,25 @@
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from rlpipe.data import batch as batches
-from rlpipe.data.batch import Batch
-from rlpipe.data.buffer import Rollout
+from rlpipe.buffer import batch as batches
+from rlpipe.buffer.batch import Batch
+from rlpipe.buffer.ring import Rollout
+from rlpipe.learners.base import Learner, Task
+from rlpipe.preprocess.base import Transitions
 from rlpipe.preprocess.chain import TRANSITION, Chain
-from rlpipe.preprocess.kinds import Transitions
 from rlpipe.preprocess.stage import Stage
+from rlpipe.preprocess.state import digest_of
 from rlpipe.system.devices import CPU
 from rlpipe.system.ranks import ALONE
 from rlpipe.system.seeds import Stream, seeded
-from rlpipe.training.stages import gradient_step
+from rlpipe.train.build import Assembly
+from rlpipe.train.collector import playing
+from rlpipe.train.stage_training import gradient_step
 
 BUFFER_ADVICE = "Keep it in a buffer, with self.register_buffer(name, tensor), or in a RunningMoments."
 _FRAMES, _STEPS = 64, 16
@@ -29,7 +33,7 @@ class Finding(Exception):
         self.fix, self.fails = fix, fails
 
 
-def subject(chain: Chain) -> Stage:
+def checked_stage(chain: Chain) -> Stage:
     """Returns the stage that is being checked, which comes from the chain's last entry."""
     return next(stage for stage in chain.stages if stage.place == chain.stages[-1].place)
 
@@ -40,11 +44,11 @@ class Sample(NamedTuple):
     rows: Batch  # a few consecutive steps with their observations and the fields of `TRANSITION`, [T + 1, N, ...]
 
     @classmethod
-    def of(cls, footage: Rollout, start: int, stop: int) -> "Sample":
-        lanes, keys = footage.buffer.lanes, [key for key in footage.buffer.fields if key.startswith("obs/")]
-        obs = footage.rows(torch.linspace(start * lanes, stop * lanes - 1, _FRAMES).long(), keys)
-        outcome = batches.index(footage.read(["reward", "nonterminal", "valid"]), slice(start, stop))
-        rows = footage.at(torch.arange(stop - _STEPS - 1, stop).unsqueeze(1), torch.arange(lanes), [*keys, *TRANSITION])
+    def of(cls, play: Rollout, start: int, stop: int) -> "Sample":
+        lanes, keys = play.buffer.lanes, [key for key in play.buffer.fields if key.startswith("obs/")]
+        obs = play.rows(torch.linspace(start * lanes, stop * lanes - 1, _FRAMES).long(), keys)
+        outcome = batches.index(play.read(["reward", "nonterminal", "valid"]), slice(start, stop))
+        rows = play.at(torch.arange(stop - _STEPS - 1, stop).unsqueeze(1), torch.arange(lanes), [*keys, *TRANSITION])
         rows["valid"][5, :2], rows["nonterminal"][4:6, :2], rows["first"][6, :2] = False, False, True  # two games end
         return cls(obs, outcome, rows)
 
@@ -55,7 +59,7 @@ class Sample(NamedTuple):
         """For the stage that is being checked, in tensors of their own. `flat` makes them [B, ...]."""
         parts = (batches.index(self.rows, part) for part in (slice(-1), slice(1, None)))
         copies = (batches.map(lambda rows: (rows.flatten(0, 1) if flat else rows).clone(), part) for part in parts)
-        return chain.transitions(subject(chain), *copies)
+        return chain.transitions(checked_stage(chain), *copies)
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class Bench:
         self, chain: Chain, sample: Sample | None = None
     ) -> Iterator[tuple[str, Callable[[Tensor], Tensor], Tensor]]:
         """Each method that must be pure: its name, a function, and an input. `augment` always gets the same draws."""
-        stage, sample = subject(chain), sample or self.late
+        stage, sample = checked_stage(chain), sample or self.late
         if stage.filters:
             yield "filter", stage.filter, sample.obs[stage.key].chunk(chain.fields[stage.key].stack, 1)[-1].clone()
         else:
@@ -94,10 +98,10 @@ class Bench:
 
 def teach(chain: Chain, sample: Sample) -> Batch:
     """Calls each method that may change state, as an update does. Returns any `bonus` and `loss`."""
-    stage, results = subject(chain), {}
+    stage, results = checked_stage(chain), {}
     with seeded(Stream.UPDATE, 0, device=CPU):
         chain.update_obs(lambda: [sample.obs])
-        if stage.pays:
+        if stage.is_bonus:
             results["bonus"] = stage.bonus(sample.transitions(chain))
         chain.update_rew(sample.outcome)
         if stage.has_loss:
@@ -115,3 +119,48 @@ def same(one: Tensor, other: Tensor, tolerance: float = 0.0) -> bool:
 def _with_same_draws(augment: Callable[[Tensor], Tensor], obs: Tensor) -> Tensor:
     with seeded(Stream.UPDATE, 0, device=CPU):
         return augment(obs)
+
+
+@torch.no_grad()
+def record_frames(parts: Assembly, steps: int, lanes: int, *, at_random: bool) -> Rollout:
+    """Random play is the same for any chain."""
+    config = parts.config
+    with (
+        seeded(Stream.WARMUP, config.seed, device=parts.device) as generator,
+        playing(parts, (Stream.WARMUP_EPISODES, config.seed), lanes, steps) as collector,
+    ):
+        return collector.collect(generator, at_random=at_random)
+
+
+class Spectator(Learner):
+    """Stands in for a run's learner where only its preprocessors are wanted. They take their discount from it."""
+
+    augments = takes_bonuses = True
+
+    def __init__(self, task: Task, gamma: float) -> None:
+        super().__init__(task)
+
+
+def holdings(chain: Chain) -> Iterator[tuple[str, Any]]:
+    """Yields everything that the plugin holds: plain attributes, buffers and parameters, its submodules' too."""
+    ours = vars(torch.nn.Module()).keys()
+    for prefix, module in checked_stage(chain).plugin.named_modules():
+        held = {name: value for name, value in vars(module).items() if name not in ours}
+        held |= dict(module.named_buffers(recurse=False))
+        held |= {name: value.detach() for name, value in module.named_parameters(recurse=False)}
+        for name, value in held.items():
+            yield f"{prefix}.{name}".lstrip("."), value
+
+
+def fingerprints(chain: Chain) -> dict[str, bytes]:
+    found = {}
+    for name, value in holdings(chain):
+        is_helper = hasattr(value, "load_state_dict") and not isinstance(value, type)
+        found[name] = digest_of(value.state_dict() if is_helper else value)
+    return found
+
+
+def changes(before: dict[str, bytes], after: dict[str, bytes], among: dict[str, bytes] | None = None) -> str:
+    """Names the attributes that differ. With `among`, only those that `before` also has different from it."""
+    names = [name for name in before | after if before.get(name) != after.get(name)]
+    return ", ".join(f"self.{name}" for name in names if among is None or among.get(name) != before.get(name))

@@ -12,30 +12,35 @@ from typing import Any
 import torch
 
 from rlpipe import plugins
-from rlpipe.checks import promises, properties
-from rlpipe.checks.bench import Bench, Finding, Sample
-from rlpipe.checks.footage import shoot
+from rlpipe.checks import plugin_checks
+from rlpipe.checks.bench import Bench, Finding, Sample, record_frames
+from rlpipe.checks.hooks import misspelt_hooks
 from rlpipe.checks.wrappers import require_no_lasting_state
 from rlpipe.config.schema import Config, LearnerConfig
 from rlpipe.envs.make import make_envs
 from rlpipe.errors import InputError, RunError, blame
-from rlpipe.learners.hooks import HOOKS, StockLearner
+from rlpipe.learners.base import HOOKS, BuiltInLearner
 from rlpipe.preprocess.chain import Chain
-from rlpipe.preprocess.inspection import near_misses
-from rlpipe.preprocess.kinds import Context
-from rlpipe.preprocess.slips import slips_of
 from rlpipe.preprocess.stage import Stage
 from rlpipe.preprocess.state import UnsavedStateError
 from rlpipe.rundir.code import RunCode
 from rlpipe.system.devices import CPU
 from rlpipe.system.seeds import Stream, seeded
-from rlpipe.training.assemble import Assembly, assemble, build_entry, users_own
-from rlpipe.training.trainer import Trainer
+from rlpipe.train.build import Assembly, assemble, build_entry, users_own
+from rlpipe.train.loop import Trainer
 
 _LANES, _STEPS = 2, 64
 _REWARDS = (0, 0, 1, 0, -1, 0, 0, 5, 0, 0, 0, 20, 0)  # a few steps of random play may earn nothing
 _VARIATIONS = 6  # of one plugin's options and surroundings, so that a large sweep starts as soon as a small one
-_SHORT_UPDATE = {"epochs": 1, "gradient_steps": 1, "minibatch": 32, "sequence": None, "min_fill": 0, "capacity": 512}
+_SHORT_UPDATE = {
+    "rollout": 48,
+    "epochs": 1,
+    "gradient_steps": 1,
+    "minibatch": 32,
+    "sequence": None,
+    "min_fill": 0,
+    "capacity": 512,
+}
 
 Check = Callable[[Bench], object]
 
@@ -79,9 +84,6 @@ class Preflight:
     def _check_stage(self, config: Config, place: int) -> list[str]:
         parts = assemble(_without_learner(config, place + 1), CPU)
         stage = next(each for each in parts.chain.stages if each.place == place)
-        for slip in slips_of(stage):
-            if slip.refused:
-                raise _refusal(stage, place, slip.problem, slip.fix)
         warnings = []
         with suppress(RunError):
             bench = self._bench(parts, place)
@@ -100,14 +102,11 @@ class Preflight:
     def _bench(self, parts: Assembly, place: int) -> Bench:
         """The stage stands behind those that change its observations, as it does in the run."""
         config, earlier = parts.config, [each for each in parts.chain.stages if each.place < place]
-        places = sorted({each.place for each in earlier if (each.changes_obs or each.filters) and not each.pays})
-        gamma = config.learner.options.get("gamma", 0.99)
+        places = sorted({each.place for each in earlier if (each.changes_obs or each.filters) and not each.is_bonus})
 
         def make(device: torch.device, places: tuple[int, ...] = (*places, place)) -> Chain:
             with seeded(Stream.PREPROCESSORS, 0, device=CPU):
-                chain = Chain(
-                    parts.spaces.observations, Context((), _LANES, gamma, device, actions=parts.spaces.actions)
-                )
+                chain = Chain(parts.spaces.observations, parts.spaces.actions, _LANES, config.learner.discount, device)
                 for each in places:
                     chain.append(build_entry((config.preprocessors or [])[each]))
             return chain
@@ -125,7 +124,7 @@ def try_update(config: Config) -> None:
     """Trains for one update and gathers a checkpoint, without writing anything."""
     parts = assemble(config.model_copy(update={"compile": False}), CPU)
     with closing(make_envs(config.env, config.env.num_envs, 1)) as envs:
-        trainer = Trainer(parts, [envs], warn=lambda message: None)
+        trainer = Trainer(parts, [envs])
         trainer.start()
         trainer.update()
         trainer.state_dict()
@@ -133,18 +132,22 @@ def try_update(config: Config) -> None:
 
 def _checks_for(stage: Stage) -> Iterator[tuple[Check, bool]]:
     """Yields each check, and whether failing it means a wrong result. The first that fails names the cause best."""
-    yield properties.forgets_earlier_calls, True
-    yield properties.draws_no_random_numbers, True
-    yield promises.draws_from_torch, True
-    yield properties.ignores_rest_of_batch, True
-    yield properties.survives_checkpoint, True
-    yield properties.keeps_state_to_itself, True
+    yield plugin_checks.spells_hooks_right, True
+    yield plugin_checks.defines_its_hook, True
+    yield plugin_checks.does_something, False
+    yield plugin_checks.ignores_training_mode, True
+    yield plugin_checks.forgets_earlier_calls, True
+    yield plugin_checks.draws_no_random_numbers, True
+    yield plugin_checks.draws_from_torch, True
+    yield plugin_checks.ignores_rest_of_batch, True
+    yield plugin_checks.keeps_state_to_itself, True
+    yield plugin_checks.survives_checkpoint, True
     if stage.has_loss:
-        yield promises.learns_by_its_loss, True
+        yield plugin_checks.learns_by_its_loss, True
     if stage.augments:
-        yield promises.augments_each_sample, False
-    if stage.pays:
-        yield promises.ignores_invalid_rows, False
+        yield plugin_checks.augments_each_sample, False
+    if stage.is_bonus:
+        yield plugin_checks.ignores_invalid_rows, False
 
 
 def _refusal(stage: Stage, place: int, problem: str, fix: str) -> InputError:
@@ -156,8 +159,8 @@ def _without_learner(config: Config, stages: int) -> Config:
     """Returns the settings of a small run that has only the first so many `stages`, and builds no network."""
     small = _on_few_lanes(config)
     small.preprocessors = (small.preprocessors or [])[:stages]
-    gamma = config.learner.options.get("gamma", 0.99)
-    small.learner = LearnerConfig.model_validate({"type": "rlpipe.checks.footage:Spectator", "gamma": gamma})
+    spectator = {"type": "rlpipe.checks.bench:Spectator", "gamma": config.learner.discount}
+    small.learner = LearnerConfig.model_validate(spectator)
     return small
 
 
@@ -169,11 +172,11 @@ def _on_few_lanes(config: Config) -> Config:
 
 
 def _samples(parts: Assembly) -> tuple[Sample, Sample]:
-    footage = shoot(parts, _STEPS, _LANES, at_random=True)
+    play = record_frames(parts, _STEPS, _LANES, at_random=True)
     rewards = torch.tensor(_REWARDS).float().repeat(_STEPS)[: _STEPS * _LANES].view(_STEPS, _LANES)
-    if len(footage.read(["reward"])["reward"].unique()) < 3:
-        footage.buffer.amend("reward", footage.start, rewards)
-    return Sample.of(footage, 0, _STEPS // 2), Sample.of(footage, _STEPS // 2, _STEPS)
+    if len(play.read(["reward"])["reward"].unique()) < 3:
+        play.buffer.amend("reward", play.start, rewards)
+    return Sample.of(play, 0, _STEPS // 2), Sample.of(play, _STEPS // 2, _STEPS)
 
 
 def _filtered(sample: Sample, chain: Chain) -> Sample:
@@ -190,19 +193,19 @@ def _check_wrappers(config: Config) -> list[str]:
 
 
 def _check_learner(config: Config) -> list[str]:
-    learner = plugins.find("learner", config.learner.type)
-    if issubclass(learner, StockLearner):
-        for name, hook in near_misses(learner, HOOKS):
-            message = f"{learner.__name__}: nothing calls its method {name}. Rename it to {hook}."
-            raise InputError(message, ("learner",))
-    small = _on_few_lanes(config)
-    options: dict[str, Any] = small.learner.model_extra or {}
-    if issubclass(learner, StockLearner):
-        options |= {name: value for name, value in (_SHORT_UPDATE | {"rollout": 48}).items() if name in options}
+    learner, small = plugins.find("learner", config.learner.type), _on_few_lanes(config)
+    misspelt = []
     try:
+        if issubclass(learner, BuiltInLearner):
+            options: dict[str, Any] = small.learner.model_extra or {}
+            options |= {name: value for name, value in _SHORT_UPDATE.items() if name in options}
+            misspelt = misspelt_hooks(learner, HOOKS, lambda: try_update(small))
         try_update(small)
     except UnsavedStateError as error:
         raise InputError(str(error), ("learner",)) from None
     except (InputError, RunError):
         pass  # it may not cope with so small an update
+    if misspelt:
+        name, hook = misspelt[0]
+        raise InputError(f"{learner.__name__}: nothing calls its method {name}. Rename it to {hook}.", ("learner",))
     return []

@@ -1,16 +1,14 @@
 """Finding a wrapper whose state outlasts an episode. Neither a checkpoint nor an evaluation would have that state."""
 
-from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
 import gymnasium
-from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from rlpipe import plugins
 from rlpipe.config.environment import EnvConfig
 from rlpipe.envs.make import make_one
-from rlpipe.envs.wrapped import Wrapped
+from rlpipe.envs.wrapped import NOT_SAVED, Wrapped, known_statistics
 from rlpipe.errors import InputError
 from rlpipe.preprocess.state import digest_of
 from rlpipe.system.devices import CPU
@@ -18,8 +16,6 @@ from rlpipe.system.imports import code_in_use
 from rlpipe.system.seeds import Stream, seeded, seeded_libraries
 
 _STEPS = 40  # of the episode that is played twice
-_REPLACEMENTS = {NormalizeObservation: "standardize_obs", NormalizeReward: "scale_reward"}
-_CONSEQUENCE = "which would reach neither an evaluation nor a resumed run"
 
 
 def require_no_lasting_state(config: EnvConfig) -> None:
@@ -34,27 +30,11 @@ def require_no_lasting_state(config: EnvConfig) -> None:
         return
     names = " or ".join(plugins.short_name(wrapper.type) for wrapper in config.wrappers or ())
     raise InputError(
-        f"the wrapper {' and '.join(changed) or names} keeps state from one episode to the next, {_CONSEQUENCE}. "
+        f"the wrapper {' and '.join(changed) or names} keeps state from one episode to the next, {NOT_SAVED}. "
         "Keep such state in a preprocessor or a bonus: standardize_obs and scale_reward are the usual statistics. "
         "For random numbers, use self.np_random.",
         ("env", "wrappers"),
     )
-
-
-def known_statistics(env: gymnasium.Env) -> str | None:
-    """Describes one of Gymnasium's normalising wrappers, also where the function that makes `env` has put it on."""
-    for layer in _layers(env):
-        for kind, stage in _REPLACEMENTS.items():
-            if isinstance(layer, kind):
-                advice = f"Use the preprocessor {stage} in its place."
-                return f"the wrapper {type(layer).__name__} keeps running statistics, {_CONSEQUENCE}. {advice}"
-    return None
-
-
-def _layers(env: gymnasium.Env) -> Iterator[gymnasium.Wrapper]:
-    while isinstance(env, gymnasium.Wrapper):
-        yield env
-        env = env.env
 
 
 def _repeats(config: EnvConfig, played: list[bytes]) -> bool:

@@ -18,7 +18,7 @@ def plugins() -> None:
 @plugins.command("list")
 def list_plugins() -> None:
     """Show every installed preprocessor, encoder and learner, with its options."""
-    from rlpipe.lab.catalogue import catalogue
+    from rlpipe.checks.catalogue import catalogue
 
     for line in catalogue():
         click.echo(line)
@@ -29,7 +29,7 @@ def list_plugins() -> None:
 @click.option("--kind", type=click.Choice(KINDS), default=KINDS[0], show_default=True)
 def new(name: str, kind: str) -> None:
     """Write a working preprocessor NAME.py, and NAME.yaml, which compares it with the baseline."""
-    from rlpipe.lab.scaffold import scaffold
+    from rlpipe.checks.scaffold import scaffold
 
     click.echo(scaffold(name, kind))
 
@@ -42,7 +42,7 @@ def check(plugin: str, assignments: tuple[str, ...]) -> None:
 
     PLUGIN is a registered name, module:Class or file.py:Class.
     """
-    from rlpipe.checks.preprocessor import check_named
+    from rlpipe.checks.report import check_named
     from rlpipe.config.merge import parse_assignment
 
     report = check_named(plugin, [parse_assignment(assignment) for assignment in assignments])
@@ -60,8 +60,8 @@ def preview(file: Path, assignments: tuple[str, ...], variant: str | None, outpu
 
     FILE is an experiment, or a run's folder, whose learned statistics are then used.
     """
+    from rlpipe.checks.preview import draw_preview
     from rlpipe.config.merge import parse_assignment
-    from rlpipe.lab.preview import draw_preview
     from rlpipe.rundir.outputs import output_file
 
     with output_file(output, Path("preview.png")) as path:

@@ -11,14 +11,13 @@ from typing import Any, NoReturn
 import click
 
 from rlpipe.cli.authoring import plugins
-from rlpipe.cli.comparing import compare
 from rlpipe.cli.playing import evaluate, export, replay
 from rlpipe.cli.reporting import plot, report, status
-from rlpipe.cli.running import run, tune
+from rlpipe.cli.running import compare, run, tune
 from rlpipe.errors import InputError, ResultWarning, RunError, exit_status
 
 
-class _Group(click.Group):
+class _CommandGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with warnings.catch_warnings():
@@ -45,7 +44,7 @@ def _exit(code: int, message: str, cause: BaseException) -> NoReturn:
 
 
 @click.group(
-    cls=_Group,
+    cls=_CommandGroup,
     commands=[compare, run, tune, status, plot, report, evaluate, replay, export, plugins],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

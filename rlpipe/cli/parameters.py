@@ -1,14 +1,16 @@
 """What several commands take."""
 
 import functools
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import click
+from pydantic.fields import FieldInfo
 
+from rlpipe.config.commands import Flag, SourceOptions
 from rlpipe.config.numbers import parse_number
+from rlpipe.config.validation import S, Settings, validate
 from rlpipe.errors import as_path, warn
 
 
@@ -33,7 +35,7 @@ class Command(click.Command):
         return super().parse_args(ctx, args)
 
 
-class Count(click.ParamType):
+class CountType(click.ParamType):
     """A positive whole number, which may be written as 400k or 1e6."""
 
     name = "count"
@@ -45,26 +47,30 @@ class Count(click.ParamType):
         return number
 
 
-class Limit(click.ParamType):
-    """One end of an axis."""
-
-    name = "limit"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float | None:
-        number = parse_number(str(value))
-        if value != "auto" and (number is None or not abs(number) < 1e300):
-            self.fail(f"{value} is neither a number nor auto.", param, ctx)
-        return number
+def flags_of(model: type[Settings]) -> Callable[[Any], Any]:
+    """Returns a decorator that gives a command a flag for each of the model's options."""
+    own_first = sorted(model.model_fields.items(), key=lambda item: item[0] in SourceOptions.model_fields)
+    return together(*(_flag(name, field) for name, field in own_first))
 
 
-class Size(click.ParamType):
-    name = "size"
+def options_from(model: type[S], flags: Mapping[str, Any]) -> S:
+    """Validates those of a command's flags that `flags_of` gave it."""
+    return validate(model, {name: flags[name] for name in model.model_fields if flags[name] not in (None, ())})
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[float, float]:
-        sides = [parse_number(side.strip()) or 0 for side in re.split("[xX,\N{MULTIPLICATION SIGN}]", str(value))]
-        if len(sides) != 2 or not all(0.5 <= side <= 100 for side in sides):
-            self.fail(f"{value} is not a width and a height of 0.5 to 100 inches, such as 3.3x2.5.", param, ctx)
-        return sides[0], sides[1]
+
+def _flag(name: str, field: FieldInfo) -> Callable[[Any], Any]:
+    (flag,) = (each for each in field.metadata if isinstance(each, Flag))
+    kinds = [field.annotation, *get_args(field.annotation)]
+    settings: dict[str, Any] = {"help": flag.help, "metavar": flag.metavar, "default": field.default}
+    if bool in kinds:
+        settings["is_flag"] = True
+    else:
+        choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+        settings["type"] = click.Choice(choices) if choices else click.UNPROCESSED
+        settings |= {"nargs": flag.values, "multiple": flag.repeatable, "show_default": field.default not in (None, [])}
+    if flag.repeatable:
+        settings["help"] = f"Repeatable. {flag.help}"
+    return click.option(*(flag.names or [f"--{name.replace('_', '-')}"]), name, **settings)
 
 
 def assignments(help_text: str) -> Any:

@@ -1,14 +1,15 @@
-"""`rlpipe run` and `rlpipe tune`."""
+"""`rlpipe run`, `rlpipe compare` and `rlpipe tune`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
-from rlpipe.cli.parameters import PATH, Command, Count, assignments, together
-from rlpipe.errors import require_extra
-from rlpipe.experiment.engines import ENGINES
-from rlpipe.experiment.request import Request
+from rlpipe.cli.parameters import PATH, Command, CountType, assignments, flags_of, options_from, together
+from rlpipe.config.commands import LaunchOptions, StudyOptions
+from rlpipe.errors import as_path, require_extra, warn
+from rlpipe.launch.engines import ENGINES
 from rlpipe.system import machine
 
 if TYPE_CHECKING:
@@ -28,12 +29,12 @@ run_flags = together(
     click.option("--overwrite", is_flag=True, help="Start all these runs afresh. The old ones move to .trash."),
     click.option("--overwrite-changed", is_flag=True, help="The same, for only those whose settings or code differ."),
     click.option("--dry-run", is_flag=True, help="Check everything and estimate the time, but train nothing."),
-    click.option("--jobs", type=Count(), metavar="N", help="Runs at once.  [default: 1 locally, else all]"),
+    click.option("--jobs", type=CountType(), metavar="N", help="Runs at once.  [default: 1 locally, else all]"),
     click.option("--engine", type=click.Choice(list(ENGINES)), default="local", show_default=True),
 )
 
 
-def parse_run_flags(flags: dict[str, Any]) -> tuple[list[tuple[str, "Node"]], tuple[str, ...], Request]:
+def parse_run_flags(flags: dict[str, Any]) -> tuple[list[tuple[str, "Node"]], tuple[str, ...], LaunchOptions]:
     """Returns the overrides, the variants, and the rest of the `RUN_FLAGS`."""
     from rlpipe.config.merge import parse_assignment
 
@@ -42,7 +43,7 @@ def parse_run_flags(flags: dict[str, Any]) -> tuple[list[tuple[str, "Node"]], tu
             raise click.UsageError("Give --overwrite or --overwrite-changed, not both.")
         flags["overwrite"] = "changed"
     overrides, variants = list(map(parse_assignment, flags.pop("assignments"))), flags.pop("variant")
-    return overrides, variants, Request(**flags)
+    return overrides, variants, LaunchOptions(**flags)
 
 
 @click.command(cls=Command)
@@ -53,7 +54,7 @@ def run(file: Path, **flags: Any) -> None:
 
     Run it again to resume unfinished runs; finished ones are skipped. FILE can also be one run's folder.
     """
-    from rlpipe.experiment.api import run_experiment
+    from rlpipe.launch.api import run_experiment
 
     run_experiment(file, *parse_run_flags(flags))
 
@@ -63,7 +64,7 @@ def run(file: Path, **flags: Any) -> None:
 @assignments("Override a setting, such as tune.trials=40. The value is YAML. Repeatable.")
 @click.option("--out", type=PATH, default="results", show_default=True, metavar="DIR", help="Where results go.")
 @click.option("--overwrite", is_flag=True, help="Start the search afresh. The old one moves to .trash.")
-@click.option("--jobs", type=Count(), metavar="N", help="Runs at once.  [default: 1 locally, else all]")
+@click.option("--jobs", type=CountType(), metavar="N", help="Runs at once.  [default: 1 locally, else all]")
 @click.option("--engine", type=click.Choice(list(ENGINES)), default="local", show_default=True)
 def tune(file: Path, assignments: tuple[str, ...], **flags: Any) -> None:
     """Search FILE's tune.space, with the same budget for every variant, and write best.yaml.
@@ -73,6 +74,60 @@ def tune(file: Path, assignments: tuple[str, ...], **flags: Any) -> None:
     require_extra("tune", "optuna")
     machine.prepare_process()
     from rlpipe.config.merge import parse_assignment
-    from rlpipe.tuning import tune
+    from rlpipe.launch.tune import command as tune
 
-    tune.tune(file, [parse_assignment(each) for each in assignments], Request(**flags))
+    tune.tune(file, [parse_assignment(each) for each in assignments], LaunchOptions(**flags))
+
+
+_OF_THE_SECTION = ("baseline", "max_seeds", "margin", "score")
+
+
+@click.command(cls=Command)
+@click.argument("sources", nargs=-1, required=True, metavar="FILE | PATH...")
+@click.option("--max-seeds", type=CountType(), metavar="N", help="With FILE, the most seeds to train.  [default: 10]")
+@run_flags
+@flags_of(StudyOptions)
+def compare(sources: tuple[str, ...], **flags: Any) -> None:
+    """Say whether each variant is better than the baseline, worse, equivalent, or still undecided.
+
+    Given an experiment FILE, it trains seeds in rounds until each variant has a verdict, and takes the flags of run.
+    Given PATHs of results, as for report, it judges those and trains nothing.
+    """
+    from rlpipe.launch.compare import is_experiment
+
+    if is_experiment(sources):
+        _refuse(flags.keys() - {*RUN_FLAGS, *_OF_THE_SECTION}, "results that exist, and not for an experiment file")
+        _train_and_judge(sources[0], flags)
+    else:
+        _refuse({*RUN_FLAGS, "max_seeds"}, "an experiment file, and not for results that exist")
+        _judge(sources, flags)
+
+
+def _train_and_judge(file: str, flags: dict[str, Any]) -> None:
+    from pathlib import Path
+
+    from rlpipe.config.document import Node, Origin
+    from rlpipe.launch.api import compare_experiment
+
+    overrides, variants, request = parse_run_flags({name: flags[name] for name in RUN_FLAGS})
+    for key in (key for key in _OF_THE_SECTION if flags[key] is not None):
+        overrides.append((f"compare.{key}", Node.of(flags[key], Origin(f"--{key.replace('_', '-')}", Path.cwd()))))
+    compare_experiment(as_path("FILE", file), overrides, variants, request)
+
+
+def _judge(sources: tuple[str, ...], flags: dict[str, Any]) -> None:
+    from rlpipe.launch.compare import require_verdicts
+    from rlpipe.results.study import read_study
+
+    study = read_study(sources, options_from(StudyOptions, flags))
+    found = require_verdicts(study)
+    for omission in study.omissions:
+        warn(omission)
+    click.echo("\n\n".join([*map(str, found), *study.assumed]))
+
+
+def _refuse(names: set[str], purpose: str) -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        if option.name in names and context.get_parameter_source(str(option.name)) is not ParameterSource.DEFAULT:
+            raise click.UsageError(f"{option.opts[-1]} is for {purpose}.")

@@ -33,7 +33,7 @@ def name_class(given: type) -> str:
     if _is_importable(given):
         return f"{given.__module__}:{given.__qualname__}"
     try:
-        source = _Source(given).text
+        source = _ClassSource(given).text
         path = _scratch() / hashlib.sha256(source.encode()).hexdigest()[:16] / f"{given.__name__}.py"
         path.parent.mkdir(exist_ok=True)
         path.write_text(source, encoding="utf-8")
@@ -56,7 +56,7 @@ def _lodge(given: type) -> str:
     return f"{module.__name__}:{given.__name__}"
 
 
-class _Source:
+class _ClassSource:
     """The code of a class, after that of all that it needs."""
 
     def __init__(self, given: type) -> None:

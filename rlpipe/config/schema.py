@@ -62,6 +62,11 @@ class LearnerConfig(Component):
     def replaced(self) -> list[Component]:
         return self._replaced
 
+    @property
+    def discount(self) -> float:
+        """The learner's option `gamma`, or the usual value if it has none."""
+        return float(self.options.get("gamma", 0.99))
+
 
 class MemoryConfig(Settings):
     type: Literal["none", "lstm", "gru"]
@@ -161,13 +166,7 @@ class Reference(NamedTuple):
 class Config(Settings):
     """None means "whatever suits the environment" until the assembly has looked at it. So does `...` in a list."""
 
-    other_keys: ClassVar = (
-        "extends",
-        "sweep",
-        "variants",
-        "tune",
-        "compare",
-    )  # of a file; they are gone by the time of validation
+    other_keys: ClassVar = ("extends", "sweep", "variants", "tune", "compare")  # are gone by the time of validation
 
     name: Name
     variant: Name = "default"
@@ -187,7 +186,6 @@ class Config(Settings):
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
     loggers: list[Component] = Field(default_factory=list)
-    tensorboard: bool = False
     slurm: SlurmConfig = Field(default_factory=SlurmConfig)
 
     def components(self) -> Iterator[tuple[str, Key, Component]]:
@@ -197,13 +195,6 @@ class Config(Settings):
                 for key, value in _at(self, place.split(".")):
                     if isinstance(value, Component) and value.type != INHERITED:
                         yield name, key, value
-
-    def all_loggers(self) -> list[Component]:
-        """`tensorboard: true` is short for one of them."""
-        named = [logger for logger in self.loggers if logger.type != INHERITED]
-        return named + [Component(type="tensorboard")] * (
-            self.tensorboard and all(e.type != "tensorboard" for e in named)
-        )
 
     def references(self) -> list[Reference]:
         environment = [Reference("environment", ("env", "id"), self.env)] if self.env.id else []
@@ -215,6 +206,7 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        self.loggers = [logger for logger in self.loggers if logger.type != INHERITED]
         if self.init_from:
             places = {"{game}": folder_name(self.env.label), "{seed}": str(self.seed)}
             self.init_from = re.sub(r"{game}|{seed}", lambda found: places[found[0]], self.init_from)

@@ -12,13 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from rlpipe import plugins
-from rlpipe.config.comparison import read_compare
 from rlpipe.config.document import Node, Origin
-from rlpipe.config.games import find_game
+from rlpipe.config.games import SUITES, find_game, find_suite
 from rlpipe.config.merge import PRESETS, extend, load, merge, override, swept_part, without
 from rlpipe.config.schema import MAX_NAME_BYTES, Config
-from rlpipe.config.suites import SUITES, find_suite
-from rlpipe.config.tuning import read_tuning
+from rlpipe.config.sections import read_compare, read_tuning
 from rlpipe.config.validation import Component
 from rlpipe.errors import InputError, about, suggest
 
@@ -30,7 +28,7 @@ _OWN_FOLDER = ("seed", "env.game", "env.id")  # sweeps over these need no mentio
 
 
 @dataclass(frozen=True)
-class Draft:
+class RunSpec:
     """One run's settings, validated as far as they can be without torch, and where each was written.
 
     `swept` has its value for each key of a sweep that goes into the variant's name, which begins with `stem`.
@@ -43,16 +41,18 @@ class Draft:
 
 
 def read_experiment(
-    experiment: Path | Mapping[str, Any],
+    experiment: Path | Mapping[str, Any] | Node,
     overrides: Iterable[tuple[str, Node]] = (),
     variant: str | Sequence[str] | None = None,
-) -> list[Draft]:
+) -> list[RunSpec]:
     """Every run of an experiment. Later layers win: what it extends, the file, the variant, the sweep, `overrides`.
 
     `variant` picks one or more of the experiment's variants. If it has none, `variant` names its runs.
     """
     if isinstance(experiment, Path):
         name, root = experiment.stem, load(experiment)
+    elif isinstance(experiment, Node):
+        name, root = "experiment", experiment
     else:
         name, root = "experiment", extend(Node.of(experiment, Origin("settings", Path.cwd())))
     root = merge(Node.of({"name": name}, root.origin), root)
@@ -72,19 +72,19 @@ def read_experiment(
     if total > MAX_RUNS:
         origin = bases[0].nearest(("sweep",)).origin
         raise origin.error(f"this sweep makes {total:,} runs, and the limit is {MAX_RUNS:,}. Split it up.")
-    return [draft for base in bases for draft in _points(base)]
+    return [spec for base in bases for spec in _points(base)]
 
 
-def keep_stored_names(drafts: Sequence[Draft], home: Callable[[Draft], Path]) -> None:
+def keep_stored_names(specs: Sequence[RunSpec], home: Callable[[RunSpec], Path]) -> None:
     """Renames each swept variant whose `home` has a folder for it already, with the sweep's keys in another order."""
     names: dict[tuple[Path, str], str] = {}
-    for draft in drafts:
-        folder, name = place = home(draft), draft.config.variant
+    for spec in specs:
+        folder, name = place = home(spec), spec.config.variant
         if place not in names:
-            stored = set(os.listdir(folder)) if draft.swept and folder.is_dir() else set()  # noqa: PTH208
-            spellings = itertools.islice(_variant_names(draft.stem, draft.swept), _MAX_SPELLINGS if stored else 0)
+            stored = set(os.listdir(folder)) if spec.swept and folder.is_dir() else set()  # noqa: PTH208
+            spellings = itertools.islice(_variant_names(spec.stem, spec.swept), _MAX_SPELLINGS if stored else 0)
             names[place] = next((each for each in spellings if each in stored), name)
-        draft.config.variant = names[place]
+        spec.config.variant = names[place]
 
 
 @contextmanager
@@ -145,7 +145,7 @@ def _section(root: Node, name: str, shape: str) -> dict[str, Node]:
     return (section.value or {}) if section else {}
 
 
-def _points(base: Node) -> Iterator[Draft]:
+def _points(base: Node) -> Iterator[RunSpec]:
     axes = _axes(base)
     # A whole component comes before its options, in whatever order the sweep has them.
     order = sorted(axes, key=lambda key: (len(swept_part(key)), key))
@@ -162,7 +162,7 @@ def _points(base: Node) -> Iterator[Draft]:
         stem = point.get("variant") or Node.of("default", point.origin)
         if swept:
             point = override(point, "variant", Node.of(next(_variant_names(stem.text, swept)), stem.origin))
-        yield replace(make_draft(point), stem=stem.text, swept=swept)
+        yield replace(make_spec(point), stem=stem.text, swept=swept)
 
 
 def _as_changed(value: Node, change: Node | None) -> Node:
@@ -214,7 +214,7 @@ def _earlier_learners(root: Node) -> Iterator[Component]:
         yield Component(type=name, **options)
 
 
-def make_draft(root: Node) -> Draft:
+def make_spec(root: Node) -> RunSpec:
     values = without(root, "tune", "compare").plain()
     for name in ("name", "variant"):  # names stay as they were written: 007 is not 7
         if (node := root.get(name)) and node.is_scalar and node.value is not None:
@@ -232,4 +232,4 @@ def make_draft(root: Node) -> Draft:
         for kind, key, component in config.components():
             with about(*key, "type"):
                 plugins.check_name(kind, component.type)
-    return Draft(config, root)
+    return RunSpec(config, root)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
+from rlpipe import plugins
 from rlpipe.config.document import COMMA_ADVICE
 from rlpipe.config.numbers import parse_number
 from rlpipe.errors import InputError, Key, dotted, suggest
@@ -115,6 +116,8 @@ def _suggest_key(model: type[BaseModel], where: Key) -> str:
     name = str(where[-1])
     if homes := [section for section, inner in _sections(model).items() if name in inner.model_fields]:
         return f'It belongs under "{homes[0]}".'
+    if name in plugins.registered("logger") and "loggers" in model.model_fields:
+        return f"Remove it. To log there, write loggers: [{name}]."
     if "." in name and name.split(".")[0] in model.model_fields:
         return "In a file, nest it: {}: {{{}: ...}}.".format(*name.split(".", 1))
     return suggest(name, [*model.model_fields, *getattr(model, "other_keys", ())])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlpipe.config.environment import EnvConfig
-from rlpipe.envs.interface import Arrays, Tally, VectorEnv
+from rlpipe.envs.interface import Arrays, EpisodeEvents, VectorEnv
 from rlpipe.envs.journal import Journal
 from rlpipe.errors import NonFiniteError
 
@@ -63,7 +63,7 @@ class EpisodeTracker:
 
         self._ended = step.terminated | step.truncated
         self.journal.note(step.reward)
-        episodes = self._keep_score(step.tally, valid)
+        episodes = self._keep_score(step.events, valid)
         # A wrapper may begin an episode in the middle of a game, which a new seed would cut short.
         self._see(self.journal.shorten(step.obs, first & (self._length == 0)), first, reward)
         return dict(zip(OUTCOME, outcome, strict=True)), episodes
@@ -82,15 +82,15 @@ class EpisodeTracker:
         self._ended, self._score, self._length = (state[key].copy() for key in ("ended", "score", "length"))
         return True
 
-    def _keep_score(self, tally: Tally, valid: np.ndarray) -> list[Episode]:
-        self._score += tally.points
+    def _keep_score(self, events: EpisodeEvents, valid: np.ndarray) -> list[Episode]:
+        self._score += events.points
         self._length += valid
         episodes = [
-            Episode(float(self._score[i]), int(self._length[i]), not tally.game_over[i], self.lanes[i])
-            for i in np.flatnonzero(tally.ended)
+            Episode(float(self._score[i]), int(self._length[i]), not events.game_over[i], self.lanes[i])
+            for i in np.flatnonzero(events.ended)
             if self._length[i]  # a wrapper may restart a game before the agent has acted in it
         ]
-        self._score[tally.ended], self._length[tally.ended] = 0, 0
+        self._score[events.ended], self._length[events.ended] = 0, 0
         return episodes
 
     def _see(self, obs: Arrays, first: np.ndarray, reward: np.ndarray) -> None:

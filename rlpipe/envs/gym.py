@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from rlpipe.config.environment import EnvConfig
-from rlpipe.envs.interface import Arrays, Step, Tally, VectorEnv
+from rlpipe.envs.interface import Arrays, EpisodeEvents, Step, VectorEnv
 from rlpipe.envs.spaces import ActionCodec, ObservationCodec
 from rlpipe.errors import RunError, blame
 from rlpipe.system import signals
@@ -86,11 +86,11 @@ class GymEnvs(VectorEnv):
         with self._watched():
             result = self._envs.step_wait() if isinstance(self._envs, AsyncVectorEnv) else self._envs.step(self._sent)
         obs, reward, terminated, truncated, info = result
-        life_lost, tally = np.asarray(info.get("life_lost", False), bool), None
+        life_lost, events = np.asarray(info.get("life_lost", False), bool), None
         if self._wrapped:
             ended, game_over, life_lost = info["game"].T[1:].astype(bool)
-            tally = Tally(info["game"][:, 0], ended, game_over)
-        return Step(self._encode(obs), reward.astype(np.float64), terminated, truncated, life_lost, tally)
+            events = EpisodeEvents(info["game"][:, 0], ended, game_over)
+        return Step(self._encode(obs), reward.astype(np.float64), terminated, truncated, life_lost, events)
 
     @contextmanager
     def _watched(self) -> Iterator[None]:

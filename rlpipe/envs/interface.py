@@ -52,7 +52,7 @@ class Actions:
         return bool((((actions >= 0) & (actions < self.classes)) if self.classes else np.isfinite(actions)).all())
 
 
-class Tally(NamedTuple):
+class EpisodeEvents(NamedTuple):
     """What one step did to the real games, each [N]. One that has `ended` without a `game_over` was cut short."""
 
     points: np.ndarray
@@ -62,18 +62,18 @@ class Tally(NamedTuple):
 
 @dataclass
 class Step:
-    """What one step did in each of N lanes. The reward is in float64. Wrappers may make it differ from the tally."""
+    """What one step did in each of N lanes. The reward is in float64. Wrappers may make it differ from the events."""
 
     obs: Arrays
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
     life_lost: np.ndarray = field(default_factory=lambda: np.zeros((), bool))
-    beneath_wrappers: Tally | None = None
+    beneath_wrappers: EpisodeEvents | None = None
 
     @property
-    def tally(self) -> Tally:
-        return self.beneath_wrappers or Tally(self.reward, self.terminated | self.truncated, self.terminated)
+    def events(self) -> EpisodeEvents:
+        return self.beneath_wrappers or EpisodeEvents(self.reward, self.terminated | self.truncated, self.terminated)
 
 
 def lost_a_life(before: Any, after: Any, game_over: Any, at_start: Any) -> Any:

@@ -35,7 +35,7 @@ class Journal:
         self._new_actions.append(self._actions[-1])
         self._lengths += 1
 
-    def take_news(self) -> tuple[list[np.ndarray], list[tuple[int, int, int]]]:
+    def drain_actions(self) -> tuple[list[np.ndarray], list[tuple[int, int, int]]]:
         """The actions since the last call, and for each seeding: how many came before it, the lane and the seed."""
         news, self._new_actions, self._new_seedings = (self._new_actions, self._new_seedings), [], []
         return news

@@ -10,8 +10,7 @@ import numpy as np
 
 from rlpipe import plugins
 from rlpipe.config.environment import EnvConfig
-from rlpipe.envs.atari import AtariEnvs
-from rlpipe.envs.atari_single import SingleAtari, bare_game, check_switches
+from rlpipe.envs.atari import AtariEnvs, SingleAtari, bare_game, check_switches
 from rlpipe.envs.gym import GymEnvs
 from rlpipe.envs.interface import Actions, Observation, VectorEnv
 from rlpipe.envs.spaces import ActionCodec

@@ -1,10 +1,11 @@
 """An environment under the user's wrappers, whose games are scored beneath them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from rlpipe import plugins
 from rlpipe.config import components
@@ -13,6 +14,9 @@ from rlpipe.envs.interface import lost_a_life
 from rlpipe.errors import RunError, about, blame
 
 Info = dict[str, Any]
+
+NOT_SAVED = "which would reach neither an evaluation nor a resumed run"
+_REPLACEMENTS = {NormalizeObservation: "standardize_obs", NormalizeReward: "scale_reward"}
 
 
 class Lives(gymnasium.Wrapper):
@@ -32,7 +36,7 @@ class Lives(gymnasium.Wrapper):
 
 
 class Wrapped(gymnasium.Wrapper):
-    """Its only info is `game`: the fields of `Tally`, and whether a life was lost, since the last info.
+    """Its only info is `game`: the fields of `EpisodeEvents`, and whether a life was lost, since the last info.
 
     Attributes:
         layers: The user's wrappers, innermost first.
@@ -114,3 +118,19 @@ class _Game(gymnasium.Wrapper):
     def _end(self, game_over: bool) -> None:
         self.ended = self.ended or (self._points, game_over)  # the agent had no part in a second game within one step
         self._points, self._playing = 0.0, False
+
+
+def known_statistics(env: gymnasium.Env) -> str | None:
+    """Describes one of Gymnasium's normalising wrappers, also where the function that makes `env` has put it on."""
+    for layer in _layers(env):
+        for kind, stage in _REPLACEMENTS.items():
+            if isinstance(layer, kind):
+                advice = f"Use the preprocessor {stage} in its place."
+                return f"the wrapper {type(layer).__name__} keeps running statistics, {NOT_SAVED}. {advice}"
+    return None
+
+
+def _layers(env: gymnasium.Env) -> Iterator[gymnasium.Wrapper]:
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env

@@ -1,12 +1,20 @@
 """The options of the stock learners, in a module without torch so that a typo is reported at once."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from rlpipe.config.validation import Component, Count, Natural, NonNegative, Positive, Settings, Share
 from rlpipe.errors import InputError
-from rlpipe.learners.schedules import Schedule
+
+Schedule = Literal["constant", "linear", "cosine"]
+
+
+def scheduled(start: float, schedule: Schedule, elapsed: float) -> float:
+    """The value once the share `elapsed` of the schedule has passed. All but `constant` end at 0 and stay there."""
+    elapsed = min(elapsed, 1.0)
+    return start * {"constant": 1.0, "linear": 1 - elapsed, "cosine": (1 + math.cos(math.pi * elapsed)) / 2}[schedule]
 
 
 def default_sequence(rows: int, longest: int) -> int:
@@ -106,4 +114,4 @@ class RecurrentQOptions(OptimizerOptions):
         return self
 
 
-STOCK_OPTIONS: dict[str, type[Settings]] = {"ppo": PPOOptions, "recurrent_q": RecurrentQOptions}
+BUILT_IN_OPTIONS: dict[str, type[Settings]] = {"ppo": PPOOptions, "recurrent_q": RecurrentQOptions}

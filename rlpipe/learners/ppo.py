@@ -2,28 +2,23 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Generator, Tensor
 
-from rlpipe.data import batch as batches
-from rlpipe.data.batch import Batch
-from rlpipe.data.buffer import Buffer, Field, Rollout
-from rlpipe.data.masked import masked_mean, masked_var
-from rlpipe.data.returns import discounted_returns, gae
-from rlpipe.data.samplers import SAMPLERS
+from rlpipe.buffer import batch as batches
+from rlpipe.buffer.batch import Batch
+from rlpipe.buffer.moments import masked_mean, masked_var
+from rlpipe.buffer.returns import discounted_returns, gae, unending_gae
+from rlpipe.buffer.ring import Buffer, Field, Rollout
+from rlpipe.buffer.samplers import SAMPLERS
 from rlpipe.errors import InputError
-from rlpipe.learners.bonus_stream import BonusStream
-from rlpipe.learners.contract import Task, one_step
-from rlpipe.learners.hooks import StockLearner
-from rlpipe.learners.losses import drac_loss, ppo_loss
-from rlpipe.learners.options import PPOOptions, default_sequence
-from rlpipe.learners.schedules import scheduled
+from rlpipe.learners.base import BuiltInLearner, Task, one_step
+from rlpipe.learners.losses import clipped_policy_loss, drac_loss, normalize_advantages, value_loss
+from rlpipe.learners.options import BonusStreamOptions, PPOOptions, default_sequence, scheduled
 from rlpipe.learners.step import mean_metrics
-from rlpipe.networks.policies import Categoricals, Gaussian, policy_head
-from rlpipe.networks.values import ValueHead
+from rlpipe.networks.heads import Categoricals, Gaussian, ValueHead, policy_head
 
 
 class Output(NamedTuple):
@@ -35,7 +30,7 @@ class Output(NamedTuple):
     state: Tensor
 
 
-class PPO(StockLearner):
+class PPO(BuiltInLearner):
     """Proximal policy optimisation with GAE (Schulman et al. 2017), with or without memory."""
 
     Options = PPOOptions
@@ -95,16 +90,16 @@ class PPO(StockLearner):
         return batches.index({"action": action, "log_prob": policy.log_prob(action)} | values, 0) | {"state": state}
 
     def learn(self, rollout: Rollout, step: int, generator: Generator) -> Mapping[str, Tensor | float]:
-        options, sampler, graphs = self.options, SAMPLERS[self.options.sampler], self.task.graphs
+        options, sampler, device = self.options, SAMPLERS[self.options.sampler], self.task.device
         elapsed = options.elapsed(step, self.task.steps)
-        self.gradient_step.set_rate(rate := scheduled(options.lr, options.lr_schedule, elapsed))
+        lr = scheduled(options.lr, options.lr_schedule, elapsed)
+        self.gradient_step.set_lr(lr)
         levels = {
             "clip": scheduled(options.clip, options.clip_schedule, elapsed),
             "entropy_weight": scheduled(options.entropy_weight, options.entropy_schedule, elapsed),
         }
-        now = graphs.hold({name: torch.full((), level, device=self.task.device) for name, level in levels.items()})
-        old = graphs.hold(self.estimate(rollout))
-        rollout = replace(rollout, start=graphs.number("start", rollout.start))
+        schedules = {name: torch.full((), level, device=device) for name, level in levels.items()}
+        old = self.estimate(rollout)
         if options.normalize_values:
             self._rescale_values(old)
 
@@ -113,16 +108,18 @@ class PPO(StockLearner):
         for _ in range(options.epochs):
             epoch_start = len(steps)
             for chunks in sampler(rollout.size // self.sequence, self.minibatch // self.sequence, generator):
-                picked = rollout, old, chunks.to(self.task.device)
-                clean = {"ratio_error": self._clean_ratio_error(*picked)} if self.direct and not steps else {}
-                steps.append(self.gradient_step(*picked, now) | clean)
+                chunks = chunks.to(device)
+                clean = {}
+                if self.direct and not steps:
+                    clean["ratio_error"] = self._clean_ratio_error(rollout, old, chunks)
+                steps.append(self.gradient_step(rollout, old, chunks, schedules) | clean)
                 with torch.no_grad():
                     self.after_step()
             if options.target_kl and self._mean_kl(steps[epoch_start:]) > options.target_kl:
                 break
 
-        schedules = {"lr": rate, **levels, "gradient_steps": len(steps)}
-        return {**schedules, **mean_metrics(steps), "ratio_error": steps[0]["ratio_error"], **_value_metrics(old)}
+        metrics = mean_metrics(steps) | {"ratio_error": steps[0]["ratio_error"]} | _value_metrics(old)
+        return {"lr": lr, **levels, "gradient_steps": len(steps), **metrics}
 
     @torch.no_grad()
     def estimate(self, rollout: Rollout) -> Batch:
@@ -144,35 +141,65 @@ class PPO(StockLearner):
         del old["reward"], old["nonterminal"]
         return old | {"advantage": advantage}
 
-    def loss(self, batch: Batch, now: Batch) -> tuple[Tensor, Batch]:
-        options, unit, valid = self.options, self.value.scale, batch["valid"]
-        policy, values, features, _ = self(batch, augment=self.direct)
-        log_prob = policy.log_prob(batch["action"])
-        loss, metrics = ppo_loss(log_prob, policy.entropy(), values["value"], batch, options, now, unit)
-        extras = self.extra_losses(batch, features)
+    def loss(self, batch: Batch, schedules: Batch) -> tuple[Tensor, Batch]:
+        """Returns a minibatch's loss, and its parts as metrics. Means are over the valid rows.
+
+        Args:
+            batch: The raw observations and all that `estimate` returns [T, B, ...], and `state` [B, S].
+            schedules: The scalars `clip` and `entropy_weight`, where their schedules stand.
+        """
+        options, clip, valid = self.options, schedules["clip"], batch["valid"]
+        output = self(batch, augment=self.direct)
+        log_prob, entropy = output.policy.log_prob(batch["action"]), output.policy.entropy()
+        advantage = batch["advantage"]
+        if options.normalize_advantages:
+            advantage = normalize_advantages(advantage, valid)
+        log_ratio = (log_prob - batch["log_prob"]).where(valid, 0)
+        ratio = log_ratio.exp()
+
+        value, value_clip = output.values["value"], clip if options.clip_value else None
+        rows = {
+            "policy_loss": clipped_policy_loss(ratio, advantage, clip),
+            "value_loss": value_loss(value, batch["value"], batch["target"], self.value.scale, value_clip),
+            "entropy": entropy,
+            "kl": ratio - 1 - log_ratio,
+            "clip_fraction": ((ratio - 1).abs() > clip).float(),
+        }
+        means = {name: masked_mean(values, valid) for name, values in rows.items()}
+        loss = means["policy_loss"] + options.value_weight * means["value_loss"]
+        loss = loss - schedules["entropy_weight"] * means["entropy"]
+
+        means["ratio_error"] = (ratio - 1).abs().max()
+        for name, (weight, extra) in self._optional_losses(batch, output).items():
+            loss = loss + weight * extra
+            means[name] = extra
+        return loss, {name: mean.detach() for name, mean in means.items()}
+
+    def _optional_losses(self, batch: Batch, output: Output) -> dict[str, tuple[float, Tensor]]:
+        """Returns the weight and the mean of each loss that an option or a subclass adds to plain PPO."""
+        options, valid = self.options, batch["valid"]
+        losses = {name: (1.0, mean) for name, mean in self.extra_losses(batch, output.features).items()}
         if self.drac:
             augmented = self(batch, augment=True)
-            gap = (augmented.values["value"] - values["value"].detach()) / unit
-            extras["drac_loss"] = masked_mean(drac_loss(policy, augmented.policy, gap), valid)
+            gap = (augmented.values["value"] - output.values["value"].detach()) / self.value.scale
+            drac = masked_mean(drac_loss(output.policy, augmented.policy, gap), valid)
+            losses["drac_loss"] = options.drac_weight, drac
         if self.stream is not None:
-            error = (values["bonus_value"] - batch["bonus_target"]) / self.stream.scale
-            extras["bonus_value_loss"] = masked_mean(error.square() / 2, self.stream.has_target(valid))
+            value, target = output.values["bonus_value"], batch["bonus_target"]
+            errors = value_loss(value, batch["bonus_value"], target, self.stream.scale, clip=None)
+            losses["bonus_value_loss"] = options.value_weight, masked_mean(errors, self.stream.has_target(valid))
         if options.inverse_weight:
-            guess = self.inverse_head(features).log_prob(batch["previous_action"])
-            extras["inverse_loss"] = -masked_mean(guess, batch["has_previous"])
-        weights = {"auxiliary_loss": 1.0, "drac_loss": options.drac_weight, "bonus_value_loss": options.value_weight}
-        weights["inverse_loss"] = options.inverse_weight
-        for name, extra in extras.items():
-            loss, metrics[name] = loss + weights[name] * extra, extra.detach()
-        return loss, metrics
+            log_prob = self.inverse_head(output.features).log_prob(batch["previous_action"])
+            losses["inverse_loss"] = options.inverse_weight, -masked_mean(log_prob, batch["has_previous"])
+        return losses
 
     def _minibatch(self, rollout: Rollout, old: Batch, chunks: Tensor) -> Batch:
         time, lane = rollout.locate(chunks, self.sequence)
         batch = batches.index(old, (time, lane)) | rollout.at(time, lane, self.chain.fields)
         return batch | rollout.at(time[0], lane, ["state"])
 
-    def _minibatch_loss(self, rollout: Rollout, old: Batch, chunks: Tensor, now: Batch) -> tuple[Tensor, Batch]:
-        return self.loss(self._minibatch(rollout, old, chunks), now)
+    def _minibatch_loss(self, rollout: Rollout, old: Batch, chunks: Tensor, schedules: Batch) -> tuple[Tensor, Batch]:
+        return self.loss(self._minibatch(rollout, old, chunks), schedules)
 
     def _rescale_values(self, old: Batch) -> None:
         gather = self.task.ranks.gather
@@ -207,3 +234,26 @@ def _value_metrics(old: Batch) -> Batch:
     explained = 1 - masked_var(target - value, valid) / variance
     means = {f"{name}_mean": masked_mean(old[name], valid) for name in ("value", "bonus_value") if name in old}
     return {"explained_variance": explained.where(variance > 0, 0)} | means
+
+
+class BonusStream(ValueHead):
+    """A value and a return of their own for the bonuses (Burda et al. 2019)."""
+
+    def __init__(self, features: int, fields: list[str], options: BonusStreamOptions) -> None:
+        """`fields` are those of the bonuses whose sum is this stream's reward."""
+        super().__init__(features)
+        self.fields, self.options = fields, options
+
+    def estimate(self, rows: Batch, bootstrap: Tensor, lam: float) -> tuple[Tensor, Tensor]:
+        """The weighted advantages and the value targets [T, N], from a rollout's rows and the next value [1, N]."""
+        reward = torch.stack([rows[field] for field in self.fields]).sum(0)
+        value, gamma = torch.cat([rows["bonus_value"], bootstrap]), self.options.gamma
+        if self.options.episodic:
+            advantage = gae(reward, value, rows["nonterminal"], rows["valid"], gamma=gamma, lam=lam)
+            target = advantage + value[:-1]
+        else:
+            advantage, target = unending_gae(reward, value, rows["valid"], gamma=gamma, lam=lam)
+        return self.options.weight * advantage, target
+
+    def has_target(self, valid: Tensor) -> Tensor:
+        return valid if self.options.episodic else torch.ones_like(valid)

@@ -8,19 +8,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Generator, Tensor, nn
 
-from rlpipe.data.batch import Batch
-from rlpipe.data.buffer import Buffer, Field, Rollout
-from rlpipe.data.masked import masked_mean
-from rlpipe.data.replay import SequenceReplay
+from rlpipe.buffer.batch import Batch
+from rlpipe.buffer.moments import masked_mean
+from rlpipe.buffer.replay import SequenceReplay
+from rlpipe.buffer.ring import Buffer, Field, Rollout
 from rlpipe.errors import InputError
-from rlpipe.learners.contract import Task, one_step
-from rlpipe.learners.hooks import StockLearner
-from rlpipe.learners.options import RecurrentQOptions, default_sequence
-from rlpipe.learners.schedules import scheduled
+from rlpipe.learners.base import BuiltInLearner, Task, one_step
+from rlpipe.learners.losses import expand, q_loss, q_target, sequence_priority
+from rlpipe.learners.options import RecurrentQOptions, default_sequence, scheduled
 from rlpipe.learners.step import mean_metrics
-from rlpipe.networks.policies import best_action
+from rlpipe.networks.heads import QHead, best_action
 from rlpipe.networks.trunk import Trunk
-from rlpipe.networks.values import QHead, compress, expand
 
 
 class QNetwork(nn.Module):
@@ -47,7 +45,7 @@ class _Pass(NamedTuple):
     later_target: Tensor
 
 
-class RecurrentQ(StockLearner):
+class RecurrentQ(BuiltInLearner):
     """R2D2-style Q-learning on replayed sequences (Kapturowski et al. 2019); without memory, n-step double DQN."""
 
     Options = RecurrentQOptions
@@ -84,7 +82,6 @@ class RecurrentQ(StockLearner):
         alpha = options.priority_exponent if options.sampler == "prioritized" else 0.0
         window = {"length": self.sequence, "burn_in": self.burn_in, "n": options.n_step}
         self.replay = SequenceReplay(buffer, **window, gamma=options.gamma, alpha=alpha, min_fill=options.min_fill)
-        self.task.graphs.pin(self.replay.tensors)
 
     def declared_state(self) -> dict[str, Any]:
         return {"optimizer": self.gradient_step, "replay": self.replay}
@@ -111,9 +108,9 @@ class RecurrentQ(StockLearner):
     def learn(self, rollout: Rollout, step: int, generator: Generator) -> Mapping[str, Tensor | float]:
         options = self.options
         acted = rollout.read(["value", "valid"])
-        rate = scheduled(options.lr, options.lr_schedule, options.elapsed(step, self.task.steps))
-        self.gradient_step.set_rate(rate)
-        metrics: dict[str, Tensor | float] = {"lr": rate, "epsilon": self.epsilon}
+        lr = scheduled(options.lr, options.lr_schedule, options.elapsed(step, self.task.steps))
+        self.gradient_step.set_lr(lr)
+        metrics: dict[str, Tensor | float] = {"lr": lr, "epsilon": self.epsilon}
         metrics["value_mean"] = masked_mean(acted["value"], acted["valid"])
         elapsed = min((step + rollout.size) / options.epsilon_steps, 1)
         self.epsilon = options.epsilon_start + elapsed * (options.epsilon_end - options.epsilon_start)
@@ -132,25 +129,16 @@ class RecurrentQ(StockLearner):
         return metrics | mean_metrics(steps)
 
     def loss(self, batch: Batch) -> tuple[Tensor, tuple[Tensor, Batch]]:
-        """The loss of replayed windows, their new priorities [B], and metrics.
-
-        target[t] = h(returns[t] + discount[t] * h^-1(Q_target(s, argmax Q(s)))), at s = obs[t + horizon[t]]
-        """
+        """Returns the loss of B replayed windows, with their new priorities [B] and metrics."""
         values, features, state, later, later_target = self._unroll(batch) if self.state_size else self._look_up(batch)
-        keys, rows = (*self.chain.fields, "action", "first", "valid"), slice(self.burn_in, self.burn_in + self.sequence)
-        trained = {key: batch[key][rows] for key in keys} | {"state": state}
-        choice = (later if self.options.double else later_target).argmax(-1, keepdim=True)
-        bootstrap = self._as_return(later_target.gather(-1, choice).squeeze(-1))
-        target = batch["returns"].detach() + batch["discount"] * bootstrap
-        target = compress(target) if self.options.value_rescaling else target
-        taken = values.gather(-1, trained["action"]).squeeze(-1)
+        rows = slice(self.burn_in, self.burn_in + self.sequence)
+        trained = {key: batch[key][rows] for key in (*self.chain.fields, "action", "first", "valid")} | {"state": state}
 
-        mask = batch["mask"]
-        error = (taken - target).where(mask, 0)
-        loss = masked_mean(batch["weight"] * error.square() / 2, mask)
-        size = error.detach().abs()
-        priority = 0.9 * size.amax(0) + 0.1 * size.sum(0) / mask.sum(0).clamp(min=1)
-        metrics = {"q_loss": loss.detach(), "td_error": masked_mean(size, mask)}
+        choosing, rescaled = later if self.options.double else later_target, self.options.value_rescaling
+        target = q_target(batch["returns"].detach(), batch["discount"], choosing, later_target, rescaled)
+        loss, error = q_loss(values, trained["action"], target, batch["weight"], batch["mask"])
+        priority = sequence_priority(error, batch["mask"])
+        metrics = {"q_loss": loss.detach(), "td_error": masked_mean(error, batch["mask"])}
         for name, extra in self.extra_losses(trained, features).items():
             loss, metrics[name] = loss + extra, extra.detach()
         return loss, (priority, metrics)

@@ -10,28 +10,51 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rlpipe.data.batch import Batch
-from rlpipe.data.buffer import Field
-from rlpipe.data.staging import stored_dtype, torch_dtype
-from rlpipe.envs.interface import Observation
+from rlpipe.buffer.batch import Batch
+from rlpipe.buffer.ring import Field
+from rlpipe.buffer.upload import stored_dtype, torch_dtype
+from rlpipe.envs.interface import Actions, Observation
 from rlpipe.errors import InputError, blame
-from rlpipe.preprocess.cast import Cast
-from rlpipe.preprocess.kinds import Context, Preprocessor, Transitions
-from rlpipe.preprocess.placement import PREFIX, check_place, keys_for
-from rlpipe.preprocess.ranges import ValueRange
-from rlpipe.preprocess.stage import Stage
+from rlpipe.preprocess.base import Context, Preprocessor, Transitions, ValueRange
+from rlpipe.preprocess.stage import PREFIX, Stage, check_place, keys_for
 from rlpipe.preprocess.state import move_attributes
 from rlpipe.system.devices import move
+from rlpipe.system.kernels import channels_last
 
 TRANSITION = ("action", "reward", "first", "nonterminal", "valid", "life_lost")  # a row's, besides its observations
 
 
-class Entry(NamedTuple):
+class StageEntry(NamedTuple):
     """A preprocessor that has not been set up, and the observation that it was asked to apply to."""
 
     name: str
     plugin: Preprocessor
     key: str | None = None
+
+
+class Cast(nn.Module):
+    """Makes an observation float32 without rescaling it: images in channels_last, categories as one-hot vectors."""
+
+    element: Tensor
+    value: Tensor
+
+    def __init__(self, observation: Observation) -> None:
+        super().__init__()
+        self.kind = observation.kind
+        # Column c of the one-hot vector is 1 where the observation's element[c] equals value[c].
+        pairs = [(element, value) for element, values in enumerate(observation.ranges) for value in values]
+        element, value = torch.tensor(pairs, dtype=torch.int64).view(-1, 2).T
+        self.register_buffer("element", element.clone(), persistent=False)
+        self.register_buffer("value", value.clone(), persistent=False)
+        self.shape = (len(pairs),) if pairs else observation.stacked_shape
+
+    def forward(self, raw: Tensor) -> Tensor:
+        """`raw` is [B, ...]. The result never shares its memory, so no stage can harm the caller's data."""
+        if self.kind == "categorical":
+            return (raw.long().index_select(1, self.element) == self.value).float()
+        if self.kind == "image":
+            raw = channels_last(raw)
+        return raw.to(torch.float32, copy=True)
 
 
 class Chain(nn.Module):
@@ -46,26 +69,34 @@ class Chain(nn.Module):
         contiguous: Whether the user's own code receives its output, which is otherwise left in channels_last.
     """
 
-    def __init__(self, observations: Mapping[str, Observation], context: Context) -> None:
-        """`context` holds what all stages are told alike."""
+    def __init__(
+        self,
+        observations: Mapping[str, Observation],
+        actions: Actions,
+        num_envs: int,
+        gamma: float,
+        device: torch.device,
+    ) -> None:
         super().__init__()
         self.observations = {PREFIX + name: observation for name, observation in observations.items()}
         self.keys = [key for key, observation in self.observations.items() if not observation.hidden]
         self.fields = {
-            key: Field(each.shape, torch_dtype(stored_dtype(each.dtype, context.device)), each.stack)
+            key: Field(each.shape, torch_dtype(stored_dtype(each.dtype, device)), each.stack)
             for key, each in self.observations.items()
         }
-        self.casts = nn.ModuleList(map(Cast, observations.values())).to(context.device)
+        self.casts = nn.ModuleList(map(Cast, observations.values())).to(device)
         self._position = {key: position for position, key in enumerate(self.observations)}
         self.shapes = {key: self.cast(key).shape for key in self.observations}
         self.stages: list[Stage] = []
         self.streamed: list[Stage] = []
         self.plugins = nn.ModuleList()
         self.contiguous = False
-        self._context, self._names = context, Counter[str]()
+        self.device = device
+        self._actions, self._num_envs, self._gamma = actions, num_envs, gamma
+        self._names = Counter[str]()
         self._ranges = {key: ValueRange(functools.partial(self._stored_range, key)) for key in self.observations}
 
-    def append(self, entry: Entry) -> None:
+    def append(self, entry: StageEntry) -> None:
         """Each observation gets a copy, with statistics of its own. The rewards go through the first copy only."""
         keys, place = self.keys_for(entry), self.stages[-1].place + 1 if self.stages else 0
         for key in keys:
@@ -78,7 +109,7 @@ class Chain(nn.Module):
             self.stages.append(stage)
             self.plugins.append(stage.plugin)
 
-    def keys_for(self, entry: Entry) -> list[str]:
+    def keys_for(self, entry: StageEntry) -> list[str]:
         """Returns the observations that an entry applies to."""
         return keys_for(*entry, {key: self.cast(key).kind for key in self.observations}, self.keys)
 
@@ -102,7 +133,7 @@ class Chain(nn.Module):
 
     @property
     def bonuses(self) -> list[Stage]:
-        return [stage for stage in self.stages if stage.pays]
+        return [stage for stage in self.stages if stage.is_bonus]
 
     def split_off_bonuses(self) -> list[str]:
         """Takes the bonuses out of `rewards`, but for those with `stream = False`. Returns their fields."""
@@ -208,7 +239,7 @@ class Chain(nn.Module):
 
     def _stored_range(self, key: str) -> float | None:
         """Filters are fixed, so what they make of black, white and noisy frames shows the range of their output."""
-        observation, device = self.observations[key], self._context.device
+        observation, device = self.observations[key], self.device
         if observation.dtype != "uint8" or observation.kind == "categorical":
             return None
         low, high = observation.bounds
@@ -223,12 +254,11 @@ class Chain(nn.Module):
 
     @torch.no_grad()
     def _set_up(self, stage: Stage) -> None:
-        key, device, field = stage.key, self._context.device, self.fields[stage.key]
+        key, device, field = stage.key, self.device, self.fields[stage.key]
         stage.shape, stack = (field.shape, 1) if stage.filters else (self.shapes[key], field.stack)
         name, value_range = key.removeprefix(PREFIX), ValueRange() if stage.filters else self._ranges[key]
-        stage.call(
-            "setup", replace(self._context, obs_shape=stage.shape, stack=stack, key=name, value_range=value_range)
-        )
+        context = Context(stage.shape, self._num_envs, self._gamma, device, stack, name, self._actions, value_range)
+        stage.call("setup", context)
         move(stage.plugin, device).eval()
         move_attributes(stage.plugin, device)
         if stage.filters:

@@ -1,24 +1,22 @@
 """Augmentations put to another use: disturbing what an agent sees while it is evaluated."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from rlpipe.data.batch import Batch
-from rlpipe.envs.interface import Observation
+from rlpipe.buffer.batch import Batch
 from rlpipe.errors import InputError, about
-from rlpipe.preprocess.chain import Chain, Entry
-from rlpipe.preprocess.kinds import Augmentation, Context
+from rlpipe.preprocess.base import Augmentation
+from rlpipe.preprocess.chain import Chain, StageEntry
 
 
 class Perturbation:
     """Acts on each new raw frame. The result is rounded and clamped to what the environment could have given."""
 
-    def __init__(self, entries: Sequence[Entry], observations: Mapping[str, Observation], context: Context) -> None:
-        self._chain = chain = Chain({name: replace(each, stack=1) for name, each in observations.items()}, context)
-        self._device = context.device
+    def __init__(self, entries: Sequence[StageEntry], chain: Chain) -> None:
+        """`chain` is an empty one for single frames."""
+        self._chain = chain
         for position, entry in enumerate(entries):
             with about(position):
                 if not isinstance(entry.plugin, Augmentation):
@@ -37,7 +35,7 @@ class Perturbation:
     def is_faint(self) -> bool:
         """Whether nearly all of it is rounded away, as noise that was meant for 0..1 is."""
         frames = {
-            key: torch.randint(1, 128, (32, *field.shape), device=self._device).to(field.dtype)
+            key: torch.randint(1, 128, (32, *field.shape), device=self._chain.device).to(field.dtype)
             for key, field in self._chain.fields.items()
         }
         return all((value != frames[key]).float().mean() < 1e-4 for key, value in self(frames).items())

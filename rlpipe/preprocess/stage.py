@@ -1,22 +1,30 @@
-"""One preprocessor in a chain."""
+"""One preprocessor in a chain: the observation that it applies to, where it may stand, and calling it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rlpipe.errors import PluginError, blame
+from rlpipe.errors import InputError, PluginError, blame, suggest
 from rlpipe.plugins import is_built_in
-from rlpipe.preprocess.kinds import Augmentation, Bonus, FrameFilter, Preprocessor, SelfTaught, Transitions
+from rlpipe.preprocess.base import (
+    Augmentation,
+    Bonus,
+    FrameFilter,
+    HasOwnLoss,
+    Preprocessor,
+    Representation,
+    Transitions,
+)
 from rlpipe.system.kernels import channels_last
 
 _OWNERS: dict[str, type[Preprocessor]] = {  # each method that rlpipe calls, and the class on which it does
     "augment": Augmentation,
     "bonus": Bonus,
     "filter": FrameFilter,
-    **dict.fromkeys(("loss", "optimizer"), SelfTaught),
+    **dict.fromkeys(("loss", "optimizer"), HasOwnLoss),
     **dict.fromkeys(("preprocess_obs", "preprocess_rew", "update_obs", "update_rew", "setup", "metrics"), Preprocessor),
 }
 
@@ -37,10 +45,14 @@ class Stage:
         self.updates_obs, self.changes_obs = overrides(plugin, "update_obs"), overrides(plugin, "preprocess_obs")
         self.updates_rew = rewards and overrides(plugin, "update_rew")
         self.changes_rew = rewards and overrides(plugin, "preprocess_rew")
-        self.augments, self.pays = isinstance(plugin, Augmentation), isinstance(plugin, Bonus)
+        self.augments, self.is_bonus = isinstance(plugin, Augmentation), isinstance(plugin, Bonus)
         self.filters, self.has_loss = isinstance(plugin, FrameFilter), overrides(plugin, "loss")
-        self.detached = isinstance(plugin, SelfTaught | FrameFilter)  # the learner's gradient stops here
+        self.detached = isinstance(plugin, HasOwnLoss | FrameFilter)  # the learner's gradient stops here
         self.bonus_field = f"reward/{name}"
+
+    @property
+    def has_trainable_parameters(self) -> bool:
+        return any(parameter.requires_grad for parameter in self.plugin.parameters())
 
     def call(self, method: str, *arguments: Any) -> Any:
         if torch.compiler.is_compiling():
@@ -131,3 +143,41 @@ def hooks(plugin: Preprocessor) -> list[str]:
 def overrides(plugin: Preprocessor, method: str) -> bool:
     owner = _OWNERS[method]
     return isinstance(plugin, owner) and getattr(type(plugin), method) is not getattr(owner, method)
+
+
+PREFIX = "obs/"  # of the observations' keys in a batch
+
+_KINDS = Augmentation, Bonus, Representation, FrameFilter
+
+
+def keys_for(
+    name: str, plugin: Preprocessor, key: str | None, kinds: Mapping[str, str], visible: Sequence[str]
+) -> list[str]:
+    """`kinds` has each observation's kind, such as image, by its key in a batch."""
+    if key is not None:
+        wanted, names = key.removeprefix(PREFIX), [each.removeprefix(PREFIX) for each in kinds]
+        if wanted not in names:
+            raise InputError(f'{name}: there is no observation "{wanted}". {suggest(wanted, names)}')
+        return [PREFIX + wanted]
+    images = [each for each in visible if kinds[each] == "image"]
+    sees_obs = any(overrides(plugin, method) for method in ("update_obs", "preprocess_obs", "augment", "filter"))
+    if len(visible) == 1 or not sees_obs or isinstance(plugin, Bonus):  # a copy for each would pay it twice
+        return list(images or visible)[:1]
+    if not images:
+        choices = ", ".join(each.removeprefix(PREFIX) for each in visible)
+        raise InputError(f"{name}: say which observation it applies to. Add key: and one of {choices}.")
+    return images
+
+
+def check_place(stage: Stage, before: Sequence[Stage], hidden: bool) -> None:
+    """Refuses what cannot work."""
+    if len(kinds := [kind.__name__ for kind in _KINDS if isinstance(stage.plugin, kind)]) > 1:
+        raise InputError(f"{stage.name} is both {' and '.join(kinds)}. Write a class for each.")
+    if stage.filters and (others := [other.name for other in before if not other.filters]):
+        problem = f"{stage.name} is a FrameFilter, which runs before frames are stored, so it cannot follow {others[0]}"
+        raise InputError(f"{problem}. Put it first, as in [{stage.name}, ...].")
+    if stage.filters and (stage.updates_obs or stage.changes_obs or stage.updates_rew):
+        problem = f"{stage.name} is a FrameFilter, whose results are stored for good"
+        raise InputError(f"{problem}. Move its update_* and preprocess_obs into a Preprocessor after it.")
+    if stage.augments and hidden:
+        raise InputError(f"{stage.name} would augment a hidden observation, which learning never sees.")

@@ -6,8 +6,8 @@ import numpy as np
 
 from rlpipe.config.environment import EnvConfig
 from rlpipe.formatting import format_count
-from rlpipe.results.report.study import TOLERANCE, Study
-from rlpipe.results.sources.record import Run
+from rlpipe.results.sources.run import Run
+from rlpipe.results.study import TOLERANCE, Study
 from rlpipe.rundir.folder import RunFolder
 
 _SCALE_FACTOR = 3

@@ -21,7 +21,7 @@ class Curve(NamedTuple):
         return np.where(grid <= self.end, np.interp(grid, self.x, self.y, left=np.nan), np.nan)
 
 
-class Band(NamedTuple):
+class CurveBand(NamedTuple):
     x: np.ndarray
     mean: np.ndarray
     low: np.ndarray
@@ -57,7 +57,7 @@ def smooth_to_final_score(curve: Curve, steps: np.ndarray, end: float) -> Curve:
     return Curve(np.append(x[earlier], curve.end), np.append(y[earlier], final_score(steps, curve.y, end)), curve.end)
 
 
-def over_seeds(curves: Sequence[Curve], band: str, points: int = 300) -> Band:
+def over_seeds(curves: Sequence[Curve], band: str, points: int = 300) -> CurveBand:
     """The mean of curves that are not empty, from where the last begins. Each counts until its own end.
 
     `band` is `ci` for the mean's 95% interval, `std` or `sem` to either side of it, or `range` for all seeds.
@@ -68,10 +68,10 @@ def over_seeds(curves: Sequence[Curve], band: str, points: int = 300) -> Band:
     values = np.ma.masked_invalid([curve.at(grid) for curve in curves])
     seeds, mean = values.count(0), values.mean(0).filled(np.nan)
     if band == "range":
-        return Band(grid, mean, values.min(0).filled(np.nan), values.max(0).filled(np.nan), seeds)
+        return CurveBand(grid, mean, values.min(0).filled(np.nan), values.max(0).filled(np.nan), seeds)
     spread = np.sqrt(((values - mean) ** 2).sum(0).filled(0) / np.maximum(seeds - 1, 1))
     if band != "std":
         spread = spread / np.sqrt(np.maximum(seeds, 1))
     if band == "ci":
         spread = spread * critical_value(seeds - 1)
-    return Band(grid, mean, mean - spread, mean + spread, seeds)
+    return CurveBand(grid, mean, mean - spread, mean + spread, seeds)

@@ -4,10 +4,10 @@ import itertools
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from rlpipe.results.sources.record import Run
+from rlpipe.results.sources.run import Run
+from rlpipe.rundir.evaluations import EvaluationEntry, read_scores
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.record import RunRecord
-from rlpipe.rundir.scores import Entry, read_scores
 
 
 class Played(NamedTuple):
@@ -31,7 +31,7 @@ def evaluations(run: Run, steps: int | None) -> dict[str, Played]:
     A condition is what it was when it was last played. Of its evaluations, that with the most games counts, and of
     those the latest, so that a quick look at one game displaces nothing.
     """
-    by_condition: dict[str, list[Entry]] = {}
+    by_condition: dict[str, list[EvaluationEntry]] = {}
     record = run.record or RunRecord()
     # The step at which the run stood when it was finished at each budget that it has had.
     ends: dict[int | None, int] = {
@@ -47,12 +47,12 @@ def evaluations(run: Run, steps: int | None) -> dict[str, Played]:
     return {name: _chosen(entries) for name, entries in by_condition.items()}
 
 
-def _is_of_the_run(entry: Entry, record: RunRecord) -> bool:
+def _is_of_the_run(entry: EvaluationEntry, record: RunRecord) -> bool:
     weights = {entry.get("weights"), record.weights.get(entry["step"])} - {None}
     return entry.get("own", True) and len(weights) < 2
 
 
-def _chosen(entries: list[Entry]) -> Played:
+def _chosen(entries: list[EvaluationEntry]) -> Played:
     current = (each for each in reversed(entries) if each.get("digest") in (entries[-1].get("digest"), None))
     entry = max(current, key=lambda each: len(each["scores"]))
     scores, facts = [float(score) for score in entry["scores"]], (entry.get("protocol"), entry.get("changes"))

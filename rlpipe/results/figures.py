@@ -21,8 +21,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from rich.cells import cell_len
 
-from rlpipe.config.games import find_game
-from rlpipe.config.suites import SUITES
+from rlpipe.config.games import SUITES, find_game
 from rlpipe.errors import InputError, suggest, warn
 from rlpipe.formatting import format_count
 from rlpipe.results import palette
@@ -68,14 +67,13 @@ _WHATEVER_THE_STYLE: Any = {
 }
 
 
-class Look(NamedTuple):
+class FigureStyle(NamedTuple):
     """A user's wishes. `size` is in inches, and `style` is one of matplotlib's, or a file."""
 
     size: tuple[float, float] | None = None
     font_size: float | None = None
     title: str | None = None
-    style: str | None = None
-    captions: bool = True
+    style: str | Path | None = None
 
 
 class _Figure(Figure):
@@ -95,9 +93,9 @@ class _Figure(Figure):
 
 
 @contextmanager
-def figure(paths: Sequence[Path], width: float, height: float, look: Look | None = None) -> Iterator[Figure]:
+def figure(paths: Sequence[Path], width: float, height: float, look: FigureStyle | None = None) -> Iterator[Figure]:
     """A figure of so many inches unless the `look` has a size. It is saved to all `paths` when the block ends."""
-    look = look or Look()
+    look = look or FigureStyle()
     for path in paths:
         if path.suffix.lower()[1:] not in FORMATS:
             raise InputError(f"{path}: a figure's name must end in one of .{', .'.join(FORMATS)}.")
@@ -196,12 +194,12 @@ def suite_title(games: Sequence[str]) -> str | None:
     return name and f"the {len(games)} games of {name.replace('atari', 'Atari-').replace('-100k', ' 100k')}"
 
 
-def _use_style(look: Look) -> None:
+def _use_style(look: FigureStyle) -> None:
     if look.style:
         try:
             matplotlib.style.use(look.style)
         except (OSError, ValueError):
-            advice = suggest(look.style, [name for name in matplotlib.style.available if name[0] != "_"])
+            advice = suggest(str(look.style), [name for name in matplotlib.style.available if name[0] != "_"])
             raise InputError(
                 f'"{look.style}" is no style of matplotlib\'s, and no file in UTF-8 that holds one. {advice}'
             ) from None

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
-Scores = TypeVar("Scores", float, np.ndarray)
+Score = TypeVar("Score", float, np.ndarray)
 
 
 @functools.cache
@@ -20,7 +20,7 @@ def reference_scores() -> dict[str, tuple[float, float]]:
         return {row["game"]: (float(row["random"]), float(row["human"])) for row in csv.DictReader(file)}
 
 
-def normalize(game: str, score: Scores) -> Scores:
+def normalize(game: str, score: Score) -> Score:
     """0 is random play and 1 is the human tester."""
     random, human = reference_scores()[game]
     return (score - random) / (human - random)

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from rlpipe.config.comparison import MARGIN
+from rlpipe.config.sections import MARGIN
 from rlpipe.errors import InputError
 from rlpipe.rundir.files import write_atomically
 

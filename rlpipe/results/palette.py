@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlpipe.results.sources.record import Run
+from rlpipe.results.sources.run import Run
 
 Style = dict[str, Any]
 

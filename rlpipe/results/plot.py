@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from rlpipe.config.commands import PlotOptions
 from rlpipe.errors import InputError, suggest
-from rlpipe.formatting import format_count
+from rlpipe.formatting import counted, format_count
 from rlpipe.results.figures import (
     COLUMN,
     PAGE,
-    Look,
+    FigureStyle,
     add_legend,
     count_ticks,
     draw_band,
@@ -27,10 +28,10 @@ from rlpipe.results.figures import (
     wrapped,
 )
 from rlpipe.results.palette import Style, as_dot, as_level, palette_places
-from rlpipe.results.report.tables import as_csv
 from rlpipe.results.series import Panel, Plotted, Series
 from rlpipe.results.sources.published import on_own_games
-from rlpipe.results.sources.record import Run
+from rlpipe.results.sources.run import Run
+from rlpipe.results.tables import as_csv
 from rlpipe.rundir.files import write_atomically
 
 _BANDS = {
@@ -45,66 +46,69 @@ _REFERENCES: dict[str, Style] = {
     "human": {"color": "#777777", "linewidth": 0.8, "linestyle": "-."},
 }
 
-Limits = tuple[float | None, float | None]
-
-
-@dataclass(frozen=True)
-class Options:
-    """The flags of `rlpipe plot`. Each of `variants` is a NAME or a NAME=LABEL."""
-
-    x: str = "steps"
-    metrics: Sequence[str] = ("score",)
-    window: int | None = None
-    band: str = "ci"
-    normalize: bool = False
-    references: str = "near"
-    variants: Sequence[str] = ()
-    columns: int | None = None
-    xlim: Limits | None = None
-    ylim: Limits | None = None
-    look: Look = field(default_factory=Look)
-
 
 def draw_curves(
-    runs: Sequence[Run], paths: Sequence[Path], options: Options | None = None, places: dict[str, int] | None = None
+    runs: Sequence[Run], paths: Sequence[Path], options: PlotOptions | None = None, places: dict[str, int] | None = None
 ) -> Figure:
-    """A path that ends in .csv gets the numbers. `places` in the palette are for a figure that is one of several."""
-    options = options or Options()
+    """Draws the figure, and saves it to the `paths`. One that ends in .csv gets the numbers.
+
+    `places` in the palette are for a figure that is one of several.
+    """
+    options = options or PlotOptions()
     runs, places = _select(runs, options.variants, places or palette_places(runs))
-    metrics = list(dict.fromkeys(options.metrics))
+    metrics = list(dict.fromkeys(options.y))
     plotted = Plotted(runs, options.x, metrics, options.window, options.band, options.normalize)
-    count = len(plotted.games)
-    columns = min(options.columns or (count if count < 5 else math.ceil(math.sqrt(1.3 * count) - 0.2)), count)
-    rows, narrow = math.ceil(count / columns), columns == 1 and len(places) <= 6 and max(map(len, places)) < 36
-    width = COLUMN if narrow else PAGE
+
+    games = len(plotted.games)
+    columns = min(options.columns or _columns_for(games), games)
+    rows = math.ceil(games / columns)
+    is_narrow = columns == 1 and len(places) <= 6 and max(map(len, places)) < 36
+    width = COLUMN if is_narrow else PAGE
     height = len(metrics) * (rows * min(0.78 * width / columns, 2.6 if columns == 1 else 2.1) + 0.15)
-    look = options.look
-    look = look._replace(font_size=6) if columns > 4 and not (look.font_size or look.style or look.size) else look
+    look = FigureStyle(options.size, options.font_size, options.title, options.style)
+    if columns > 4 and not (look.font_size or look.style or look.size):
+        look = look._replace(font_size=6)
+
     with figure([path for path in paths if path.suffix.lower() != ".csv"], width, height, look) as canvas:
-        styles, room = line_styles(places), canvas.get_size_inches() / (columns, len(metrics) * rows)
-        styles = (
-            {variant: style | {"markersize": 2.2} for variant, style in styles.items()} if room[0] < 1.5 else styles
-        )
-        shown: dict[str, Style] = {}
+        styles = line_styles(places)
+        panel_width, panel_height = canvas.get_size_inches() / (columns, len(metrics) * rows)
+        if panel_width < 1.5:
+            styles = {variant: style | {"markersize": 2.2} for variant, style in styles.items()}
+        keys = _keys(runs, styles, plotted)
         for number, panel in enumerate(plotted.panels):
-            block, index = divmod(number, count)
+            block, index = divmod(number, games)
             axes = canvas.add_subplot(len(metrics) * rows, columns, block * rows * columns + index + 1)
-            shown |= _draw_panel(axes, panel, styles, options, room[0])
-            if index + columns >= count:
-                axes.set_xlabel(wrapped(_X_LABELS[options.x], room[0]))
+            keys |= _draw_panel(axes, panel, styles, options, panel_width)
+            if index + columns >= games:
+                axes.set_xlabel(wrapped(_X_LABELS[options.x], panel_width))
             if index % columns == 0:
-                axes.set_ylabel(
-                    wrapped(
-                        "human-normalised " * bool(options.normalize and panel.references) + panel.metric, room[1] - 0.2
-                    )
-                )
-        several = any(series.seeds > 1 for panel in plotted.panels for series in panel.series.values())
-        note = ", ".join(filter(None, [f"mean {_BANDS[options.band]} over seeds" * several, plotted.rule]))
-        if keys := _keys(runs, styles, plotted) | shown:
-            add_legend(canvas, keys, note if note and look.captions else None)
-    for path in (path for path in paths if path.suffix.lower() == ".csv"):
-        write_atomically(path, as_csv(plotted.rows()))
+                label = f"human-normalised {panel.metric}" if options.normalize and panel.references else panel.metric
+                axes.set_ylabel(wrapped(label, panel_height - 0.2))
+        if keys:
+            add_legend(canvas, keys, _caption(plotted, options))
+    for path in paths:
+        if path.suffix.lower() == ".csv":
+            write_atomically(path, as_csv(plotted.rows()))
     return canvas
+
+
+def _columns_for(games: int) -> int:
+    return games if games < 5 else math.ceil(math.sqrt(1.3 * games) - 0.2)
+
+
+def _ticks_for(inches: float) -> int:
+    if inches > 2.5:
+        return 5
+    return 3 if inches > 1.3 else 2
+
+
+def _caption(plotted: Plotted, options: PlotOptions) -> str | None:
+    parts = []
+    if any(series.seeds > 1 for panel in plotted.panels for series in panel.series.values()):
+        parts.append(f"mean {_BANDS[options.band]} over seeds")
+    if plotted.rule:
+        parts.append(plotted.rule)
+    return ", ".join(parts) if parts and options.captions else None
 
 
 def _select(runs: Sequence[Run], wanted: Sequence[str], places: dict[str, int]) -> tuple[list[Run], dict[str, int]]:
@@ -122,7 +126,9 @@ def _select(runs: Sequence[Run], wanted: Sequence[str], places: dict[str, int]) 
     return on_own_games(kept), {label: places[name] for name, label in labels.items()}
 
 
-def _draw_panel(axes: Axes, panel: Panel, styles: dict[str, Style], options: Options, width: float) -> dict[str, Style]:
+def _draw_panel(
+    axes: Axes, panel: Panel, styles: dict[str, Style], options: PlotOptions, width: float
+) -> dict[str, Style]:
     """Returns the legend's keys for the lines of random and human play that it shows."""
     axes.set_title(wrapped(game_title(panel.game), width))
     for variant, style in styles.items():
@@ -142,7 +148,7 @@ def _draw_panel(axes: Axes, panel: Panel, styles: dict[str, Style], options: Opt
     if options.xlim:
         axes.set_xlim(*options.xlim)
     low, high = axes.set_ylim(*options.ylim) if options.ylim else axes.get_ylim()
-    count_ticks(axes.xaxis, 5 if width > 2.5 else 3 if width > 1.3 else 2)
+    count_ticks(axes.xaxis, _ticks_for(width))
     axes.yaxis.set_major_locator(MaxNLocator(6 if width > 2 else 4, steps=[1, 2, 2.5, 5, 10]))
     if max(abs(low), abs(high)) >= 2000 and high - low > 0.05 * max(abs(low), abs(high)):
         axes.yaxis.set_major_formatter(
@@ -177,13 +183,13 @@ def _keys(runs: Sequence[Run], styles: dict[str, Style], plotted: Plotted) -> di
         if not drawn:
             continue
         if own[0].is_mean:
-            facts = ["published"] * bool(own[0].citation) + [f"{format_count(own[0].end)} steps"] * bool(
-                own[0].end and "@" not in variant
-            )
+            facts = ["published"] if own[0].citation else []
+            if own[0].end and "@" not in variant:
+                facts.append(f"{format_count(own[0].end)} steps")
             keys[f"{variant} ({', '.join(facts) or 'mean'})"] = as_level(style)
         else:
             seeds = [series.seeds for series in drawn]
             low, high = min(seeds), max(seeds)
-            count = "1 seed" if high == 1 else f"{high} seeds" if low == high else f"{low} to {high} seeds"
+            count = counted(high, "seed") if low == high else f"{low} to {high} seeds"
             keys[f"{variant} ({count})"] = as_dot(style) if all(run.is_summary for run in own) else style
     return keys

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from rlpipe.config.compare import Difference
-from rlpipe.results.sources.record import Run
+from rlpipe.config.differences import Difference
+from rlpipe.results.sources.run import Run
 from rlpipe.rundir.identity import CodeDifference, Identity
 from rlpipe.rundir.record import RunRecord
 
@@ -15,7 +15,7 @@ def split_unlike(runs: Sequence[Run], steps: int | None = None) -> list[Run]:
     """Gives each part of such a variant a name of its own, which says how it differs. Only `steps` of a run count."""
     identities = {id(run): Identity.of(run.record or RunRecord()) for run in runs}
     labels: dict[int, list[str]] = {id(run): [] for run in runs}
-    doubts: dict[str, str] = {}
+    warnings: dict[str, str] = {}
 
     def split(group_of: Callable[[Run], object], any_game: bool) -> None:
         groups: dict[object, list[Run]] = {}
@@ -27,7 +27,7 @@ def split_unlike(runs: Sequence[Run], steps: int | None = None) -> list[Run]:
             for run, label in zip(members, _labels(recipes), strict=True):
                 if label:
                     labels[id(run)].append(label)
-                    doubts[run.variant] = (
+                    warnings[run.variant] = (
                         f"The runs of {run.variant} differ in more than their seeds, so they are shown apart. To make "
                         "them one variant, run its experiment with --overwrite-changed, or with --overwrite."
                     )
@@ -36,7 +36,7 @@ def split_unlike(runs: Sequence[Run], steps: int | None = None) -> list[Run]:
     split(lambda run: run.is_atari and run.experiment, any_game=True)
     split(lambda run: run.game, any_game=False)
     return [
-        replace(run, variant=f"{run.variant} ({', '.join(label)})", doubts=(*run.doubts, doubts[run.variant]))
+        replace(run, variant=f"{run.variant} ({', '.join(label)})", warnings=(*run.warnings, warnings[run.variant]))
         if (label := labels[id(run)])
         else run
         for run in runs

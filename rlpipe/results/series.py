@@ -8,9 +8,9 @@ import numpy as np
 
 from rlpipe.errors import InputError, suggest
 from rlpipe.formatting import format_count
-from rlpipe.results.curves import Band, Curve, over_seeds, smooth, smooth_to_final_score, window_of
+from rlpipe.results.curves import Curve, CurveBand, over_seeds, smooth, smooth_to_final_score, window_of
 from rlpipe.results.human import normalize, reference_scores
-from rlpipe.results.sources.record import Run
+from rlpipe.results.sources.run import Run
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Series:
     """One variant in one panel: a `band` over its seeds, `dots` for those with one point, or `levels` for a table's."""
 
     seeds: int
-    band: Band | None = None
+    band: CurveBand | None = None
     extent: tuple[float, float] | None = None  # of the seeds' own curves
     dots: list[Curve] = field(default_factory=list)
     levels: list[float] = field(default_factory=list)

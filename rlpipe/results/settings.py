@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlpipe.results.sources.record import Run
+from rlpipe.results.sources.run import Run
 
 _SHOWN_ALREADY = ("variant", "seed", "env.game", "env.id")
 

@@ -12,8 +12,8 @@ from rlpipe.results.confounds import confounds
 from rlpipe.results.difference import Interval, mean_difference
 from rlpipe.results.human import normalize, reference_scores
 from rlpipe.results.judge import Outcome, judge
-from rlpipe.results.report.study import Study
-from rlpipe.results.sources.record import Run
+from rlpipe.results.sources.run import Run
+from rlpipe.results.study import Study
 
 _GAMES_ON_A_LINE = 3
 _FEW_GAMES = 10

@@ -43,7 +43,7 @@ def words_of(*texts: str) -> frozenset[str]:
 
 @functools.lru_cache(maxsize=1024)
 def meaning_of(source: bytes, roots: frozenset[str]) -> Meaning:
-    """Follows the names in `roots` through a file. In doubt, code counts."""
+    """Follows the names in `roots` through a file. In warning, code counts."""
     try:
         statements = _statements(source)
     except (SyntaxError, ValueError):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from rlpipe import plugins
-from rlpipe.config.compare import Difference, differences
+from rlpipe.config.differences import Difference, differences
 from rlpipe.formatting import format_count
 from rlpipe.rundir.record import OWN_FILE, Budget, CodeDigests, RunRecord
 
@@ -26,7 +26,6 @@ FREE = (
     "checkpoint",
     "evaluation",
     "loggers",
-    "tensorboard",
     "slurm",
 )
 INSTALLED = "the installed "  # begins the key of a difference in a distribution's version

@@ -17,7 +17,7 @@ from rlpipe.rundir.table import MAX_BYTES, Table, has_columns
 Row = Mapping[str, float | int | str]
 Columns = dict[str, np.ndarray]
 
-GAME_COLUMNS = ("step", "score", "length", "truncated", "env", "seconds")
+EPISODE_COLUMNS = ("step", "score", "length", "truncated", "env", "seconds")
 
 
 def read_log(path: Path) -> Columns:
@@ -115,7 +115,7 @@ def _read_table(path: Path) -> Table | None:
 def _numeric(table: Table) -> Columns:
     if table.titles[:2] in (["step", "score"], ["step", "seconds"]) and (matrix := table.matrix()) is not None:
         return dict(zip(table.titles, matrix.T, strict=True))
-    own = ("step", "seconds") if table.path.stem == "metrics" else GAME_COLUMNS
+    own = ("step", "seconds") if table.path.stem == "metrics" else EPISODE_COLUMNS
     columns = {}
     for position, (name, title) in enumerate(zip(table.names, table.titles, strict=True)):
         if name in own and name not in columns:

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from rlpipe import plugins
+from rlpipe.config.document import Node
+from rlpipe.config.merge import load, override, without
 from rlpipe.config.schema import DEFAULT_CONDITION, Config
 from rlpipe.config.sweep import read_experiment
 from rlpipe.errors import InputError
@@ -49,8 +51,10 @@ def migrate_record(record: dict[str, Any], folder: Path) -> dict[str, Any]:
     copies, code = record.pop("plugins", {}), record.pop("code", None)
     settings = record.get("settings") or _settings_of_config(folder)
     if settings:
-        for position, option, value in earlier_behaviour(settings):
+        for position, option, value in _earlier_behaviour(settings):
             settings["preprocessors"][position][option] = value
+        if settings.pop("tensorboard", False):
+            settings["loggers"] = _with_tensorboard(settings.get("loggers"))
         settings["learner"] = _LATER_OPTIONS.get(settings["learner"]["type"], {}) | settings["learner"]
         record |= {"settings": settings, "kept_options": list(_kept_options(settings))}
         if code is None:
@@ -63,12 +67,27 @@ def migrate_record(record: dict[str, Any], folder: Path) -> dict[str, Any]:
     }
 
 
-def earlier_behaviour(settings: dict[str, Any]) -> Iterator[tuple[int, str, Any]]:
+def migrate_config(root: Node) -> Node:
+    """Returns a run's config.yaml with the settings that it needs in order to mean what it meant when written."""
+    settings = root.plain()
+    for position, option, value in _earlier_behaviour(settings):
+        root = override(root, f"preprocessors.{position}.{option}", Node.of(value, root.origin))
+    if settings.get("tensorboard"):
+        root = override(root, "loggers", Node.of(_with_tensorboard(settings.get("loggers")), root.origin))
+    return without(root, "tensorboard")
+
+
+def _with_tensorboard(loggers: list[dict[str, Any]] | None) -> list[dict[str, Any]]:
+    return [*(each for each in loggers or () if each["type"] != "tensorboard"), {"type": "tensorboard"}]
+
+
+def _earlier_behaviour(settings: dict[str, Any]) -> Iterator[tuple[int, str, Any]]:
     """Yields the stage's position, the option and the value that stored settings need in order to mean what they did.
 
     Stored settings have every option written out, so those of format 2 need none.
     """
-    for position, stage in enumerate(settings.get("preprocessors") or ()):
+    stages = settings.get("preprocessors")
+    for position, stage in enumerate(stages if isinstance(stages, list) else []):
         for option, value in _EARLIER_BEHAVIOUR.get(_built_in_name(stage), {}).items():
             if option not in stage:
                 yield position, option, value
@@ -91,7 +110,7 @@ def migrate_rows(rows: dict[str, Any]) -> dict[str, Any]:
 
 def _built_in_name(stage: dict[str, Any]) -> str:
     """Returns a stage's registered name, also where it is written as rlpipe_preprocessors.NAME:Class."""
-    return str(stage["type"].removeprefix("rlpipe_preprocessors.").partition(":")[0])
+    return str(stage.get("type")).removeprefix("rlpipe_preprocessors.").partition(":")[0]
 
 
 def _kept_options(settings: dict[str, Any]) -> Iterator[str]:
@@ -104,7 +123,7 @@ def _kept_options(settings: dict[str, Any]) -> Iterator[str]:
 
 def _settings_of_config(folder: Path) -> dict[str, Any] | None:
     with suppress(InputError):
-        config = read_experiment(folder / "config.yaml")[0].config
+        config = read_experiment(migrate_config(load(folder / "config.yaml")))[0].config
         for reference in config.references():
             if parts := plugins.split_file_name(reference.name):
                 reference.rename(f"plugins/{Path(parts[0]).name}:{parts[1]}")

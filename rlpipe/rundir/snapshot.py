@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from rlpipe import plugins
-from rlpipe.config.document import Node, Origin, as_yaml
+from rlpipe.config.document import Node, as_yaml
+from rlpipe.config.merge import load
 from rlpipe.config.schema import Config
 from rlpipe.config.sweep import read_experiment
 from rlpipe.errors import InputError
@@ -15,7 +16,7 @@ from rlpipe.rundir.code import CodeReader, RunCode
 from rlpipe.rundir.files import write_atomically
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.identity import FREE
-from rlpipe.rundir.migrate import earlier_behaviour
+from rlpipe.rundir.migrate import migrate_config
 from rlpipe.rundir.record import OWN_FILE, KeptFile, RunRecord
 from rlpipe.system.imports import SourceFile
 
@@ -89,18 +90,16 @@ class Snapshot:
 
 def read_settings(folder: RunFolder) -> Config:
     """Reads a run's config.yaml, which runs no plugin."""
-    overrides = stored_overrides(folder)
-    return read_experiment(folder.config, overrides)[0].config
+    specs = read_experiment(stored_experiment(folder))
+    if len(specs) != 1:
+        raise InputError(f"{folder.config} must describe one run, not {len(specs)}.")
+    return specs[0].config
 
 
-def stored_overrides(folder: RunFolder) -> list[tuple[str, Node]]:
-    """Returns the settings that a run's config.yaml needs in order to mean what it meant when it was written."""
+def stored_experiment(folder: RunFolder) -> Node:
+    """Returns a run's config.yaml as an experiment of today's."""
     folder.read_record()  # refuses a newer format before its keys can puzzle us
-    drafts = read_experiment(folder.config)
-    if len(drafts) != 1:
-        raise InputError(f"{folder.config} must describe one run, not {len(drafts)}.")
-    origin, needed = Origin(str(folder.config), folder.path), earlier_behaviour(drafts[0].config.model_dump())
-    return [(f"preprocessors.{position}.{option}", Node.of(value, origin)) for position, option, value in needed]
+    return migrate_config(load(folder.config))
 
 
 def read_stored(folder: RunFolder) -> tuple[Config, RunCode]:

@@ -16,9 +16,9 @@ _GLOBAL_STATE = threading.RLock()  # a process has one, so threads take turns wi
 
 
 class Stream(IntEnum):
-    TRAINING_GAMES = 1
-    WARMUP_GAMES = 2
-    EVALUATION_GAMES = 3
+    TRAINING_EPISODES = 1
+    WARMUP_EPISODES = 2
+    EVALUATION_EPISODES = 3
     PREPROCESSORS = 4
     NETWORK = 5
     UPDATE = 6

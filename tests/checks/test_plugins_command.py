@@ -26,7 +26,7 @@ SMALL = ["--set", "env.size=20"]
         ("ReadsBack", "warn", "stays on its device", "self.top.item()"),
         ("Misspelt", "FAIL", "spells its hooks right", "Rename it to preprocess_obs"),
         ("NearMiss", "FAIL", "spells its hooks right", "process_obs"),
-        ("WrongBase", "FAIL", "does something", "rlpipe.Augmentation"),
+        ("WrongBase", "FAIL", "defines the hook of its kind", "rlpipe.Augmentation"),
         ("ShiftsWhenTraining", "FAIL", "does not wait for training mode", "rlpipe.Augmentation"),
         ("WithDropout", "FAIL", "does not wait for training mode", "rlpipe.Augmentation"),
         ("Unchanged", "FAIL", "draws anew for each sample", "as it is"),

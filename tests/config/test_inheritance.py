@@ -15,7 +15,7 @@ FAST = "extends: fast\nenv: {id: CartPole-v1}\n"
 
 def configs(text, *assignments):
     Path("exp.yaml").write_text(text)
-    found = [draft.config for draft in read_experiment(Path("exp.yaml"), map(parse_assignment, assignments))]
+    found = [spec.config for spec in read_experiment(Path("exp.yaml"), map(parse_assignment, assignments))]
     for config in found:
         components.complete(config)
     return found

@@ -29,7 +29,7 @@ preprocessors:
 
 def read(text, *assignments, variant=None):
     Path("exp.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return [draft.config for draft in read_experiment(Path("exp.yaml"), map(parse_assignment, assignments), variant)]
+    return [spec.config for spec in read_experiment(Path("exp.yaml"), map(parse_assignment, assignments), variant)]
 
 
 def meaning(text, *assignments):

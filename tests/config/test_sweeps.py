@@ -11,8 +11,8 @@ from support import TINY_CARTPOLE, cli, settings
 
 
 def runs(sweep, *assignments, **more):
-    drafts = read_experiment({"env": {"game": "pong"}, "sweep": sweep} | more, map(parse_assignment, assignments))
-    return {draft.config.variant: draft.config for draft in drafts}
+    specs = read_experiment({"env": {"game": "pong"}, "sweep": sweep} | more, map(parse_assignment, assignments))
+    return {spec.config.variant: spec.config for spec in specs}
 
 
 @pytest.mark.parametrize("axis", ["learner", "learner.type"])

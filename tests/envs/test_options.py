@@ -43,7 +43,7 @@ def test_what_cannot_be_stored_can_be_hidden():
     with pytest.raises(InputError, match=r"env.hide: \[mission\], or convert it in env.wrappers"):
         assembled({"env": env})
     with trainer_for(settings(TINY_CARTPOLE, env=env | {"hide": ["mission"]})) as trainer:
-        assert trainer.update()["grad_norm"] > 0 and list(trainer.chain.fields) == ["obs/place"]
+        assert trainer.update().metrics["grad_norm"] > 0 and list(trainer.chain.fields) == ["obs/place"]
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_what_cannot_be_stored_can_be_hidden():
 def test_learning_gets_the_wrappers_reward_and_the_score_is_measured_beneath_them(wrappers, game, reward):
     with trainer_for(settings(TINY_CARTPOLE, env=toy("Scripted") | {"wrappers": wrappers})) as trainer:
         outcome = trainer.collector.collect(torch.Generator()).read(["reward", "valid"])
-        assert {episode[:3] for _, episode in trainer.take_episodes()} == {game}
+        assert {episode[:3] for _, episode in trainer.collector.drain_episodes()} == {game}
     assert outcome["reward"][outcome["valid"]].unique().tolist() == [reward]
 
 

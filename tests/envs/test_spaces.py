@@ -37,14 +37,14 @@ def test_each_observation_is_stored_in_its_own_dtype_and_trains(space):
     with trainer_for(on(toy("Spaces", observation=space))) as trainer:
         fields, shapes = trainer.collector.buffer.fields, trainer.chain.shapes
         assert {key: (fields[key].dtype, fields[key].shape, shapes[key]) for key in shapes} == STORED[space]
-        assert trainer.update()["ratio_error"] < 1e-5
+        assert trainer.update().metrics["ratio_error"] < 1e-5
 
 
 @pytest.mark.parametrize("space", sorted(ACTIONS.keys() - {"tuple"}))
 def test_each_action_space_gets_only_actions_that_it_contains(space):
     env = toy("Spaces", action=space) | {"previous_action": True, "previous_reward": True}
     with trainer_for(on(env)) as trainer:  # the environment asserts on its actions
-        assert trainer.update()["ratio_error"] < 1e-5
+        assert trainer.update().metrics["ratio_error"] < 1e-5
 
 
 def test_actions_start_where_their_space_starts_and_span_its_bounds():

@@ -28,8 +28,8 @@ CASES = {
 REPEATABLE = [case for case in CASES if case not in ("kinds", "direct", "replayed_kinds")]  # across devices' generators
 
 
-def scalars(lesson):
-    return {**lesson.learner, **lesson.work, **lesson.stages, **lesson.inputs.metrics}
+def scalars(metrics):
+    return {**metrics.learner, **metrics.stage_means, **metrics.stage_metrics, **metrics.inputs}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -47,7 +47,7 @@ def test_acting_and_the_whole_update_read_nothing_back(case):
                     learner.act(buffer.current([*learner.chain.keys, "first"]) | {"state": blank["state"]}, generator)
                 )
         metrics = scalars(trainer.learn(buffer.rollout(learner.rollout), generator))
-        trainer.update_observations(buffer.rollout(learner.rollout))
+        trainer.update_statistics(buffer.rollout(learner.rollout))
     assert metrics["grad_norm"].is_meta and all(
         value.is_meta for value in metrics.values() if isinstance(value, torch.Tensor)
     )
@@ -56,8 +56,8 @@ def test_acting_and_the_whole_update_read_nothing_back(case):
 def test_a_step_uploads_once_and_downloads_once(monkeypatch):
     with trainer_for(CASES["nested"]) as trainer:
         trainer.update()
-        calls, upload, download = [], rlpipe.data.staging.Uploader.__call__, torch.Tensor.cpu
-        monkeypatch.setattr("rlpipe.data.staging.Uploader.__call__", lambda *args: calls.append("up") or upload(*args))
+        calls, upload, download = [], rlpipe.buffer.upload.Uploader.__call__, torch.Tensor.cpu
+        monkeypatch.setattr("rlpipe.buffer.upload.Uploader.__call__", lambda *args: calls.append("up") or upload(*args))
         monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: calls.append("down") or download(tensor))
         trainer.collector.collect(torch.Generator())
     assert calls == ["down", "up"] * 16

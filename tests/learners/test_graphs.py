@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import rlpipe
-from rlpipe.training.refusals import explain
-from rlpipe.training.review import review
+from rlpipe.checks.lint import lint
+from rlpipe.checks.monitor import Monitor
 from support import KINDS, TINY_CARTPOLE, TINY_FRAMES, TINY_Q, assembled, settings, trainer_for
 from support.compiling import Launches, compiling
 
@@ -43,16 +43,16 @@ def losses(metrics):
 @pytest.mark.parametrize("case", CASES)
 def test_a_step_is_one_graph_on_memory_that_stays_put_and_gives_the_eager_results(case):
     with compiling() as graphs, trainer_for(settings(CASES[case], compile=True)) as trainer:
-        compiled = [losses(trainer.update()) for _ in range(2)]
+        compiled = [losses(trainer.update().metrics) for _ in range(2)]
         with Launches() as launches:
-            compiled.append(losses(trainer.update()))
-        assert not trainer.learner.task.graphs.refusals
+            compiled.append(losses(trainer.update().metrics))
+        assert not trainer.learner.task.errors
     with trainer_for(CASES[case]) as trainer:
         for metrics in compiled:
-            assert metrics == pytest.approx(losses(trainer.update()), rel=1e-3, abs=1e-5)
+            assert metrics == pytest.approx(losses(trainer.update().metrics), rel=1e-3, abs=1e-5)
 
     acting, learning = graphs
-    assert "log_softmax" in acting.code or case == "r2d2"
+    assert ("amax" if case == "r2d2" else "log_softmax") in acting.code
     assert all(part in learning.code for part in ("index_select", "_backward", "vector_norm", "sqrt"))
     for graph in graphs:
         assert graph.written and set(graph.written) <= set(graph.static) and len(graph.addresses) == 1
@@ -81,12 +81,14 @@ class Acts(rlpipe.PPO):
         return decision | {"action": decision["action"] * 0}
 
 
-def test_a_plugin_that_cannot_be_traced_is_named_and_the_run_goes_on_uncompiled(capsys):
+def test_a_plugin_that_cannot_be_traced_is_named_and_the_run_goes_on_uncompiled():
     values = settings(SMALL, preprocessors=["clip_obs", f"{__name__}:Reads"])
     with compiling() as graphs, trainer_for(settings(values, compile=True)) as trainer, trainer_for(values) as eager:
+        monitor, lines = Monitor(trainer.parts), []
         for _ in range(2):
-            assert losses(trainer.update()) == pytest.approx(losses(eager.update()), rel=1e-3, abs=1e-5)
-    lines = capsys.readouterr().out.splitlines()
+            update = trainer.update()
+            assert losses(update.metrics) == pytest.approx(losses(eager.update().metrics), rel=1e-3, abs=1e-5)
+            lines += monitor.warnings(update)
     assert not graphs and [line.partition(" runs")[0][9:] for line in lines] == ["an acting step", "a gradient step"]
     assert all('preprocess_obs of the preprocessor "Reads" (line' in line for line in lines)
 
@@ -99,12 +101,13 @@ def test_an_attribute_that_keeps_changing_is_never_stale_and_is_named():
         for chain.plugins[1].factor in range(2, 9):
             (obs,) = preprocess({chain.keys[0]: torch.ones(1, 4)}).values()
             assert obs.unique().item() == chain.plugins[1].factor
-    (refusal,) = task.graphs.refusals
-    assert 'because of factor of the preprocessor "Counts": it reads a Python value' in explain(refusal, parts)
+    (error,) = task.errors
+    assert parts.blamed_for(error.frames) == 'the preprocessor "Counts"'
+    assert "reads a Python value that keeps changing" in error.reason and "factor" in error.reason
 
 
 def test_a_subclasss_own_act_is_never_skipped():
     values = settings(SMALL, compile=True, learner__type=f"{__name__}:Acts")
-    assert "has its own act" in review(assembled(values))[0]
+    assert "has its own act" in lint(assembled(values))[0]
     with compiling(), trainer_for(values) as trainer:
         assert not trainer.collector.collect(torch.Generator()).read(["action"])["action"].any()

@@ -1,14 +1,15 @@
 from statistics import fmean
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import rlpipe
-from rlpipe.learners.losses import ppo_loss
-from rlpipe.learners.options import PPOOptions
-from rlpipe.learners.schedules import scheduled
-from support import TINY_CARTPOLE, rows, settings, toy, trainer_for
+from rlpipe.learners.losses import value_loss
+from rlpipe.learners.options import scheduled
+from rlpipe.learners.ppo import Output
+from support import TINY_CARTPOLE, assembled, rows, settings, toy, trainer_for
 
 
 def scores(values, last=200):
@@ -37,16 +38,13 @@ def test_gae_and_the_loss_agree_with_stable_baselines3():
         new_value, log_prob, entropy = model.policy.evaluate_actions(
             torch.from_numpy(buffer.observations[:, 0]), actions
         )
-    old = {
-        "log_prob": torch.from_numpy(buffer.log_probs),
-        "advantage": advantage,
-        "target": advantage + value[:-1],
-        "valid": valid,
-    }
-    # Their value loss has no factor of one half.
-    options = PPOOptions(clip_value=False, value_weight=1.0)
-    old, now = rlpipe.batch.map(torch.flatten, old), {"clip": 0.2, "entropy_weight": 0.01}
-    loss, parts = ppo_loss(log_prob, entropy, new_value.flatten(), old, options, now, 1)
+    batch = {"log_prob": torch.from_numpy(buffer.log_probs), "value": value[:-1], "valid": valid, "action": actions}
+    batch = rlpipe.batch.map(torch.flatten, batch | {"advantage": advantage, "target": advantage + value[:-1]})
+    # Our loss, on their network's output. Their value loss has no factor of one half.
+    learner = assembled(settings(TINY_CARTPOLE, learner={"clip_value": False, "value_weight": 1})).learner
+    policy = SimpleNamespace(log_prob=lambda action: log_prob, entropy=lambda: entropy)
+    learner.forward = lambda batch, augment: Output(policy, {"value": new_value.flatten()}, None, None)
+    loss, parts = learner.loss(batch, {"clip": 0.2, "entropy_weight": 0.01})
     model.train()
     theirs = {key.removeprefix("train/"): float(value) for key, value in model.logger.name_to_value.items()}
     ours = {"loss": loss, "policy_gradient_loss": parts["policy_loss"], "value_loss": 2 * parts["value_loss"]}
@@ -57,11 +55,18 @@ def test_gae_and_the_loss_agree_with_stable_baselines3():
     )
 
 
-def test_the_clipped_value_loss_takes_the_larger_error_and_skips_invalid_rows():
-    zeros, valid = torch.zeros(3), torch.tensor([True, True, False])
-    old = {"log_prob": zeros, "advantage": zeros, "value": zeros, "target": torch.tensor([1.0, -1, 99]), "valid": valid}
-    _, parts = ppo_loss(zeros, zeros, torch.ones(3), old, PPOOptions(), {"clip": 0.1, "entropy_weight": 0}, 1)
-    assert parts["value_loss"] == pytest.approx((0.9**2 + 2**2) / 2 / 2)
+def test_the_clipped_value_loss_takes_the_larger_error():
+    errors = value_loss(torch.ones(2), torch.zeros(2), torch.tensor([1.0, -1]), unit=1, clip=0.1)
+    assert errors.tolist() == pytest.approx([0.9**2 / 2, 2**2 / 2])
+
+
+def test_the_loss_skips_invalid_rows():
+    with trainer_for(settings(TINY_CARTPOLE, env=toy("Scripted") | {"num_envs": 4})) as trainer:
+        rollout, learner = trainer.collector.collect(torch.Generator()), trainer.learner
+        batch = learner._minibatch(rollout, learner.estimate(rollout), torch.arange(rollout.size))
+    garbled = {key: batch[key].where(batch["valid"], 99) for key in ("target", "advantage", "log_prob", "value")}
+    one, other = (learner.loss(each, {"clip": 0.1, "entropy_weight": 0.01}) for each in (batch, batch | garbled))
+    assert not batch["valid"].all() and one == other
 
 
 @pytest.mark.parametrize("memory", ["none", "gru"])
@@ -92,7 +97,7 @@ def test_values_converge_to_the_truth_at_a_game_over_and_at_a_time_limit(truncat
         TINY_CARTPOLE, env=toy("Scripted", lengths=[1], truncate=truncate), learner=learner, steps=64 * 40
     )
     with trainer_for(settings(values, preprocessors=[{"type": "clip_obs", "low": 1, "high": 2}])) as trainer:
-        assert [trainer.update() for _ in range(40)][-1]["value_mean"] == pytest.approx(value, abs=0.03)
+        assert [trainer.update().metrics for _ in range(40)][-1]["value_mean"] == pytest.approx(value, abs=0.03)
 
 
 def test_schedules_run_over_the_steps_or_over_anneal_steps():
@@ -107,7 +112,7 @@ def test_an_entropy_weight_that_has_fallen_to_half_trains_as_that_half_does():
     def trained(**options):
         with trainer_for(settings(TINY_CARTPOLE, steps=128, learner=TINY_CARTPOLE["learner"] | options)) as trainer:
             trainer.step = 64
-            return trainer.update()["entropy_weight"], trainer.learner.policy.logits.weight.tolist()
+            return trainer.update().metrics["entropy_weight"], trainer.learner.policy.logits.weight.tolist()
 
     fallen = trained(entropy_weight=8, entropy_schedule="linear")
     assert fallen == trained(entropy_weight=4) and fallen[1] != trained(entropy_weight=8)[1]
@@ -116,12 +121,12 @@ def test_an_entropy_weight_that_has_fallen_to_half_trains_as_that_half_does():
 @pytest.mark.parametrize(("target_kl", "steps"), [(None, 10), (1e-9, 2)])
 def test_the_kl_stop_ends_the_epochs_early(target_kl, steps):
     with trainer_for(settings(TINY_CARTPOLE, learner__epochs=5, learner__target_kl=target_kl)) as trainer:
-        assert trainer.update()["gradient_steps"] == steps
+        assert trainer.update().metrics["gradient_steps"] == steps
 
 
 def test_a_minibatch_that_does_not_divide_the_rollout_works():
     with trainer_for(settings(TINY_CARTPOLE, learner__minibatch=63)) as trainer:
-        assert trainer.update()["gradient_steps"] == 4
+        assert trainer.update().metrics["gradient_steps"] == 4
 
 
 @pytest.mark.parametrize("share", ["all", "encoder", "none"])
@@ -131,7 +136,7 @@ def test_with_memory_the_first_ratio_is_one_and_each_encoder_runs_once_per_minib
     with trainer_for(settings(TINY_CARTPOLE, network=network, learner__sequence=sequence, learner__lr=0.01)) as trainer:
         trunk, sizes = trainer.learner.trunk, []
         trunk.encoders[-1].register_forward_hook(lambda _, inputs, output: sizes.append(len(output)))
-        assert max(trainer.update()["ratio_error"] for _ in range(3)) < 1e-5
+        assert max(trainer.update().metrics["ratio_error"] for _ in range(3)) < 1e-5
     assert sizes.count(32) == 3 * 4 and set(sizes) == {4, 32}
     assert (len(trunk.encoders), len(trunk.memories)) == {"all": (1, 1), "encoder": (1, 2), "none": (2, 2)}[share]
 
@@ -159,14 +164,14 @@ def test_the_inverse_loss_vanishes_only_where_the_observation_shows_the_previous
     learner = {"rollout": 4, "minibatch": 64, "lr": 0.03, "entropy_weight": 10, "inverse_weight": 1}
     values = settings(TINY_CARTPOLE, env=toy(env) | {"num_envs": 16}, learner=learner, steps=6400)
     with trainer_for(values) as trainer:
-        losses = [trainer.update()["inverse_loss"] for _ in range(15)]
+        losses = [trainer.update().metrics["inverse_loss"] for _ in range(15)]
     assert losses[0] > 0.3 and fmean(losses[-5:]) == pytest.approx(loss, abs=0.04)
 
 
 def test_the_inverse_loss_reaches_the_trunk_by_its_weight_and_adds_nothing_without_one():
     def trained(weight):
         with trainer_for(settings(TINY_CARTPOLE, learner__inverse_weight=weight)) as trainer:
-            logged, state = "inverse_loss" in trainer.update(), trainer.learner.state_dict()
+            logged, state = "inverse_loss" in trainer.update().metrics, trainer.learner.state_dict()
             trunk = torch.nn.utils.parameters_to_vector(trainer.learner.trunk.parameters())
         return logged, any("inverse" in key for key in state), trunk
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import rlpipe
-from rlpipe.networks.values import compress, expand
+from rlpipe.learners.losses import compress, expand
 from support import TINY_CARTPOLE, TINY_Q, rows, settings, toy, trainer_for
 
 

@@ -36,7 +36,7 @@ def test_sgd_moves_the_weights_by_the_rate_times_the_bounded_norm(learner):
     options = {"optimizer": "sgd", "lr": 0.5, "max_grad_norm": 0.01}
     with trainer_for(settings(SHORT, learner=learner | options)) as trainer:
         before = torch.nn.utils.parameters_to_vector(trainer.learner.parameters())
-        assert trainer.update()["grad_norm"] > 0.01
+        assert trainer.update().metrics["grad_norm"] > 0.01
         moved = torch.nn.utils.parameters_to_vector(trainer.learner.parameters()) - before
     assert moved.norm().item() == pytest.approx(0.005, rel=1e-3)
 

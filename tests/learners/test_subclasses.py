@@ -21,7 +21,7 @@ GRU = {"network__memory": {"type": "gru", "size": 8}}
 def test_an_auxiliary_loss_gets_the_trained_rows_and_is_weighted_by_valid(learner, changes, shape):
     env = toy("Spaces", observation="nested") | {"num_envs": 2, "hide": ["front"]}
     with trainer_for(settings(TINY_FRAMES, env=env, learner=learner | {"lr": 1e-12}, **changes)) as trainer:
-        metrics, hooked = trainer.update(), trainer.learner
+        metrics, hooked = trainer.update().metrics, trainer.learner
     batch, features = hooked.seen[0]
     assert metrics["auxiliary_loss"] == 3 and hooked.own < 0 and hooked.steps == len(hooked.seen) > 1
     assert batch["obs/front"].dtype == torch.uint8 and batch["action"].shape == (*shape, 1) and features.requires_grad
@@ -46,5 +46,5 @@ def test_any_learner_can_take_augmentations_and_bonuses():
     chain = ["support.kinds:Marked", {"type": "support.kinds:Constant", "value": "4"}]
     values = {"env": toy("Scripted") | {"num_envs": 2}, "preprocessors": chain, "learner": "support.kinds:Collecting"}
     with trainer_for(values) as trainer:
-        metrics = trainer.update()
+        metrics = trainer.update().metrics
     assert metrics["reward"] == 5 and metrics["obs"] >= 1000

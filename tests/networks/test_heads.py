@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch.distributions import Categorical, Normal
 
+from rlpipe.learners.losses import compress, expand
 from rlpipe.networks.encoders import NatureCNN
-from rlpipe.networks.policies import CategoricalHead, GaussianHead
-from rlpipe.networks.values import QHead, ValueHead, compress, expand
+from rlpipe.networks.heads import CategoricalHead, GaussianHead, QHead, ValueHead
 
 
 def features(*shape):

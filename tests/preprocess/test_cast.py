@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from rlpipe.envs.interface import Observation
-from rlpipe.preprocess.cast import Cast
+from rlpipe.preprocess.chain import Cast
 
 
 @pytest.mark.parametrize(

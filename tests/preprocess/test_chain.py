@@ -48,7 +48,7 @@ def test_statistics_are_warmed_up_then_frozen_through_a_rollout_and_its_epochs()
 )
 def test_the_first_ratio_is_one(chain, sampler):
     with trainer_for(settings(TINY_FRAMES, preprocessors=chain, learner__sampler=sampler, learner__lr=0.01)) as trainer:
-        assert max(trainer.update()["ratio_error"] for _ in range(3)) < 1e-5
+        assert max(trainer.update().metrics["ratio_error"] for _ in range(3)) < 1e-5
 
 
 def test_each_stage_sees_the_output_of_the_one_before():
@@ -56,7 +56,7 @@ def test_each_stage_sees_the_output_of_the_one_before():
     with trainer_for(settings(TINY_FRAMES, preprocessors=chain, learner__gamma=0.5)) as trainer:
         trainer.update()
     spy = trainer.chain.plugins[3]
-    assert spy.context == rlpipe.Context((2, 16, 24), 2, 0.5, torch.device("cpu"), 2)
+    assert list(vars(spy.context).values())[:6] == [(2, 16, 24), 2, 0.5, torch.device("cpu"), 2, "pixels"]
     assert {obs.shape[1:] for obs in spy.seen("update_obs")} == {(2, 16, 24)}
     assert max(obs.max() for obs in spy.seen("update_obs")) == 1 and spy.seen("update_rew")[0].max() == 0.25
 
@@ -67,7 +67,7 @@ def test_every_encoder_fits_whatever_shape_comes_out(encoder, shape):
     chain = [{"type": "support.plugins:Reshape", "shape": shape}]
     values = settings(TINY_FRAMES, env__stack=1, preprocessors=chain)
     with trainer_for(settings(values, network={"encoder": encoder})) as trainer:
-        assert trainer.update()["grad_norm"] > 0
+        assert trainer.update().metrics["grad_norm"] > 0
 
 
 def test_parameters_are_trained_and_statistics_are_saved_with_the_weights():

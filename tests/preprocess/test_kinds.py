@@ -69,7 +69,7 @@ def test_the_first_ratio_is_measured_on_clean_observations(mode):
     with trainer_for(
         settings(TINY_FRAMES, preprocessors=chain, learner__augmentation=mode, learner__lr=0.02)
     ) as trainer:
-        metrics = [trainer.update() for _ in range(2)][-1]
+        metrics = [trainer.update().metrics for _ in range(2)][-1]
     assert metrics["ratio_error"] < 1e-5 and ("drac_loss" in metrics) == (mode == "drac")
 
 
@@ -95,7 +95,7 @@ def test_drac_ties_the_augmented_view_to_the_clean_one_in_the_value_losses_units
 
 @pytest.mark.parametrize("changes", [{"learner__epochs": 4}, {"learner": TINY_Q}])
 def test_a_bonus_sees_each_step_of_training_once_and_in_order(changes, monkeypatch):
-    monkeypatch.setattr("rlpipe.training.stages.SLICE_ROWS", 12)
+    monkeypatch.setattr("rlpipe.train.stage_training.SLICE_ROWS", 12)
     with trainer_for(settings(COUNTING, preprocessors=["standardize_obs", kind("Witness")], **changes)) as trainer:
         for _ in range(2):
             trainer.update()
@@ -112,8 +112,9 @@ def test_a_bonus_is_added_at_its_place_and_never_across_a_reset():
     clip, bonus = {"type": "clip_reward", "limit": 0.5}, kind("Constant", value="100")
     for chain, expected in (([clip, bonus, SPY], 100.5), ([bonus, clip, SPY], 0.5)):
         with trainer_for(settings(COUNTING, preprocessors=chain)) as trainer:
-            assert trainer.update()["Constant/bonus"] == 100
-            assert {episode.score for _, episode in trainer.take_episodes()} == {3}
+            update = trainer.update()
+            assert update.metrics["Constant/bonus"] == 100
+            assert {episode.score for _, episode in update.episodes} == {3}
         reward, valid = paid(trainer)
         assert reward.equal(expected * valid) and trainer.chain.plugins[2].seen("update_rew")[0].equal(reward)
 
@@ -136,7 +137,7 @@ def test_a_stream_of_ones_is_worth_two_everywhere_unless_it_is_episodic(episodic
     with trainer_for(
         settings(COUNTING, env=env, preprocessors=[kind("Constant")], learner=learner, steps=640)
     ) as trainer:
-        metrics = [trainer.update() for _ in range(20)][-1]
+        metrics = [trainer.update().metrics for _ in range(20)][-1]
     acted = trainer.collector.buffer.rollout(16).read(["bonus_value", "valid"])
     assert (acted["bonus_value"][acted["valid"]] - expected).abs().max() < 0.1 and abs(metrics["value_mean"]) < 0.1
 
@@ -154,7 +155,7 @@ def test_shaping_stays_in_the_reward_and_the_stream_is_weighted_into_the_advanta
 def test_a_loss_runs_after_the_learner_in_training_mode_and_the_first_ratio_stays_one():
     values = settings(TINY_FRAMES, preprocessors=[kind("Linear")], network={"encoder": "mlp"})
     with trainer_for(values) as trainer:
-        metrics = [trainer.update() for _ in range(2)]
+        metrics = [trainer.update().metrics for _ in range(2)]
     calls = trainer.chain.plugins[0].calls
     assert [(len(each.obs), training) for each, training in calls] == [(8, True)] * (2 * 3 * 4)
     epochs = [torch.cat([each.obs.flatten(1).sum(1) for each, _ in calls[start : start + 4]]) for start in (0, 4)]
@@ -203,7 +204,10 @@ def test_each_image_gets_its_own_augmentation_and_filter_but_a_bonus_is_paid_onc
     chain = ["edges", ..., "random_shift", kind("Constant"), {"type": "count_bonus", "key": "arm/0"}]
     values = settings(TINY_CARTPOLE, env=toy("Spaces", observation="nested"), preprocessors=chain)
     with trainer_for(settings(values, network=TINY_PONG["network"])) as trainer:
-        assert {name for name in trainer.update() if "/bonus" in name} == {"Constant/bonus", "count_bonus/bonus"}
+        assert {name for name in trainer.update().metrics if "/bonus" in name} == {
+            "Constant/bonus",
+            "count_bonus/bonus",
+        }
     names = [stage.name for stage in trainer.chain.stages]
     assert {"edges_2", "random_shift_2"} <= set(names)
 

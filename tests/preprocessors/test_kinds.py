@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 import rlpipe
 from rlpipe import plugins
 from rlpipe.envs.interface import Actions
-from support import TINY_CARTPOLE, TINY_FRAMES, envs, settings, toy, trainer_for
+from support import TINY_CARTPOLE, TINY_FRAMES, context, envs, settings, toy, trainer_for
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +23,7 @@ def seed():
 
 def stage(name, shape, lanes=1, stack=1, actions=Actions(1, (2,)), **options):  # noqa: B008
     plugin = plugins.find("preprocessor", name)(**options)
-    plugin.setup(rlpipe.Context(shape, lanes, 0.5, torch.device("cpu"), stack, actions))
+    plugin.setup(context(shape, lanes, stack, actions))
     return plugin
 
 
@@ -35,7 +35,7 @@ def reaching(states, valid=None, first=None, obs=None, action=None):
         default if mask is None else torch.tensor(mask).bool() for mask, default in ((valid, yes), (first, ~yes))
     )
     raw = {"state": states}
-    return rlpipe.Transitions(obs, states.float(), raw, raw, action, 0 * yes.float(), first, valid, valid)
+    return rlpipe.Transitions(obs, states.float(), raw, raw, action, 0 * yes.float(), first, valid, valid, ~yes)
 
 
 def test_a_shift_is_a_crop_of_the_padded_stack_and_every_offset_occurs():

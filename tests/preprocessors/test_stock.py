@@ -8,14 +8,14 @@ import rlpipe
 from rlpipe import plugins
 from rlpipe.config import components
 from rlpipe.config.validation import Component
-from support import ROOT, TINY_PONG, TINY_Q, settings, trainer_for
+from support import ROOT, TINY_PONG, TINY_Q, context, settings, trainer_for
 
 STOCK = sorted(path.stem for path in (ROOT / "preprocessors").glob("[a-z]*.py"))
 
 
 def stage(name, shape=(1,), stack=1, **options):
     plugin = components.construct("preprocessor", Component(type=name, **options))
-    plugin.setup(rlpipe.Context(shape, 1, 0.5, torch.device("cpu"), stack))
+    plugin.setup(context(shape, stack=stack))
     return plugin
 
 
@@ -104,7 +104,7 @@ def test_the_whole_plain_stock_trains_under_both_learners(learner):
     chain = [name for name in STOCK if plugins.find("preprocessor", name).__base__ is rlpipe.Preprocessor]
     chain.sort(key=lambda name: name in ("affine_obs", "clip_obs"))  # these two want scaled input
     with trainer_for(settings(TINY_PONG, env__color=True, preprocessors=chain, learner=learner)) as trainer:
-        assert [trainer.update() for _ in range(2)][-1]["grad_norm"] > 0
+        assert [trainer.update().metrics for _ in range(2)][-1]["grad_norm"] > 0
         assert trainer.chain.plugins[chain.index("affine_obs")].bias.abs().max() > 0
 
 

@@ -154,7 +154,7 @@ def test_one_extra_evaluation_hides_no_variant_from_the_robustness_table():
 
 def test_the_legend_lists_only_what_is_drawn(monkeypatch):
     rlpipe.run(settings(SHORT, variant="a"))
-    monkeypatch.setattr("rlpipe.experiment.engines.local.Local.run", lambda *arguments: {})
+    monkeypatch.setattr("rlpipe.launch.engines.local.Local.run", lambda *arguments: (each for each in ()))
     rlpipe.run(settings(SHORT, variants={"a": {}, "b": {}}, sweep={"seed": [1, 2]}))
     assert [text.get_text() for text in rlpipe.plot("results").legends[0].get_texts()] == ["a (1 seed)"]
 
@@ -184,6 +184,6 @@ def test_a_plot_replaces_a_file_of_the_users_only_if_that_is_named():
 
 
 def test_a_run_whose_curve_cannot_be_drawn_is_finished(monkeypatch, capsys):
-    monkeypatch.setattr("rlpipe.experiment.api.draw_curve", lambda folder: 1 / 0)
+    monkeypatch.setattr("rlpipe.launch.session.draw_curve", lambda folder: 1 / 0)
     (folder,) = rlpipe.run(SHORT)
     assert RunFolder(folder).state() == "finished" and "could not be drawn: division by zero" in capsys.readouterr().err

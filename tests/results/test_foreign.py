@@ -13,9 +13,9 @@ from rlpipe import InputError
 from rlpipe.config.games import find_game
 from rlpipe.errors import ResultWarning
 from rlpipe.results.report.caveats import caveats
-from rlpipe.results.report.study import Study
 from rlpipe.results.sources.facts import assumptions
 from rlpipe.results.sources.load import read_sources
+from rlpipe.results.study import Study
 from support import ROOT, cli, rows
 
 FOLDER = Path("logs/ppo/run_1")
@@ -125,7 +125,7 @@ def test_what_a_log_does_not_say_is_printed_and_can_be_stated():
 def test_rows_that_may_be_averages_are_pointed_out():
     Path("t.csv").write_text("variant,game,seed,step,score\na,pong,1,1M,40\na,pong,1,2M,80\na,pong,1,3M,120\n")
     study = Study(read_sources(["t.csv"]))
-    assert "--rows averages" in "".join(caveats(study)) and "each row is one game" in "".join(study.assumed)
+    assert "--rows averages" in "".join(caveats(study)) and "each row is one episode" in "".join(study.assumed)
     study = Study(read_sources(["t.csv"], {"rows": {None: "averages"}}))
     assert study.raw("a", "pong") == [120] and "--rows" not in "".join(caveats(study) + study.assumed)
 

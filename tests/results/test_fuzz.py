@@ -2,12 +2,11 @@
 
 import json
 import math
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rlpipe import InputError
@@ -48,12 +47,10 @@ def mutations(draw, text):
     return text
 
 
-@pytest.mark.parametrize("name", SAMPLES)
-@settings(max_examples=120)
-@given(data=st.data())
-def test_a_damaged_file(name, data):
-    (path := Path(name)).write_bytes(data.draw(mutations(SAMPLES[name])).encode())
-    with suppress(InputError):
+def is_read(name, text):
+    """Returns whether the file is accepted, once what was read from it has been checked."""
+    (path := Path(name)).write_bytes(text.encode())
+    try:
         if name == "episodes.csv":
             before = read_log(path).get("score", np.empty(0))
             Log(path, ("step", "score"), 10**20)
@@ -61,14 +58,34 @@ def test_a_damaged_file(name, data):
         else:
             for run in read_sources([name]):
                 assert np.isfinite(run.games["score"]).all() and (np.diff(run.games["step"]) >= 0).all()
+    except InputError:
+        return False
+    return True
 
 
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_damaged_file_is_read_or_refused_and_both_happen(name):
+    outcomes = []
+
+    @settings(max_examples=120)
+    @given(mutations(SAMPLES[name]))
+    def attempt(text):
+        outcomes.append(is_read(name, text))
+
+    attempt()
+    assert is_read(name, SAMPLES[name]) and 3 <= sum(outcomes) < len(outcomes)
+
+
+@example("Q*bert")
 @given(st.one_of(NOISE, st.text(max_size=10)))
 def test_any_text_as_a_number_or_a_game(text):
     number = parse_number(text)
     assert number is None or not math.isnan(number)
-    with suppress(InputError):
+    if find_game(text):
         assert parse_game(text)[0] == find_game(text) in all_games()
+    else:
+        with pytest.raises(InputError):
+            parse_game(text)
 
 
 @given(st.one_of(st.floats(allow_nan=False, allow_infinity=False), st.integers(-(2**62), 2**62)))

@@ -12,17 +12,18 @@ from matplotlib.figure import Figure
 
 import rlpipe
 from rlpipe import InputError
-from rlpipe.config.suites import SUITES
+from rlpipe.config.games import SUITES
 from rlpipe.config.sweep import read_experiment
+from rlpipe.results import tables
 from rlpipe.results.curves import Curve, smooth_to_final_score
 from rlpipe.results.human import reference_scores
-from rlpipe.results.report import summaries, tables
+from rlpipe.results.report import summaries
 from rlpipe.results.report.caveats import caveats
 from rlpipe.results.report.methods import Methods
 from rlpipe.results.report.robustness import measure_robustness
-from rlpipe.results.report.study import Study
 from rlpipe.results.sources.load import read_sources
 from rlpipe.results.statistics import ATARI_5
+from rlpipe.results.study import Study
 from support import ROOT, cli, rows
 
 RANDOM, HUMAN = reference_scores()["pong"]

@@ -13,9 +13,9 @@ from rlpipe.results.human import reference_scores
 from rlpipe.results.report.caveats import caveats
 from rlpipe.results.report.methods import Methods
 from rlpipe.results.report.page import Contents, render_page
-from rlpipe.results.report.study import Study
 from rlpipe.results.report.summaries import estimate, game_table, overview
-from rlpipe.results.sources.record import Run
+from rlpipe.results.sources.run import Run
+from rlpipe.results.study import Study
 from support import cli, rows
 
 SCORES = [np.array([0.0, 0.2, 0.4]), np.array([0.5, 1.5, 1.0]), np.array([9.0, 0.6, 3.0])]

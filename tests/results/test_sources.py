@@ -5,8 +5,8 @@ import pytest
 
 import rlpipe
 from rlpipe import InputError
-from rlpipe.results.report.study import Study
 from rlpipe.results.sources.load import read_sources
+from rlpipe.results.study import Study
 from support import ROOT, TINY_CARTPOLE, rows, settings
 
 CLEAN = "variant,game,seed,step,score\nidée,space_invaders,1,1000,-1.5\nidée,space_invaders,1,20000,1234.25\n"

@@ -12,7 +12,7 @@ import torch
 import rlpipe
 from rlpipe import InputError
 from rlpipe.errors import ResultWarning
-from rlpipe.training.trainer import Trainer
+from rlpipe.train.loop import Trainer
 from support import TINY_CARTPOLE, cli, outcome, rows, settings
 
 SHORT = settings(TINY_CARTPOLE, steps=64)

@@ -9,7 +9,7 @@ import pytest
 
 import rlpipe
 from rlpipe.errors import ResultWarning
-from rlpipe.training.trainer import Trainer
+from rlpipe.train.loop import Trainer
 from support import TINY_CARTPOLE, cli, outcome, rows, settings
 
 VALUES = settings(TINY_CARTPOLE, steps=640, learner__anneal_steps=1280)

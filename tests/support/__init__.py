@@ -10,9 +10,11 @@ from click.testing import CliRunner
 
 from rlpipe.cli.main import main
 from rlpipe.config.sweep import read_experiment
+from rlpipe.envs.interface import Actions
 from rlpipe.envs.make import make_envs
-from rlpipe.training.assemble import assemble
-from rlpipe.training.trainer import Trainer
+from rlpipe.preprocess.base import Context, ValueRange
+from rlpipe.train.build import assemble
+from rlpipe.train.loop import Trainer
 
 ROOT = Path(__file__).parents[2]
 RLPIPE = [sys.executable, "-m", "rlpipe"]
@@ -64,6 +66,10 @@ def settings(base, **changes):
     return result
 
 
+def context(shape, lanes=1, stack=1, actions=Actions(1, (2,))):  # noqa: B008
+    return Context(shape, lanes, 0.5, torch.device("cpu"), stack, "state", actions, ValueRange())
+
+
 def assembled(values, device="cpu"):
     return assemble(read_experiment(values)[0].config, torch.device(device))
 
@@ -75,7 +81,7 @@ def trainer_for(values, device="cpu", start=True):
     groups = 1 + env.double_buffer
     envs = [make_envs(env, env.num_envs // groups, 1) for _ in range(groups)]
     try:
-        trainer = Trainer(parts, envs, warn=print)
+        trainer = Trainer(parts, envs)
         if start:
             trainer.start()
         yield trainer

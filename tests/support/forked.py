@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from rlpipe.cli.main import main
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["rlpipe.experiment.messages", "rlpipe.training.session", "torch._dynamo"])
+_CONTEXT.set_forkserver_preload(["rlpipe.launch.rounds", "rlpipe.launch.session", "torch._dynamo"])
 
 
 class Command(_CONTEXT.Process):
@@ -19,6 +20,7 @@ class Command(_CONTEXT.Process):
 
     def run(self):
         os.setpgrp()  # so that a test can signal it together with its children, as a terminal does
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # which is ignored where the tests run under nohup
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         os.dup2(os.open(self.stderr, os.O_WRONLY | os.O_CREAT), 2)
         main(self.arguments)

@@ -273,3 +273,11 @@ class Collecting(rlpipe.Learner):
         rows = rollout.read([*self.chain.keys, "reward"])
         obs = self.chain.preprocess_obs(rlpipe.batch.index(rows, 0), augment=True)
         return {"reward": self.chain.rewards(rows).max(), "obs": obs["obs/state"].min()}
+
+
+class Idle(rlpipe.Preprocessor):
+    pass
+
+
+class IdleBonus(rlpipe.Bonus):
+    pass

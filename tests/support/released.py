@@ -26,7 +26,7 @@ MEMBERS = {
     "RunningMoments": "update mean var std",
     "SequenceReplay": "ready sample update_priorities state_dict load_state_dict",
     "Preprocessor": "setup update_obs preprocess_obs update_rew preprocess_rew metrics",
-    "Learner": "setup act learn batch_rows preprocess_sequences distributed",
+    "Learner": "setup act learn preprocess_sequences",
     "batch": "flatten unflatten map index assign collate",
 }
 EXPERIMENTS = {
@@ -58,8 +58,7 @@ def names(folder):
     owners = {name: (getattr(rlpipe, name), members) for name, members in MEMBERS.items()}
     owners["agent"] = agent, "step evaluate act"
     owners["rollout"] = buffer.rollout(1), "size length read rows locate at"
-    owners["task"] = agent.learner.task, "trunk actions device num_envs steps ranks compiled"
-    owners["ranks"] = agent.learner.task.ranks, "rank size average"
+    owners["task"] = agent.learner.task, "trunk actions device num_envs steps"
     owners["chain"] = agent.learner.chain, "keys preprocess_obs preprocess_rew"
     found = {name: signature(getattr(rlpipe, name)) for name in rlpipe.__all__}
     for name, (owner, members) in owners.items():
@@ -71,7 +70,7 @@ def names(folder):
 def commands(command=main, name="rlpipe"):
     found = {name: {}}
     for position, each in enumerate(command.params):
-        default = each.default[0] if each.multiple and isinstance(each.default, list) else each.default
+        default = each.default[0] if each.multiple and isinstance(each.default, list) and each.default else each.default
         plain = default if type(default) in (str, int) else None
         facts = {"default": plain, "required": each.required, "repeats": each.multiple or each.nargs == -1}
         facts["choices"] = {choice: {} for choice in getattr(each.type, "choices", ())}

@@ -8,8 +8,8 @@ import numpy as np
 from rlpipe.config.schema import DEFAULT_CONDITION
 from rlpipe.formatting import format_count
 from rlpipe.results.human import reference_scores
-from rlpipe.results.report.study import TOLERANCE, Study, sentence
-from rlpipe.results.sources.record import Run
+from rlpipe.results.sources.run import Run
+from rlpipe.results.study import TOLERANCE, Study, sentence
 
 _OF_MEANS = (
     "Only a mean for each game is known of {}, so there is no interval. The IQM of such means is not the IQM over runs "

@@ -27,9 +27,9 @@ from rlpipe.results.figures import (
 from rlpipe.results.human import normalize
 from rlpipe.results.palette import Style, as_dot, as_level
 from rlpipe.results.report.robustness import Robustness
-from rlpipe.results.report.study import Study
-from rlpipe.results.sources.record import Run
+from rlpipe.results.sources.run import Run
 from rlpipe.results.statistics import bootstrap, iqm, profile
+from rlpipe.results.study import Study
 from rlpipe.results.verdict import Verdict
 
 TITLES = {"iqm": "IQM", "median": "Median", "mean": "Mean", "optimality_gap": "Optimality gap"}

@@ -7,10 +7,10 @@ from typing import Any
 from rlpipe import plugins
 from rlpipe.config.schema import Condition
 from rlpipe.formatting import format_count, format_roughly
-from rlpipe.results.report.study import Study
-from rlpipe.results.report.tables import Rows
 from rlpipe.results.settings import flatten_settings
-from rlpipe.results.sources.record import Run
+from rlpipe.results.sources.run import Run
+from rlpipe.results.study import Study
+from rlpipe.results.tables import Rows
 from rlpipe.rundir.identity import FREE, CodeDifference, Identity
 from rlpipe.rundir.record import Machine, RunRecord
 

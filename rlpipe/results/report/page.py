@@ -7,8 +7,8 @@ from typing import NamedTuple
 from rlpipe.results.figures import game_title, suite_title
 from rlpipe.results.report.methods import Methods
 from rlpipe.results.report.robustness import Robustness
-from rlpipe.results.report.study import Study
-from rlpipe.results.report.tables import Rows, as_html
+from rlpipe.results.study import Study
+from rlpipe.results.tables import Rows, as_html
 from rlpipe.results.verdict import Verdict
 
 FIGURES = {

@@ -7,8 +7,8 @@ import numpy as np
 from rlpipe.config.schema import DEFAULT_CONDITION
 from rlpipe.results.difference import Interval
 from rlpipe.results.human import normalize, reference_scores
-from rlpipe.results.report.study import Study, sentence
 from rlpipe.results.statistics import bootstrap, iqm, share_kept
+from rlpipe.results.study import Study, sentence
 
 _UNKNOWN = Interval(*np.full(3, np.nan))
 

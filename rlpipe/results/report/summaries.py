@@ -10,8 +10,6 @@ from rlpipe.results.figures import game_title
 from rlpipe.results.human import normalize, reference_scores
 from rlpipe.results.report import charts
 from rlpipe.results.report.robustness import Robustness
-from rlpipe.results.report.study import Study
-from rlpipe.results.report.tables import Best, Rows, as_csv
 from rlpipe.results.statistics import (
     AGGREGATES,
     ATARI_5,
@@ -22,6 +20,8 @@ from rlpipe.results.statistics import (
     iqm_of_means,
     told_apart,
 )
+from rlpipe.results.study import Study
+from rlpipe.results.tables import Best, Rows, as_csv
 from rlpipe.results.verdict import Verdict
 
 Estimates = Mapping[str, Mapping[str, Interval]]  # by metric, then by variant

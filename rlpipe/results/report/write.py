@@ -6,16 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from rlpipe.config.commands import PlotOptions
 from rlpipe.errors import InputError
-from rlpipe.results.figures import Look
-from rlpipe.results.plot import Options, draw_curves
-from rlpipe.results.report import charts, summaries, tables
+from rlpipe.results import tables
+from rlpipe.results.plot import draw_curves
+from rlpipe.results.report import charts, summaries
 from rlpipe.results.report.caveats import caveats
 from rlpipe.results.report.methods import Methods
 from rlpipe.results.report.page import CELLS, FIGURES, SIGNATURE, Contents, render_page, summary_coverage
 from rlpipe.results.report.robustness import measure_robustness
-from rlpipe.results.report.study import Study
-from rlpipe.results.sources.record import Run
+from rlpipe.results.sources.run import Run
+from rlpipe.results.study import Study
 from rlpipe.results.verdict import verdicts
 from rlpipe.rundir.files import write_atomically, writing
 from rlpipe.rundir.outputs import LEDGER, Outputs
@@ -29,13 +30,13 @@ _OPTIONAL = (
 )
 
 
-class Report(NamedTuple):
+class WrittenReport(NamedTuple):
     page: Path
     summary: str  # the main tables, as text
     caveats: list[str]
 
 
-def write_report(study: Study, out: Path, captions: bool = True) -> Report:
+def write_report(study: Study, out: Path, captions: bool = True) -> WrittenReport:
     """Makes the report aside, and puts it into `out` only if that replaces nothing of the user's."""
     with tempfile.TemporaryDirectory(prefix="rlpipe-") as scratch:
         report = _make_report(study, Path(scratch), captions)
@@ -66,7 +67,7 @@ def _of_a_report_without_ledger(out: Path) -> dict[str, bytes]:
     return {path.name: path.read_bytes() for path in paths if path.is_file()}
 
 
-def _make_report(study: Study, out: Path, captions: bool) -> Report:
+def _make_report(study: Study, out: Path, captions: bool) -> WrittenReport:
     judged = verdicts(study)
     (summary, extra), robustness, methods = summaries.estimate(study), measure_robustness(study), Methods(study)
     games, overview = summaries.game_table(study), summaries.overview(study, {**summary, **extra})
@@ -103,7 +104,7 @@ def _make_report(study: Study, out: Path, captions: bool) -> Report:
         charts.draw_improvement(study, extra["improvement"], paths["improvement"])
     if robustness:
         charts.draw_robustness(study, robustness, paths["robustness"])
-    options = Options(look=Look(captions=captions))
+    options = PlotOptions(captions=captions)
     draw_curves([_cut(run, study.steps) for run in study.runs], paths["curves"].paths, options, study.places)
 
     drawn = [name for name in FIGURES if paths[name].paths[0].exists()]
@@ -112,7 +113,7 @@ def _make_report(study: Study, out: Path, captions: bool) -> Report:
     lines = [f"{verdict}\n" for verdict in judged]
     lines += [tables.as_text(overview if len(overview[0]) > 1 else games), summary_coverage(study), *study.assumed]
     lines += [f"\nShare of the score that is kept:\n{tables.as_text(kept)}"] if robustness else []
-    return Report(page, "\n".join(filter(None, lines)), warnings)
+    return WrittenReport(page, "\n".join(filter(None, lines)), warnings)
 
 
 def _comment(*sentences: str) -> str:

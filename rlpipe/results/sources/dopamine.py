@@ -7,7 +7,7 @@ import numpy as np
 
 from rlpipe.config.text import read_text
 from rlpipe.errors import InputError
-from rlpipe.results.sources.record import Name, Run, foreign_run, near_twin
+from rlpipe.results.sources.run import Name, Run, foreign_run, near_twin
 from rlpipe.rundir.table import MAX_BYTES
 
 ITERATION = 250_000  # agent steps, in Dopamine's published runs

@@ -1,16 +1,14 @@
 """What a source does not say: taking the user's word for it, and telling what was assumed without that."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from rlpipe.config.games import FRAME_SKIP
 from rlpipe.config.numbers import parse_number
 from rlpipe.errors import InputError
 from rlpipe.formatting import format_count
-from rlpipe.results.sources.record import Run, in_unit, on_game
-
-Statements = Mapping[str, Mapping[str | None, str]]  # by fact, then by the source that it is about, or None for all
+from rlpipe.results.sources.run import Run, in_unit, on_game
 
 _UNITS = {"steps": 1, "frames": 1 / FRAME_SKIP}
 
@@ -40,7 +38,7 @@ def _some(names: list[str]) -> str:
 
 def _assumed(run: Run, fact: str) -> str:
     if fact == "rows":
-        now, other = ("an average of games", "games") if run.averages else ("one game", "averages")
+        now, other = ("an average of episodes", "episodes") if run.averages else ("one episode", "averages")
         return f"each row is {now} (if not, pass --rows {other})"
     if fact == "budget":
         return "the scores hold at any budget, since none is given (--budget STEPS)"
@@ -61,8 +59,8 @@ def _with_unit(run: Run, value: str) -> Run:
 
 
 def _with_rows(run: Run, value: str) -> Run:
-    if value not in ("games", "averages"):
-        raise InputError(f'the rows must be games or averages, not "{value}".')
+    if value not in ("episodes", "games", "averages"):
+        raise InputError(f'the rows must be episodes or averages, not "{value}".')
     return replace(run, averages=value == "averages")
 
 
@@ -77,4 +75,3 @@ _RESTATE: dict[str, Callable[[Run, str], Run]] = {
     "rows": _with_rows,
     "budget": _with_budget,
 }
-FACTS = tuple(_RESTATE)

@@ -10,7 +10,7 @@ from rlpipe.errors import InputError, warn
 from rlpipe.results.sources import sb3_monitor, tensorboard
 from rlpipe.results.sources.dopamine import read_dopamine
 from rlpipe.results.sources.paper_table import is_paper_header, read_paper_table
-from rlpipe.results.sources.record import Run
+from rlpipe.results.sources.run import Run
 from rlpipe.results.sources.run_folder import read_run
 from rlpipe.results.sources.sb3_logger import is_progress_header, read_evaluations, read_progress
 from rlpipe.results.sources.score_table import COLUMNS, read_score_table

@@ -8,13 +8,14 @@ from typing import Literal
 
 import numpy as np
 
+from rlpipe.config.commands import SourceOptions, Statements
 from rlpipe.errors import InputError, as_path, require, warn
 from rlpipe.results.pooling import split_unlike
 from rlpipe.results.settings import differing_settings
-from rlpipe.results.sources.facts import Statements, restate
+from rlpipe.results.sources.facts import restate
 from rlpipe.results.sources.formats import read_path
 from rlpipe.results.sources.published import PREFIX, read_published
-from rlpipe.results.sources.record import Run
+from rlpipe.results.sources.run import Run
 
 Stated = str | float | Mapping[str, str | float] | None
 
@@ -39,9 +40,11 @@ def load_results(
     """
     if table not in ("episodes", "metrics", "evaluations"):
         raise InputError(f'unknown table "{table}". Choose from: episodes, metrics, evaluations.')
-    runs = split_unlike(read_given(sources, game=game, unit=unit, rows=rows, budget=budget))
-    for doubt in doubts(runs):
-        warn(doubt)
+    runs = split_unlike(
+        read_sources(sources, SourceOptions(game=game, unit=unit, rows=rows, budget=budget).statements())
+    )
+    for warning in warnings_of(runs):
+        warn(warning)
     tables = [run.table(table) for run in runs]
     counts = [len(columns.get("step", ())) for columns in tables]
     tidy = {key: np.repeat([getattr(run, key) for run in runs], counts) for key in ("variant", "game", "seed")}
@@ -56,28 +59,18 @@ def load_results(
     return tidy
 
 
-def read_given(sources: Sequence[str | os.PathLike[str]], **facts: Stated) -> list[Run]:
-    """From the arguments of a public function."""
-    for source in sources:
-        require("each source", source, str | os.PathLike, "a path")
-    stated: dict[str, dict[str | None, str]] = {}
-    for fact, given in facts.items():
-        if isinstance(given, Mapping):
-            stated[fact] = {str(source): str(value) for source, value in given.items()}
-        elif given is not None:
-            stated[fact] = {None: str(given)}
-    return read_sources([os.fspath(source) for source in sources], stated)
-
-
-def read_sources(sources: Iterable[str], stated: Statements | None = None) -> list[Run]:
+def read_sources(sources: Iterable[str | os.PathLike[str]], stated: Statements | None = None) -> list[Run]:
     """The runs of all sources. Variants of one name from different experiments get their experiment's name."""
     runs: dict[tuple[Path, str], Run] = {}
     unused = {(fact, about) for fact, values in (stated or {}).items() for about in values}
     for source in sources:
-        label, path = _split(source)
+        require("each source", source, str | os.PathLike, "a path")
+        label, path = _split(os.fspath(source))
         found = read_path(path) if os.path.exists(path) else read_published(str(path).removeprefix(PREFIX))  # noqa: PTH110
         for fact, values in (stated or {}).items():
-            named = (each for each in values if each and (each in (label, source) or as_path(fact, each) == path))
+            named = (
+                each for each in values if each and (each in (label, os.fspath(source)) or as_path(fact, each) == path)
+            )
             if (about := next(named, None)) in values and any(fact in run.unknown for run in found):
                 found = [restate(run, fact, values[about]) if fact in run.unknown else run for run in found]
                 unused.discard((fact, about))
@@ -105,8 +98,8 @@ def home_of(source: str | os.PathLike[str]) -> Path:
     return path if os.path.isdir(path := as_path("PATH", source)) else Path()  # noqa: PTH112 - this never raises
 
 
-def doubts(runs: Sequence[Run]) -> list[str]:
-    return list(dict.fromkeys(doubt for run in runs for doubt in run.doubts))
+def warnings_of(runs: Sequence[Run]) -> list[str]:
+    return list(dict.fromkeys(warning for run in runs for warning in run.warnings))
 
 
 def _split(source: str) -> tuple[str | None, Path]:

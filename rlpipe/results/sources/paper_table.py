@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from rlpipe.config.games import find_game
-from rlpipe.results.sources.record import Name, Run, foreign_run
+from rlpipe.results.sources.run import Name, Run, foreign_run
 from rlpipe.results.sources.score_table import COLUMNS
 from rlpipe.rundir.table import Table
 

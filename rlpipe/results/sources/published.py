@@ -12,7 +12,7 @@ import numpy as np
 from rlpipe.config.numbers import parse_number
 from rlpipe.errors import InputError
 from rlpipe.formatting import format_count
-from rlpipe.results.sources.record import Run
+from rlpipe.results.sources.run import Run
 
 PREFIX = "published:"
 

@@ -11,7 +11,7 @@ import numpy as np
 from rlpipe.config.games import FRAME_SKIP, find_game, game_of_id
 from rlpipe.errors import InputError, warn
 from rlpipe.formatting import folder_name
-from rlpipe.results.sources.record import EVALUATION, TRAINING, Run
+from rlpipe.results.sources.run import EVALUATION, TRAINING, Run
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.log import Columns, read_log
 from rlpipe.rundir.record import RunRecord
@@ -34,7 +34,7 @@ def read_run(folder: RunFolder, log: Path | None = None) -> Run:
         *(variant, game, seed, games, end, folder.path, record.name, budget, record.protocol),
         read_log=functools.partial(_read_checked, folder, record),
         frame_skip=record.frame_skip or FRAME_SKIP,
-        doubts=losses or tuple(_silence(log, games, record)),
+        warnings=losses or tuple(_silence(log, games, record)),
         complete=not losses,
         kind=EVALUATION if log.stem.startswith(folder.evaluations.stem) else TRAINING,
         record=record,

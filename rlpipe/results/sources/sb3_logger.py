@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rlpipe.errors import InputError
-from rlpipe.results.sources.record import Name, Run, foreign_run
+from rlpipe.results.sources.run import Name, Run, foreign_run
 from rlpipe.rundir.table import Table
 
 STEP = "time/total_timesteps"

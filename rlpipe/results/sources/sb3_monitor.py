@@ -10,7 +10,7 @@ import numpy as np
 from rlpipe.config.games import FRAME_SKIP
 from rlpipe.config.text import read_text
 from rlpipe.errors import InputError
-from rlpipe.results.sources.record import Name, Run, foreign_run
+from rlpipe.results.sources.run import Name, Run, foreign_run
 from rlpipe.rundir.table import MAX_BYTES, Table, has_columns
 
 PATTERN = "*monitor.csv"
@@ -50,9 +50,9 @@ def read_monitor_runs(paths: Sequence[Path]) -> list[Run]:
         left_out = [str(file.path) for file in aside if folder in file.path.parents[:2]]
         if any(family == "#" for family, _ in groups):  # the numbered files are the training environments
             left_out += [str(file.path) for key in list(groups) if key[0] != "#" for file in groups.pop(key)]
-        doubts = [f"Left out, as not of the training environments: {', '.join(left_out)}."] * bool(left_out)
+        warnings = [f"Left out, as not of the training environments: {', '.join(left_out)}."] * bool(left_out)
         families = {family for family, _ in groups}
-        runs += [_join(group, key[0] if len(families) > 1 else None, doubts) for key, group in groups.items()]
+        runs += [_join(group, key[0] if len(families) > 1 else None, warnings) for key, group in groups.items()]
     return runs
 
 
@@ -67,7 +67,7 @@ def _family(path: Path) -> str:
     return stem if _OWN_RUN.search(stem) else re.sub(r"\d+$", "#", stem)
 
 
-def _join(files: Sequence[_File], family: str | None, doubts: list[str]) -> Run:
+def _join(files: Sequence[_File], family: str | None, warnings: list[str]) -> Run:
     """`family` tells this run from others in its folder."""
     folder = files[0].path.parent
     name = Name.of_folder(folder)
@@ -86,7 +86,7 @@ def _join(files: Sequence[_File], family: str | None, doubts: list[str]) -> Run:
     # The Monitor usually sits inside the wrapper that skips frames, so with these ids it counts frames.
     unit = 1 / FRAME_SKIP if "noframeskip" in name.env_id.lower() else 1
     unknown = ("unit",) if files[0].env_id else ("game", "unit")
-    return foreign_run(folder, name, games, unknown, unit=unit, doubts=(*doubts, *_oddities(files)))
+    return foreign_run(folder, name, games, unknown, unit=unit, warnings=(*warnings, *_oddities(files)))
 
 
 def _oddities(files: Sequence[_File]) -> Iterator[str]:

@@ -4,7 +4,7 @@ import re
 
 from rlpipe.config.games import find_game
 from rlpipe.config.numbers import parse_number
-from rlpipe.results.sources.record import Name, Run, foreign_run, near_twin
+from rlpipe.results.sources.run import Name, Run, foreign_run, near_twin
 from rlpipe.rundir.table import Table
 
 COLUMNS = ("variant", "game", "seed", "step", "score")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rlpipe.errors import InputError
-from rlpipe.results.sources.record import Name, Run, foreign_run
+from rlpipe.results.sources.run import Name, Run, foreign_run
 
 PATTERN = "*tfevents*"
 TAGS = {  # in the order of preference, and whether each is an average of games

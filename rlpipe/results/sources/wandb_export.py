@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from rlpipe.errors import InputError
-from rlpipe.results.sources.record import Name, Run, foreign_run
+from rlpipe.results.sources.run import Name, Run, foreign_run
 from rlpipe.rundir.table import Table
 
 _EXTRA = re.compile(r"(__MIN|__MAX| - _step)$", re.IGNORECASE)
@@ -28,8 +28,8 @@ def read_chart(table: Table) -> list[Run]:
         raise InputError(
             f"{path} must hold one metric that is a score, a return or a reward, not: {', '.join(metrics)}."
         )
-    doubts = [f'{path}: "Step" counts calls to wandb.log, unless the program set it. Export against global_step.']
-    doubts = doubts if axis.lower() == "step" else []
+    warnings_of = [f'{path}: "Step" counts calls to wandb.log, unless the program set it. Export against global_step.']
+    warnings_of = warnings_of if axis.lower() == "step" else []
     step, runs = table.numbers(0), list[Run]()
     for position, (run, metric) in lines.items():
         score = table.numbers(position, gaps=True)
@@ -41,5 +41,7 @@ def read_chart(table: Table) -> list[Run]:
             )  # a group
             games, unit = {"step": step[known], "score": score[known]}, 0.25 if "frame" in axis.lower() else 1
             unknown = ("game", "unit", "rows")
-            runs.append(foreign_run(path, name, games, unknown, unit=unit, averages=averages, doubts=tuple(doubts)))
+            runs.append(
+                foreign_run(path, name, games, unknown, unit=unit, averages=averages, warnings=tuple(warnings_of))
+            )
     return runs

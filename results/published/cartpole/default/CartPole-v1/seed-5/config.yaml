@@ -88,7 +88,6 @@ evaluation:
   greedy: false
   conditions: {}
 loggers: []
-tensorboard: false
 slurm:
   partition: null
   account: null

@@ -1,0 +1,57 @@
+"""Playing whole games with a learner that learns nothing from them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+
+from rlpipe.envs.episodes import Episode
+from rlpipe.system.seeds import Stream, seeded
+from rlpipe.train.build import Assembly
+from rlpipe.train.collector import Collector, playing
+
+MAX_LANES = 16
+TIME_LIMIT = 100_000  # steps, for an environment without a limit of its own
+
+
+def evaluation_entropy(parts: Assembly, seed: int) -> tuple[int, ...]:
+    """Entropy that no training or warm-up game has."""
+    return Stream.EVALUATION_EPISODES, parts.config.seed, seed
+
+
+@contextmanager
+def evaluating(parts: Assembly, lanes: int, seed: int) -> Iterator[tuple[Collector, torch.Generator]]:
+    """A collector that takes one step at a time, and the generator for it."""
+    with (
+        seeded(Stream.EVALUATION, parts.config.seed, seed, device=parts.device) as generator,
+        playing(parts, evaluation_entropy(parts, seed), lanes, rollout=1, time_limit=TIME_LIMIT) as collector,
+    ):
+        yield collector, generator
+
+
+def play_episodes(
+    parts: Assembly,
+    episodes: int,
+    *,
+    greedy: bool,
+    seed: int,
+    lanes: int = MAX_LANES,
+    stop: Callable[[], int] = lambda: 0,
+) -> list[Episode]:
+    """Each lane plays a number of games that is fixed beforehand. Taking the first to end would favour short ones.
+
+    For the same reason, no game is returned once `stop` says so.
+    """
+    lanes = min(lanes, episodes)
+    owed = [len(range(lane, episodes, lanes)) for lane in range(lanes)]
+    games = []
+    with evaluating(parts, lanes, seed) as (collector, generator):
+        while any(owed):
+            if stop():
+                return []
+            collector.collect(generator, greedy=greedy)
+            for _, episode in collector.drain_episodes():
+                if owed[episode.env]:
+                    owed[episode.env] -= 1
+                    games.append(episode)
+    return games

@@ -1,0 +1,166 @@
+"""Drawing a preview: sections of rows, which flow into columns where there are many."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+
+from rlpipe.results.figures import COLOURS
+
+_FRAMES = 4  # shown side by side
+_WIDTH, _ROW, _TITLE = 9.5, 1.6, 0.45  # inches
+
+
+class Place(NamedTuple):
+    """A row's lower left corner, in inches."""
+
+    canvas: Figure
+    x: float
+    y: float
+
+    def axes(self, left: float, width: float, bottom: float = 0.14, height: float = 1.25) -> Axes:
+        across, up = self.canvas.get_size_inches()
+        return self.canvas.add_axes(((self.x + left) / across, (self.y + bottom) / up, width / across, height / up))
+
+    def side_panel(self) -> Axes:
+        return self.axes(7.1, 2.2, bottom=0.4, height=0.95)
+
+
+class Frames(NamedTuple):
+    """Observations [B, ...]. Shown are the first one's last frames, or with `draws`, the last frame of several."""
+
+    label: str
+    values: np.ndarray
+    stack: int
+    draws: bool = False
+
+    def repeats(self, other: "PreviewRow") -> bool:
+        return isinstance(other, Frames) and self.label == other.label and np.array_equal(self.values, other.values)
+
+    def draw(self, place: Place) -> None:
+        values = self.values
+        if values.ndim > 2:
+            panels = [place.axes(0.5 + 1.32 * column, 1.25) for column in range(_FRAMES)]
+            pictures = list(self._pictures())
+        else:
+            panels, pictures = [place.axes(0.5, 5.21)], [values.T]
+        shading = _shading(np.array(pictures))
+        for index, (axes, picture) in enumerate(zip(panels, pictures, strict=True), start=1):
+            if picture.ndim == 3:  # in colour
+                picture = (picture - np.min(pictures)) / max(np.ptp(pictures), 1e-12)
+            axes.imshow(picture, interpolation="nearest", aspect="equal" if values.ndim > 2 else "auto", **shading)
+            axes.set(xticks=[], yticks=[])
+            axes.spines[:].set(visible=True, color="#bbbbbb")
+            if self.draws or values.ndim == 2:
+                sample = "draw" if self.draws else "observation"
+                axes.set_title(f"draw {index}" if values.ndim > 2 else f"a column for each {sample}", fontsize=7, pad=2)
+        panels[0].set_ylabel(f"{self.label}\n{' × '.join(map(str, values.shape[1:]))}")
+        if pictures[0].ndim == 2:
+            place.canvas.colorbar(ScalarMappable(**shading), place.axes(5.8, 0.09)).ax.tick_params(labelsize=7)
+        _draw_histogram(place.side_panel(), values)
+
+    def _pictures(self) -> np.ndarray:
+        values = self.values.reshape(len(self.values), -1, *self.values.shape[-2:])
+        is_color = values.shape[1] == 3 * self.stack
+        frames = values.reshape(len(values), -1, 3 if is_color else 1, *values.shape[-2:])
+        frames = frames[:_FRAMES, -1 if self.draws else -_FRAMES :]
+        frames = frames.reshape(-1, *frames.shape[2:])[:_FRAMES].transpose(0, 2, 3, 1)
+        return frames if is_color else frames[..., 0]
+
+
+class Timeline(NamedTuple):
+    """Values along one lane, whose games begin at `starts`.
+
+    `beside` is from all lanes: values [B] for a histogram, or pairs [2, B] of a raw and a processed reward.
+    """
+
+    label: str
+    lines: dict[str, np.ndarray]
+    starts: np.ndarray
+    beside: np.ndarray
+
+    def repeats(self, other: "PreviewRow") -> bool:
+        same_names = isinstance(other, Timeline) and self.lines.keys() == other.lines.keys()
+        return same_names and np.array_equal(self.beside, other.beside)  # type: ignore[union-attr]
+
+    def draw(self, place: Place) -> None:
+        axes = place.axes(0.75, 5.1, bottom=0.4, height=0.95)
+        for name, line in self.lines.items():
+            axes.plot(line, color="#999999" if name == "raw" else COLOURS[1], linewidth=1.1, label=name)
+        for index, start in enumerate(self.starts[self.starts > 0]):
+            axes.axvline(start, color="black", linestyle=":", linewidth=0.8, label=None if index else "new game")
+        axes.set_xlabel("step", labelpad=1)
+        axes.set_ylabel(self.label)
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 0.97), ncols=3, fontsize=8, borderaxespad=0)
+        side = place.side_panel()
+        if self.beside.ndim == 1:
+            _draw_histogram(side, self.beside)
+        else:
+            side.plot(*self.beside, "o", color=COLOURS[1])
+            side.set_xlabel("raw reward", labelpad=1)
+            side.set_ylabel("processed")
+
+
+PreviewRow = Frames | Timeline
+
+
+class Section(NamedTuple):
+    title: str
+    note: str
+    rows: list[PreviewRow]
+
+    @property
+    def height(self) -> float:
+        return _TITLE + _ROW * len(self.rows)
+
+
+def draw_sections(canvas: Figure, sections: Sequence[Section]) -> None:
+    total = sum(section.height for section in sections)
+    count = max(1, round(math.sqrt(total / _WIDTH)))  # about square
+    columns: list[list[Section]] = [[] for _ in range(count)]
+    above = 0.0
+    for section in sections:
+        columns[int((above + section.height / 2) / total * count)].append(section)
+        above += section.height
+    columns = [column for column in columns if column]
+    height = max(sum(section.height for section in column) for column in columns)
+    canvas.set_layout_engine("none")
+    matplotlib.rcParams.update({"savefig.bbox": "tight", "savefig.dpi": 150})  # within the figure's own block
+    canvas.set_size_inches(_WIDTH * len(columns), height)
+    for index, column in enumerate(columns):
+        x, y = _WIDTH * index, height
+        for section in column:
+            title = textwrap.shorten(section.title, 110, placeholder=" ...")
+            left = (x + 0.1) / canvas.get_figwidth()
+            canvas.text(left, (y - 0.2) / height, title, fontweight="bold", fontsize=10)
+            canvas.text(left, (y - 0.36) / height, section.note, color="#555555", fontsize=8)
+            y -= _TITLE
+            for row in section.rows:
+                y -= _ROW
+                row.draw(Place(canvas, x, y))
+
+
+def _shading(values: np.ndarray) -> dict[str, Any]:
+    """Values of both signs are blue below 0 and red above it. Others run from black to white."""
+    finite = np.append(values[np.isfinite(values)], 0)
+    limit, signed = max(np.abs(finite).max(), 1e-12), finite.min() < 0
+    return {"cmap": "RdBu_r" if signed else "gray", "norm": Normalize(-limit if signed else 0, limit)}
+
+
+def _draw_histogram(axes: Axes, values: np.ndarray) -> None:
+    finite, facts = values[np.isfinite(values)].astype(np.float64), []
+    if finite.size:
+        counts, edges = np.histogram(finite, 60)
+        axes.stairs(counts / values.size, edges, fill=True, color=COLOURS[0])
+        axes.set(yscale="log", ylim=(0.5 / values.size, 1.5), ylabel="share")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
+        facts = [f"mean {finite.mean():.3g}, std {finite.std():.3g}, from {finite.min():.3g} to {finite.max():.3g}"]
+    axes.set_title("; ".join(facts + ["NOT FINITE in places"] * (finite.size < values.size)), fontsize=7)

@@ -1,0 +1,195 @@
+"""Checking a preprocessor on real frames and rewards, from the command line or from a test."""
+
+import copy
+import functools
+import json
+import textwrap
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rlpipe import plugins
+from rlpipe.checks import plugin_checks
+from rlpipe.checks.bench import Bench, Finding, Sample, record_frames
+from rlpipe.config import components
+from rlpipe.config.document import Node, Origin
+from rlpipe.config.schema import Config
+from rlpipe.config.sweep import located, read_experiment
+from rlpipe.envs.make import Spaces
+from rlpipe.errors import InputError, PluginError, about, blame, require
+from rlpipe.preprocess.base import Preprocessor
+from rlpipe.preprocess.chain import Chain, StageEntry
+from rlpipe.preprocess.stage import Stage
+from rlpipe.rundir.code import CodeReader
+from rlpipe.system.devices import CPU
+from rlpipe.system.seeds import Stream, seeded
+from rlpipe.train.build import assemble
+
+DEFAULT_ENV = {"game": "space_invaders"}  # random play there loses lives and earns rewards of several sizes
+_STEPS, _LANES = 256, 4
+# Where one of the first fails, two calls differ anyway, and the second would name a false cause.
+_MAKE_CALLS_REPEAT = (
+    plugin_checks.leaves_state_alone,
+    plugin_checks.draws_no_random_numbers,
+    plugin_checks.draws_from_torch,
+    plugin_checks.survives_checkpoint,
+)
+_COMPARE_CALLS = (
+    plugin_checks.draws_from_torch,
+    plugin_checks.ignores_rest_of_batch,
+    plugin_checks.augments_each_sample,
+    plugin_checks.ignores_invalid_rows,
+    plugin_checks.survives_checkpoint,
+    plugin_checks.keeps_state_to_itself,
+)
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    title: str
+    results: dict[str, tuple[str, str]]  # for each property: pass, skip, warn or FAIL, and the details
+
+    @property
+    def passed(self) -> bool:
+        return all(mark != "FAIL" for mark, _ in self.results.values())
+
+    def __str__(self) -> str:
+        lines = [self.title]
+        for name, (mark, details) in self.results.items():
+            if mark in ("pass", "skip"):
+                lines.append(f"  {mark}  {name}{': ' * bool(details)}{details}")
+            else:
+                lines += [f"  {mark}  {name}", textwrap.indent(details, " " * 10)]
+        return "\n".join(lines)
+
+
+def check_preprocessor(
+    plugin: Preprocessor | type[Preprocessor] | str, *, env: Mapping[str, Any] | None = None, key: str | None = None
+) -> str:
+    """Runs the checks of `rlpipe plugins check`. Returns the report, or raises AssertionError with it.
+
+    Args:
+        plugin: An instance that has not been set up, which stays untouched, or a class or a name to make one from.
+        env: The `env` section of an experiment. By default, Space Invaders as the standard recipe sees it.
+        key: The observation to apply it to, where there are several.
+    """
+    require("env", env, Mapping | None, "a dict")
+    require("key", key, str | None, "text")
+    if isinstance(plugin, str):
+        plugin = plugins.find("preprocessor", plugin)
+    if not (isinstance(plugin, type) and issubclass(plugin, Preprocessor)):
+        require("plugin", plugin, Preprocessor, "a Preprocessor, its class or its name")
+    make = plugin if isinstance(plugin, type) else functools.partial(copy.deepcopy, plugin)
+    name = (plugin if isinstance(plugin, type) else type(plugin)).__name__
+    report = _check(name, make, key, Config.of({"name": "check", "env": dict(env or DEFAULT_ENV)}))
+    if not report.passed:
+        raise AssertionError(str(report))
+    return str(report)
+
+
+def check_named(name: str, assignments: Iterable[tuple[str, Node]]) -> CheckReport:
+    """`assignments` are the plugin's options, or keys of the `env` section."""
+    settings = [("preprocessors", Node.of([name], Origin(name, Path.cwd())))]
+    settings += [(key if key.split(".")[0] == "env" else f"preprocessors.0.{key}", value) for key, value in assignments]
+    spec = read_experiment({"env": DEFAULT_ENV}, settings)[0]
+    stage = (spec.config.preprocessors or [])[0]
+    with located(spec.root), CodeReader().read(spec.config).in_use(share=True):
+        with about("preprocessors", 0, "type"):
+            plugin = plugins.find("preprocessor", stage.type)
+        components.complete_options("preprocessor", plugin, stage.options, ())
+        make = functools.partial(components.construct, "preprocessor", stage)
+        return _check(plugins.short_name(stage.type), make, stage.key, spec.config)
+
+
+@torch.no_grad()
+def _check(name: str, make_plugin: Callable[[], Preprocessor], key: str | None, config: Config) -> CheckReport:
+    spaces, samples = _random_play(config.env.model_dump_json())
+
+    def make(device: torch.device) -> Chain:
+        with seeded(Stream.PREPROCESSORS, 0, device=CPU):
+            with blame(f'the constructor of the preprocessor "{name}"'):
+                entry = StageEntry(name, make_plugin(), key)
+            chain = Chain(spaces.observations, spaces.actions, _LANES, 0.99, device)
+            chain.append(entry)
+        return chain
+
+    title = f"{name}, on {_STEPS * _LANES:,} steps of {config.env.label}"
+    try:
+        stage = make(CPU).stages[0]
+    except (InputError, PluginError) as error:
+        return CheckReport(title, {"can be set up": ("FAIL", str(error))})
+    bench = Bench(make, *samples)
+    for promise, check in _FIRST_CHECKS.items():
+        if (result := _result(check, bench))[0] == "FAIL":
+            return CheckReport(title, {promise: result})
+    return CheckReport(title, _results(stage, bench))
+
+
+def _runs(bench: Bench) -> None:
+    try:
+        bench.outputs(bench.trained())
+    except PluginError as error:
+        if isinstance(error.__cause__, KeyError) and error.__cause__.args in (("ram",), ("lives",)):
+            name = error.__cause__.args[0]
+            raise Finding(
+                str(error), f"Add --set 'env.observe=[pixels, {name}]', and observe it in runs too."
+            ) from None
+        raise
+
+
+# Where one of these fails, the others would say nothing more.
+_FIRST_CHECKS: dict[str, Callable[[Bench], None]] = {
+    "runs": _runs,
+    "spells its hooks right": plugin_checks.spells_hooks_right,
+    "defines the hook of its kind": plugin_checks.defines_its_hook,
+    "does something": plugin_checks.does_something,
+    "does not wait for training mode": plugin_checks.ignores_training_mode,
+}
+
+
+def _results(stage: Stage, bench: Bench) -> dict[str, tuple[str, str]]:
+    draws = stage.augments or stage.is_bonus or stage.has_loss
+    checks: list[tuple[bool, str, Callable[[Bench], str | None]]] = [
+        (True, "leaves its input alone", plugin_checks.leaves_input_alone),
+        (True, "changes state only in update_*" + " and bonus" * stage.is_bonus, plugin_checks.leaves_state_alone),
+        (not draws or stage.changes_obs, "draws no random numbers", plugin_checks.draws_no_random_numbers),
+        (draws, "draws from torch's generator only", plugin_checks.draws_from_torch),
+        (not draws or stage.changes_obs, "treats each sample on its own", plugin_checks.ignores_rest_of_batch),
+        (stage.augments, "draws anew for each sample", plugin_checks.augments_each_sample),
+        (True, "gives finite outputs", plugin_checks.stays_finite),
+        (stage.is_bonus, "keeps reset rows out of its state", plugin_checks.ignores_invalid_rows),
+        (stage.is_bonus, "pays something", plugin_checks.pays_something),
+        (stage.has_loss, "learns by its loss", plugin_checks.learns_by_its_loss),
+        (True, "survives a checkpoint", plugin_checks.survives_checkpoint),
+        (True, "keeps its state to itself", plugin_checks.keeps_state_to_itself),
+        (True, "stays on its device", plugin_checks.stays_on_device),
+        (True, "cost per 1,000 frames", plugin_checks.cost),
+    ]
+    results, repeatable = {}, True
+    for _, name, check in (entry for entry in checks if entry[0]):
+        if not repeatable and check in _COMPARE_CALLS:
+            results[name] = "skip", "until the failure above is fixed"
+        else:
+            results[name] = _result(check, bench)
+            repeatable &= not (check in _MAKE_CALLS_REPEAT and results[name][0] == "FAIL")
+    return results
+
+
+def _result(check: Callable[[Bench], str | None], bench: Bench) -> tuple[str, str]:
+    try:
+        return "pass", check(bench) or ""
+    except Finding as finding:
+        return "FAIL" if finding.fails else "warn", f"{finding}\nFix: {finding.fix}"
+    except PluginError as error:
+        return "FAIL", str(error)
+
+
+@functools.lru_cache(maxsize=4)
+def _random_play(env: str) -> tuple[Spaces, tuple[Sample, Sample]]:
+    """Random play, kept for a test suite that checks many plugins."""
+    parts = assemble(Config.of({"name": "check", "env": json.loads(env), "learner": {"type": "rlpipe:Learner"}}), CPU)
+    play = record_frames(parts, _STEPS, _LANES, at_random=True)
+    return parts.spaces, (Sample.of(play, 0, _STEPS // 2), Sample.of(play, _STEPS // 2, _STEPS))

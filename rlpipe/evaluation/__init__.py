@@ -1,1 +1,0 @@
-"""A trained agent at play: its games, their summary and a video."""

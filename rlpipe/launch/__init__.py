@@ -1,0 +1,1 @@
+"""From an experiment to finished runs: planning, engines, progress, tuning and rounds of seeds."""

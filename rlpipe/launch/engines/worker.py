@@ -1,0 +1,58 @@
+"""Running jobs in a process of their own. As a program, this is a worker of the local engine."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+from multiprocessing.connection import Connection
+
+from rlpipe.errors import exit_status
+from rlpipe.launch.jobs import Job, Outcome
+from rlpipe.launch.progress import Output
+from rlpipe.system import machine, signals
+
+LABEL = "\0"  # begins a line of output that names the job which the following lines are from
+
+
+def run_job(job: Job, cores: int) -> Outcome:
+    machine.prepare_process()  # before torch is imported
+    import torch
+
+    from rlpipe.system.ranks import ALONE
+
+    torch.set_num_threads(cores)
+    return job.attempt(Output(), cores, ALONE)
+
+
+def serve(connection: Connection, cores: int) -> None:
+    """Sends back the outcome of each job that comes, until the connection closes."""
+    while True:
+        try:
+            job = connection.recv()
+        except EOFError:
+            return
+        print(LABEL + "/".join(job.folder.path.parts[-3:]), flush=True)
+        _, result, error = run_job(job, cores)
+        connection.send((result, error))
+        gc.collect()  # a learner refers to itself through its gradient step, and to the whole buffer
+
+
+def _stop_with_parent() -> None:
+    """The parent holds the other end of our input, so that closes when the parent dies."""
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # outside training there is nothing to save, and nothing to say
+    signals.block(False)
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    try:
+        serve(Connection(int(sys.argv[1])), cores=int(sys.argv[2]))
+    except KeyboardInterrupt as interruption:
+        sys.exit(exit_status(interruption))
+
+
+if __name__ == "__main__":
+    main()

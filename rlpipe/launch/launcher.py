@@ -1,0 +1,115 @@
+"""Planning runs and having an engine train them, for `run`, `compare` and `tune` alike."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from rlpipe.config.commands import LaunchOptions
+from rlpipe.config.sweep import RunSpec
+from rlpipe.errors import InputError, RunError
+from rlpipe.launch.engines import load_engine
+from rlpipe.launch.jobs import Training
+from rlpipe.launch.messages import Failures, tell_warnings
+from rlpipe.launch.plan import PlannedRun, Planner, prepare
+from rlpipe.launch.progress import Output, watching
+from rlpipe.rundir.code import CodeReader
+from rlpipe.rundir.folder import RunFolder
+from rlpipe.system import signals
+from rlpipe.system.ranks import join_ranks
+
+_POLL = 30  # seconds between looks at runs that this process does not train itself
+
+T = TypeVar("T")
+
+
+class Launcher:
+    """One command's engine and planner.
+
+    Args:
+        source: The experiment file's folder, whose git commit the runs record.
+        runs: The most that the command hands to the engine at once.
+    """
+
+    def __init__(self, options: LaunchOptions, reader: CodeReader, source: Path, runs: int) -> None:
+        self.options, self._source, self._ranks = options, source, join_ranks()
+        self.output = Output(quiet=options.quiet or not self._ranks.leads)
+        self.engine = load_engine(options.engine)(self.output, options.jobs, self._ranks)
+        self.planner = Planner(reader, self.engine.jobs_here(runs), self._ranks)
+
+    def on_leader(self, work: Callable[[], T]) -> T:
+        """Under torchrun, only the first process does `work`, and every process gets its result."""
+        return self._ranks.from_leader(work)
+
+    def plan(self, specs: Sequence[RunSpec], out: Path | RunFolder) -> list[PlannedRun]:
+        planned = self.on_leader(lambda: self.planner.plan(specs, out, self.options.overwrite, self.output.note))
+        if self._ranks.leads:
+            tell_warnings(planned, self.output)
+        return planned
+
+    def train(self, planned: Sequence[PlannedRun]) -> Failures:
+        """Prepares the runs' folders, and hands those that are due to the engine, which may only submit them."""
+        self.engine.check([Training(run.folder, run.config) for run in planned if run.is_due])
+        queued = self._already_queued([run for run in planned if run.is_due])
+        with signals.deferred():  # so that all runs have been replaced, or none
+            due = self.on_leader(lambda: prepare(planned, self._source, self.output))
+        jobs = [Training(run.folder, run.config) for run in due if run.folder not in queued]
+        if not jobs:
+            return {}
+
+        failures: Failures = {}
+        in_turn = self.engine.jobs_here(len(jobs)) == 1
+        with ExitStack() as stack:
+            if self.engine.waits and not in_turn:
+                stack.enter_context(watching([job.folder for job in jobs], self.output))
+            for job, _, error in stack.enter_context(closing(self.engine.run(jobs))):
+                if error:
+                    failures[job.folder] = str(error)
+                    if in_turn and job is not jobs[-1]:
+                        self.output.warn(f"{job.folder.path} failed. Its cause is given at the end.")
+        return failures
+
+    def train_to_the_end(self, planned: Sequence[PlannedRun]) -> Failures:
+        """Waits for every run, wherever it trains. A run that has diverged is a result, and no failure."""
+        failures = self.train([run for run in planned if run.action == "skip" or not run.is_done])
+        self.wait_for([run.folder for run in planned])
+
+        def causes() -> Iterator[tuple[RunFolder, str]]:
+            for run in planned:
+                if (state := run.folder.state()) not in ("finished", "diverged"):
+                    yield run.folder, failures.get(run.folder) or run.folder.read_record().error or f"it is {state}."
+                elif cause := run.taken_by_another():
+                    yield run.folder, cause
+
+        return self.on_leader(lambda: dict(causes()))
+
+    def wait_for(self, folders: Sequence[RunFolder]) -> None:
+        def is_busy() -> bool:
+            return bool(self.engine.queued(folders)) or any(folder.state() == "running" for folder in folders)
+
+        while self.on_leader(is_busy):
+            time.sleep(_POLL)
+
+    def _already_queued(self, due: Sequence[PlannedRun]) -> list[RunFolder]:
+        queued = self.engine.queued([run.folder for run in due])
+        for run in due:
+            if run.folder in queued and (changes := run.changes_by_others()):
+                problem = f"{run.folder.path} is in the queue with other settings. Cancel that job first:"
+                raise InputError("\n  ".join([problem, *changes]))
+        if queued:
+            self.output.note(f"Already in the queue: {len(queued)} of these runs.")
+        return queued
+
+
+@contextmanager
+def advising(overwritten: bool) -> Iterator[None]:
+    """Notes how to go on, on whatever ends the block early."""
+    try:
+        yield
+    except (KeyboardInterrupt, RunError) as error:
+        if overwritten:
+            error.add_note("To resume, run the command without --overwrite, which would start afresh once more.")
+        elif isinstance(error, KeyboardInterrupt):
+            error.add_note("Run the same command again to resume.")
+        raise

@@ -1,0 +1,374 @@
+"""Deciding what to do for each run. Every fault is found here, before anything is created."""
+
+import json
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+from warnings import catch_warnings
+
+from rlpipe import plugins
+from rlpipe.agent.conditions import try_conditions
+from rlpipe.agent.transfer import Layout, Transfer, find_source, layout, plan_transfer, source_today
+from rlpipe.checks.lint import lint
+from rlpipe.checks.preflight import Preflight
+from rlpipe.config import components
+from rlpipe.config.commands import Overwrite
+from rlpipe.config.schema import Config
+from rlpipe.config.sweep import RunSpec, located
+from rlpipe.config.validation import Component
+from rlpipe.errors import InputError, RunError, about, blame
+from rlpipe.formatting import folder_name, format_runs
+from rlpipe.launch.progress import Output
+from rlpipe.rundir import trash
+from rlpipe.rundir.code import CodeReader, RunCode
+from rlpipe.rundir.folder import TRASH, RunFolder
+from rlpipe.rundir.identity import Identity
+from rlpipe.rundir.log import read_log
+from rlpipe.rundir.provenance import git_commit
+from rlpipe.rundir.record import RunRecord, WarmStart
+from rlpipe.rundir.snapshot import Snapshot, trained_record
+from rlpipe.system import signals
+from rlpipe.system.devices import CPU, META, pick_device
+from rlpipe.system.ranks import Ranks
+from rlpipe.train.build import assemble
+from rlpipe.train.checkpoint import load_checkpoint, save_milestone, save_tensors
+from rlpipe.train.memory import MemoryEstimate, estimate_memory
+
+_OWN = ("name", "variant", "seed", "init_from")  # runs that differ in these alone share a recipe
+_SLOW_RECIPES = 5  # checking more than so many takes long enough to be announced
+_SHOWN = 3  # of the runs that are refused
+
+
+class Checked(NamedTuple):
+    """What building a run once has shown. `network` describes its shapes and size."""
+
+    config: Config
+    code: RunCode
+    memory_estimate: MemoryEstimate
+    network: str
+    observations: list[str]
+    warnings: list[str]
+    layout: Layout | None
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    """A run and its `action`: start, resume, extend, overwrite, skip (it is finished) or busy (it is being trained).
+
+    Attributes:
+        found: What the folder's record was when this was decided.
+        differences: These tell it from the run that its folder holds.
+        kept_options: Those in which it keeps to the defaults of the release that began it.
+    """
+
+    folder: RunFolder
+    snapshot: Snapshot
+    checked: Checked
+    action: str
+    found: RunRecord
+    differences: list[str] = field(default_factory=list)
+    kept_options: list[str] = field(default_factory=list)
+    transfer: Transfer | None = None
+
+    @property
+    def config(self) -> Config:
+        return self.snapshot.config
+
+    @property
+    def is_due(self) -> bool:
+        return self.action not in ("skip", "busy")
+
+    @property
+    def is_done(self) -> bool:
+        """Whether the run has its result. One that has diverged would only do so again."""
+        return self.action == "skip" or (
+            self.action == "resume" and self.found.has_diverged and self.found.steps == self.config.steps
+        )
+
+    def taken_by_another(self) -> str | None:
+        """Says so if the folder no longer holds this run."""
+        changes = self.changes_by_others()
+        return "\n  ".join(["another command has put another run in its place:", *changes]) if changes else None
+
+    def changes_by_others(self) -> list[str]:
+        """Lists how the run that the folder holds by now is not this one, as after another command has taken it."""
+        stored = self.folder.read_record()
+        wanted = self.snapshot.added_to(stored)
+        lines = [each.describe() for each in Identity.of(stored).differences(Identity.of(wanted))]
+        if self.is_due and stored.steps != wanted.steps:
+            lines.append(f"steps: {stored.steps} there, {wanted.steps} here")
+        return lines
+
+    def prepare(self, commit: str | None) -> None:
+        """Makes the folder, whose lock the caller holds, all that an engine needs to train the run."""
+        folder = self.folder
+        if not folder.has_progress():
+            trash.clear(folder)
+        elif self.action == "extend":
+            self._keep_final_agent()
+        earlier = folder.read_record()
+        record = self.snapshot.added_to(earlier)
+        record.state, record.error, record.diverged = "pending", None, False
+        if earlier.id is None:
+            record.id, record.git_commit = uuid.uuid4().hex, earlier.git_commit or commit
+        if self.transfer:
+            record.init_from = self.transfer.facts
+        # The record comes first, so that a crash in between cannot leave an extended run marked as finished.
+        record.write(folder.record)
+        self.snapshot.write(folder)
+        if self.transfer:
+            save_tensors(folder.initial_weights, self.transfer.weights())
+
+    def _keep_final_agent(self) -> None:
+        checkpoint = load_checkpoint(self.folder, warn=lambda message: None)  # resuming will say it
+        if checkpoint and self.found.steps and checkpoint["step"] >= self.found.steps:
+            save_milestone(self.folder, self.found.steps, checkpoint)
+
+
+class Planner:
+    """Plans the runs of one command, all from one version of the user's code. So many run `at_once`."""
+
+    def __init__(self, reader: CodeReader, at_once: int, ranks: Ranks) -> None:
+        self._reader, self._at_once, self._ranks = reader, at_once, ranks
+        self._preflight = Preflight()
+
+    def plan(
+        self,
+        specs: Sequence[RunSpec],
+        out: Path | RunFolder,
+        overwrite: Overwrite = False,
+        note: Callable[[str], None] = lambda message: None,
+    ) -> list[PlannedRun]:
+        """`out` holds all results, or is a single run that goes on where it is."""
+        recipes = [_recipe(spec.config) for spec in specs]
+        if (count := len(set(recipes))) > _SLOW_RECIPES:
+            note(f"Checking {format_runs(len(specs))}, by building each of their {count} recipes.")
+        checked: dict[str, Checked] = {}
+        planned: dict[str, PlannedRun] = {}
+        for spec, recipe in zip(specs, recipes, strict=True):
+            with located(spec.root):
+                if recipe not in checked:
+                    checked[recipe] = self._build(spec.config)
+                config = checked[recipe].config.model_copy(update={key: getattr(spec.config, key) for key in _OWN})
+                folder = out if isinstance(out, RunFolder) else RunFolder(out / _place(config))
+                if str(folder.path).casefold() in planned:  # some file systems ignore case
+                    advice = "Remove the repeated value, or name them apart."
+                    raise InputError(f"two runs would share {folder.path}. {advice}", ("sweep",))
+                planned[str(folder.path).casefold()] = _decide(folder, config, checked[recipe], overwrite, spec)
+        if refused := [run for run in planned.values() if run.differences and not overwrite]:
+            raise InputError(_refusal(refused, len(planned)))
+
+        runs = []
+        for spec, run in zip(specs, planned.values(), strict=True):
+            with located(spec.root):
+                runs.append(_with_transfer(self._with_preflight(run), spec))
+        due = [run for run in runs if run.is_due]
+        for run in due:
+            run.folder.require_writable()
+        sources = {RunFolder.find_one(Path(run.transfer.facts.path)).path.resolve() for run in due if run.transfer}
+        if changing := [run.folder.path for run in due if run.folder.path.resolve() in sources]:
+            raise InputError(f"init_from: this command would also train {changing[0]}. Run that first, with --variant.")
+        return runs
+
+    def _build(self, config: Config) -> Checked:
+        code = self._reader.read(config)
+        code.require_as_imported()
+        with code.in_use(share=True):
+            self._require_room_without_storage(config)
+            parts = assemble(config, CPU, self._ranks)
+            needs = estimate_memory(parts)
+            self._require_room(config, needs)
+            for position, logger in enumerate(parts.config.loggers):
+                with about("loggers", position), blame(f'the constructor of the logger "{logger.type}"'):
+                    components.construct("logger", logger)
+            warnings = [*lint(parts), *try_conditions(parts, config.evaluation.conditions)]
+            entries = layout(parts) if config.init_from else None
+        # By now each option is known, and a plugin may have changed where modules are looked for.
+        code, observations = self._reader.read(parts.config), list(parts.spaces.observations)
+        return Checked(parts.config, code, needs, parts.describe(), observations, warnings, entries)
+
+    def _require_room_without_storage(self, config: Config) -> None:
+        """Refuses a network that would not fit, before it is allocated. Not every plugin can be built so."""
+        try:
+            with META, catch_warnings(action="ignore"):
+                needs = estimate_memory(assemble(config, META, self._ranks))
+        except InputError:
+            return
+        self._require_room(config, needs)
+
+    def _require_room(self, config: Config, needs: MemoryEstimate) -> None:
+        if self._at_once:
+            needs.require_room(pick_device(config.device), self._at_once)
+
+    def _with_preflight(self, run: PlannedRun) -> PlannedRun:
+        if run.action not in ("start", "overwrite"):
+            return run
+        with run.checked.code.in_use(share=True):
+            return _warned(run, self._preflight.check(run.checked.config, run.checked.code))
+
+
+def prepare(planned: Sequence[PlannedRun], source: Path, output: Output) -> list[PlannedRun]:
+    """Returns the runs that are due. `source` is the experiment's folder, whose git commit is recorded."""
+    if finished := sum(run.action == "skip" for run in planned):
+        output.note(f"Already finished: {finished} of {format_runs(len(planned))}.")
+    if amended := [run for run in planned if run.action == "skip" and run.snapshot.amend_evaluation(run.folder)]:
+        output.note(f"Took over the new evaluation settings in {format_runs(len(amended))}. rlpipe eval plays them.")
+    due, commit = [run for run in planned if run.is_due], git_commit(source)
+    if replaced := [run for run in due if run.action == "overwrite"]:
+        aside = _announce_bin(replaced, output)
+    for run in due:
+        with run.folder.locked():
+            if run.folder.read_record().id != run.found.id and run.folder.has_progress():
+                raise RunError(f"another command has just trained in {run.folder.path}. Run this one again.")
+            if run.action == "overwrite":
+                trash.move_aside(run.folder, aside / _place(run.config))
+            run.prepare(commit)
+    return due
+
+
+def discard(planned: Sequence[PlannedRun], output: Output) -> list[PlannedRun]:
+    """Moves the runs that are to be replaced to the trash now. Returns the runs, with those as ones that start."""
+    if replaced := [run for run in planned if run.action == "overwrite"]:
+        aside = _announce_bin(replaced, output)
+    with signals.deferred():  # so that all have been moved, or none
+        for run in replaced:
+            with run.folder.locked():
+                trash.move_aside(run.folder, aside / _place(run.config))
+                trash.clear(run.folder)
+    return [replace(run, action="start", found=RunRecord()) if run.action == "overwrite" else run for run in planned]
+
+
+def _announce_bin(replaced: Sequence[PlannedRun], output: Output) -> Path:
+    aside = trash.new_bin(_results_folder(replaced[0]))
+    output.note(f"Moving {format_runs(len(replaced))} to {aside}, to start afresh.")
+    return aside
+
+
+def _recipe(config: Config) -> str:
+    inherited = [learner.model_dump(mode="json") for learner in config.learner.replaced]
+    return json.dumps([config.model_dump(mode="json", exclude=set(_OWN)), inherited, bool(config.init_from)])
+
+
+def _place(config: Config) -> Path:
+    return Path(config.name, config.variant, folder_name(config.env.label), f"seed-{config.seed}")
+
+
+def _results_folder(run: PlannedRun) -> Path:
+    """OUT, or the folder above a run that has been moved out of that."""
+    for path in (run.folder.path, run.folder.path.resolve()):
+        if path.parts[-4:] == _place(run.config).parts:
+            return path.parents[3]
+    return path.parent
+
+
+def _warned(run: PlannedRun, warnings: list[str]) -> PlannedRun:
+    return replace(run, checked=run.checked._replace(warnings=[*run.checked.warnings, *warnings]))
+
+
+def _with_transfer(run: PlannedRun, spec: RunSpec) -> PlannedRun:
+    """The source is loaded only for a run that has yet to get its first weights."""
+    folder, config, starts = run.folder, run.config, run.action in ("start", "overwrite")
+    has_weights = folder.has_checkpoint() or folder.initial_weights.exists()
+    if not (config.init_from and run.checked.layout) or not (starts or (run.action == "resume" and not has_weights)):
+        return run
+    source, record = find_source(config.init_from, _beside(spec)), run.snapshot.added_to(RunRecord())
+    transfer, warnings = plan_transfer(source, run.checked.layout, record, config.allow_other_inputs)
+    return _warned(replace(run, transfer=transfer), warnings)
+
+
+def _beside(spec: RunSpec) -> Path:
+    """Returns the folder that `init_from` is relative to."""
+    return spec.root.nearest(("init_from",)).origin.folder
+
+
+def _decide(folder: RunFolder, config: Config, checked: Checked, overwrite: Overwrite, spec: RunSpec) -> PlannedRun:
+    run = PlannedRun(
+        folder, Snapshot(config, checked.code, checked.observations), checked, "start", folder.read_record()
+    )
+    if folder.has_progress() or (run.found.has_diverged and not overwrite and not run.changes_by_others()):
+        if overwrite is True:
+            run = replace(run, action="overwrite")
+        else:
+            source = source_today(config.init_from, _beside(spec)) if config.init_from else None
+            run = _against_stored(run, config, source, keep_defaults=not overwrite)
+    return replace(run, action="busy") if folder.is_locked() else run
+
+
+def _against_stored(run: PlannedRun, config: Config, source: WarmStart | None, keep_defaults: bool) -> PlannedRun:
+    """Decides between going on with the run in the run's folder and replacing it."""
+    try:
+        stored = _with_todays_options(trained_record(run.folder))
+    except InputError as error:
+        return replace(run, action="overwrite", differences=[f"what it was trained with cannot be told: {error}"])
+
+    def differences(snapshot: Snapshot) -> list[str]:
+        wanted = snapshot.added_to(RunRecord(init_from=source))
+        return [each.describe() for each in Identity.of(stored).differences(Identity.of(wanted))]
+
+    found = differences(run.snapshot)
+    if found and keep_defaults and stored.kept_options:
+        earlier, kept = _with_kept_options(config, stored)
+        if not differences(snapshot := Snapshot(earlier, run.checked.code, run.checked.observations)):
+            run, found = replace(run, snapshot=snapshot, kept_options=kept), []
+    found += _obstacles(run.folder, stored, config.steps)
+    return replace(run, action="overwrite" if found else _continuation(stored, config.steps), differences=found)
+
+
+def _with_todays_options(record: RunRecord) -> RunRecord:
+    """An option that a later torch has added to an optimiser was, in effect, at its default."""
+    optimizer = (record.settings or {})["learner"].get("optimizer")
+    if isinstance(optimizer, dict) and plugins.target_of("optimizer", optimizer["type"]).startswith("torch."):
+        with suppress(InputError):
+            named = Component(**optimizer)
+            today = components.complete_options("optimizer", plugins.find("optimizer", named.type), named.options, ())
+            optimizer |= Component(type=named.type, **today).model_dump(mode="json")
+    return record
+
+
+def _with_kept_options(config: Config, stored: RunRecord) -> tuple[Config, list[str]]:
+    """Gives the options that the user has not written the values that they had when the stored run began."""
+    config, kept = config.model_copy(deep=True), []
+    stages, stored_stages = config.preprocessors or [], (stored.settings or {})["preprocessors"]
+    if len(stages) == len(stored_stages):
+        for key in stored.kept_options:
+            _, position, option = key.split(".")
+            stage, value = stages[int(position)], stored_stages[int(position)][option]
+            if option not in stage.written and stage.options.get(option, value) != value:
+                setattr(stage, option, value)
+                kept.append(f"{stage.type}'s {option}: {json.dumps(value)}")
+    return config, kept
+
+
+def _continuation(record: RunRecord, steps: int) -> str:
+    if record.state != "finished":
+        return "resume"
+    return "extend" if steps > (record.steps or 0) else "skip"
+
+
+def _obstacles(folder: RunFolder, record: RunRecord, steps: int) -> Iterator[str]:
+    """Yields each reason why a run with the right settings cannot be taken to `steps`."""
+    trained, lost_record = record.checkpoint_step, not folder.record.exists()
+    if lost_record:
+        trained = int(max(read_log(folder.metrics).get("step", ()), default=0))
+    if steps < min(trained, record.steps or 0):  # the last rollout may have gone past the budget
+        yield f"steps: it has been trained for {trained:,} already, which is more than {steps:,}"
+    if not folder.has_checkpoint() and (lost_record or _continuation(record, steps) == "extend"):
+        yield f"{folder.checkpoint} is missing, so it cannot go on"
+
+
+def _refusal(refused: Sequence[PlannedRun], total: int) -> str:
+    lines = []
+    for run in refused[:_SHOWN]:
+        lines += [f"{run.folder.path} holds a run with other settings:", *(f"  {each}" for each in run.differences)]
+    lines += [f"So do {len(refused) - _SHOWN} more."] * (len(refused) > _SHOWN)
+    which = f"only what differs ({len(refused)} of {format_runs(total)})" if total > 1 else "it"
+    return "\n".join(
+        [
+            *lines,
+            f"To redo {which}, add --overwrite-changed. What is replaced moves to {TRASH} in the results folder.",
+            "To keep both, name the new one with --variant NAME (or rename it under variants).",
+        ]
+    )

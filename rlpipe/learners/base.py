@@ -1,0 +1,156 @@
+"""The class that a learner derives from, and what the built-in learners share."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Generator, Tensor, nn
+
+from rlpipe.buffer.batch import Batch
+from rlpipe.buffer.moments import masked_mean
+from rlpipe.buffer.ring import Buffer, Field, Rollout
+from rlpipe.config.schema import NetworkConfig
+from rlpipe.envs.interface import Actions
+from rlpipe.errors import PluginError
+from rlpipe.learners.options import OptimizerOptions
+from rlpipe.learners.step import GradientStep, Loss, P, make_optimizer
+from rlpipe.networks.trunk import Trunk
+from rlpipe.preprocess.chain import Chain
+from rlpipe.system.ranks import Ranks
+
+R = TypeVar("R")
+
+HOOKS = ("auxiliary_loss", "after_step")
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a learner is built for. `steps` and `num_envs` are the whole run's, over all ranks."""
+
+    chain: Chain
+    actions: Actions
+    network: NetworkConfig
+    steps: int
+    num_envs: int
+    device: torch.device
+    ranks: Ranks
+    bf16: bool
+    channels_last: bool = True  # whether only built-in code touches the weights, so that their layout is ours to choose
+
+    def trunk(self) -> Trunk:
+        """A new network as the `network` section describes it, on the device."""
+        shapes = {key: self.chain.shapes[key] for key in self.chain.keys}
+        return Trunk(shapes, self.chain.images, self.network, self.bf16, self.channels_last).to(self.device)
+
+    def compiled(self, function: Callable[P, R]) -> Callable[P, R]:
+        """`function`, as one graph if the settings ask for that."""
+        return function
+
+    def gradient_step(
+        self, loss: Loss[P], parameters: Iterable[nn.Parameter], options: OptimizerOptions
+    ) -> GradientStep[P]:
+        optimizer = make_optimizer(self.trainable(parameters), options)
+        return GradientStep(loss, optimizer, self.ranks, options.max_grad_norm)
+
+    def trainable(self, parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
+        """Leaves out the parameters of the stages that have a loss of their own, or are fixed."""
+        detached = self.chain.detached_parameters()
+        return [parameter for parameter in parameters if parameter not in detached]
+
+
+class Learner(nn.Module):
+    """An algorithm. The constructor takes a `Task`, then its YAML options as keyword arguments.
+
+    Checkpoints hold the module's state, that of its optimisers and all else with a `state_dict`, and plain attributes.
+
+    Attributes:
+        chain: The preprocessors. Their parameters are among the learner's.
+        rollout: Steps that each environment takes between two calls of `learn`.
+        history: Earlier steps of each environment that the buffer keeps, and checkpoints, for replay.
+        fields: What `act` returns besides the action, to be stored with each row.
+        state_size: The width of the recurrent state.
+        sequence: The field `state` is stored at times that are a multiple of this.
+        distributed: Whether `learn` averages its gradients over `task.ranks`.
+        augments: Whether `learn` calls `chain.preprocess_obs(batch, augment=True)`.
+        takes_bonuses: Whether `learn` gets its rewards from `chain.rewards(rows)`.
+    """
+
+    distributed = False
+    augments = False
+    takes_bonuses = False
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.task = task
+        self.chain = task.chain
+        self.rollout = 128
+        self.history = 0
+        self.fields: dict[str, Field] = {}
+        self.state_size = 0
+        self.sequence = 1
+
+    def setup(self, buffer: Buffer) -> None:
+        """Called before training, on the device, and not at all for evaluation."""
+
+    def act(self, batch: Batch, generator: Generator, greedy: bool = False) -> Batch:
+        """From raw `obs/...`, `first` and `state`, each [N, ...]: `action`, the `fields`, and any next `state`."""
+        raise NotImplementedError
+
+    def learn(self, rollout: Rollout, step: int, generator: Generator) -> Mapping[str, Tensor | float]:
+        """Trains after a new rollout, which began `step` steps into the run. Returns scalars to log."""
+        raise NotImplementedError
+
+    def declared_state(self) -> dict[str, Any]:
+        """What has a `state_dict` and is not a submodule, under the names that checkpoints give it."""
+        return {}
+
+    def batch_rows(self) -> int:
+        """The most observations that `learn` preprocesses at once, for the estimate of memory."""
+        return self.task.num_envs
+
+    def preprocess_sequences(self, batch: Batch, augment: bool = False) -> Batch:
+        """Raw observations [T, B, ...] as a trunk takes them: preprocessed, and [T * B, ...]."""
+        return self.chain.preprocess_obs({key: batch[key].flatten(0, 1) for key in self.chain.keys}, augment=augment)
+
+
+def one_step(batch: Batch) -> Batch:
+    """What `act` receives, as sequences of one step: all but `state` gain a time axis."""
+    return {key: value if key == "state" else value.unsqueeze(0) for key, value in batch.items()}
+
+
+class BuiltInLearner(Learner):
+    augments = True
+    takes_bonuses = True
+
+    def act(self, batch: Batch, generator: Generator, greedy: bool = False) -> Batch:
+        return self.decide(batch, self.draw_noise(len(batch["first"]), generator, greedy))
+
+    def draw_noise(self, count: int, generator: Generator, greedy: bool) -> Tensor | None:
+        """The half of `act` that stays outside a graph, which cannot draw from a generator."""
+        raise NotImplementedError
+
+    def decide(self, batch: Batch, noise: Tensor | None) -> Batch:
+        raise NotImplementedError
+
+    def auxiliary_loss(self, batch: Batch, features: Tensor) -> Tensor | None:
+        """A loss [T, B], whose mean over the valid rows is added to the learner's, and logged.
+
+        Args:
+            batch: The trained rows' raw `obs/...`, `action`, `first` and `valid` [T, B, ...], and `state` [B, S].
+            features: The trunk's output for the policy [T, B, F], with its gradient.
+        """
+        return None
+
+    def after_step(self) -> None:
+        """Follows each gradient step, without gradients."""
+
+    def extra_losses(self, batch: Batch, features: Tensor) -> Batch:
+        """The mean of `auxiliary_loss` under that name, or nothing if it is not overridden."""
+        if type(self).auxiliary_loss is BuiltInLearner.auxiliary_loss:
+            return {}
+        losses, valid = self.auxiliary_loss(dict(batch), features), batch["valid"]
+        if not isinstance(losses, Tensor) or losses.shape != valid.shape:
+            found = f"the shape {list(losses.shape)}" if isinstance(losses, Tensor) else type(losses).__name__
+            raise PluginError(f"auxiliary_loss returned {found}, not a loss for each row, {list(valid.shape)}.")
+        return {"auxiliary_loss": masked_mean(losses, valid)}

@@ -1,0 +1,179 @@
+"""The classes that a preprocessor derives from, and what rlpipe hands it."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from rlpipe.envs.interface import Actions
+
+
+class ValueRange:
+    """A game seldom uses all 256 shades, so the range of a few frames is not the range that they can have.
+
+    Attributes:
+        batch: The stored observations from which the current call of `update_obs` stems. The chain sets it.
+    """
+
+    def __init__(self, find_stored: Callable[[], float | None] | None = None) -> None:
+        self._find_stored = find_stored
+        self.batch: Tensor | None = None
+
+    @functools.cached_property
+    def stored(self) -> float | None:
+        """The range of the observation as the buffer stores it, such as 255 for frames. None if it is not known."""
+        return self._find_stored() if self._find_stored else None
+
+    def of(self, obs: Tensor) -> Tensor:
+        """Estimates the range of this stage's input, as a 0-d tensor, from the batch that `update_obs` has received.
+
+        For frames that were multiplied by c it is 255 * c. It is 0 where the batch is blank, and so tells nothing.
+        """
+        seen = obs.max() - obs.min()
+        if self.stored is None or self.batch is None:
+            return seen
+        used = self.batch.max().float() - self.batch.min().float()
+        return (seen / used * self.stored).where(used > 0, 0)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What `Preprocessor.setup` is told.
+
+    Attributes:
+        obs_shape: Of one observation as this stage receives it. An image is (C, H, W).
+        num_envs: N, the width of the tensors that `update_rew` receives.
+        gamma: The learner's discount.
+        stack: How many frames an observation joins along its first axis, oldest first.
+        key: The name of the observation that this stage applies to, as `Transitions.raw` has it.
+        actions: Their `size`, and unless they are continuous, the `classes` of each element.
+        value_range: Tells how far apart the observation's values can be.
+    """
+
+    obs_shape: tuple[int, ...]
+    num_envs: int
+    gamma: float
+    device: torch.device
+    stack: int
+    key: str
+    actions: Actions
+    value_range: ValueRange
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """Steps of play: [T, N, ...] for `bonus`, and [B, ...] for `loss`.
+
+    Attributes:
+        obs, next_obs: As this stage receives them, never augmented.
+        raw, next_raw: Every stored observation by name, hidden ones too, in its stored dtype.
+        action: [..., actions.size], as stored.
+        reward: The environment's, before any stage.
+        first: True where `obs` is a game's first.
+        nonterminal: False where the return ends, which may also be at a lost life.
+        valid: False where `next_obs` is of the next game. rlpipe zeroes such a row's bonus and loss. Keep it out
+            of your state.
+        life_lost: True where the step cost a life, whatever the protocol.
+    """
+
+    obs: Tensor
+    next_obs: Tensor
+    raw: dict[str, Tensor]
+    next_raw: dict[str, Tensor]
+    action: Tensor
+    reward: Tensor
+    first: Tensor
+    nonterminal: Tensor
+    valid: Tensor
+    life_lost: Tensor
+
+
+class Preprocessor(nn.Module):
+    """One stage between the raw buffer and the network. Override only what you need.
+
+    The constructor's keyword arguments are the stage's options in YAML. rlpipe moves, checkpoints and restores
+    buffers, parameters, and attributes that hold numbers, tensors, arrays or containers of them. The learner trains
+    the parameters. `preprocess_*` must be pure; only `update_*` may change state. Every method sees the
+    output of the stage before.
+    """
+
+    def setup(self, context: Context) -> None:
+        """Called once, before anything else. Create here the state whose shape depends on the input."""
+
+    def update_obs(self, obs: Tensor) -> None:
+        """Learns from new observations [B, ...], after the learner has finished with them."""
+
+    def preprocess_obs(self, obs: Tensor) -> Tensor:
+        """Transforms float32 observations [B, ...]; images are [B, C, H, W]. It may change their shape."""
+        return obs
+
+    def update_rew(self, reward: Tensor, nonterminal: Tensor, valid: Tensor) -> None:
+        """Learns from a new rollout's rewards, before they are preprocessed. All are [T, N]; the masks are bool.
+
+        Where `valid` is false an environment only reset, and its reward is not real. Where `nonterminal` is
+        false the return ends.
+        """
+
+    def preprocess_rew(self, reward: Tensor) -> Tensor:
+        """Transforms rewards of any shape, element by element."""
+        return reward
+
+    def metrics(self) -> dict[str, Tensor | float]:
+        """Scalars to log after each update, in the columns `<stage>/<name>` of metrics.csv."""
+        return {}
+
+
+class Augmentation(Preprocessor):
+    """A random change that only learning sees. Acting, evaluation and every statistic get clean observations."""
+
+    def augment(self, obs: Tensor) -> Tensor:
+        """Float32 [B, ...] to the same shape. Draw anew for each sample, with torch's ordinary random functions."""
+        return obs
+
+
+class HasOwnLoss(Preprocessor):
+    """A stage whose parameters are trained by a loss of its own, and never by the learner.
+
+    Attributes:
+        epochs: Passes over each rollout.
+        minibatch: Rows in each gradient step.
+    """
+
+    epochs = 1
+    minibatch = 256
+
+    def loss(self, transitions: Transitions) -> Tensor:
+        """From shuffled rows [B, ...], a loss for each [B]. It runs in training mode, after the learner."""
+        raise NotImplementedError
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        """Called once, after `setup`, if there is a `loss`."""
+        return torch.optim.Adam([parameter for parameter in self.parameters() if parameter.requires_grad], lr=1e-4)
+
+
+class Bonus(HasOwnLoss):
+    """A reward computed from what happened. It is added at this stage's place, and never enters a logged score.
+
+    Attributes:
+        stream: Whether it gets a return of its own under PPO's `bonus_stream`. Make it false for shaping.
+    """
+
+    stream = True
+
+    def bonus(self, transitions: Transitions) -> Tensor:
+        """[T, N, ...] to [T, N]. It sees each step of training once, in time order, and may change state."""
+        return torch.zeros_like(transitions.reward)
+
+
+class Representation(HasOwnLoss):
+    """Features that learn by their own `loss`. The output of `preprocess_obs` is detached from the learner's."""
+
+
+class FrameFilter(Preprocessor):
+    """A costly, fixed change, computed once for each new frame. `setup` gets the shape of one frame."""
+
+    def filter(self, frames: Tensor) -> Tensor:
+        """New frames [N, C, H, W] in their stored dtype, to [N, ...] in the dtype that the buffer is to store."""
+        return frames

@@ -1,0 +1,1 @@
+"""Building a run, the training loop, and what it saves and logs."""

@@ -1,0 +1,199 @@
+"""The one way from settings to objects, for training, evaluation, validation, checks and previews."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from traceback import FrameSummary
+
+import torch
+
+from rlpipe import plugins
+from rlpipe.buffer.batch import Batch
+from rlpipe.buffer.ring import Field
+from rlpipe.buffer.upload import torch_dtype
+from rlpipe.config import components
+from rlpipe.config.environment import EnvConfig
+from rlpipe.config.schema import Config, PreprocessorConfig
+from rlpipe.config.validation import INHERITED, Component
+from rlpipe.envs.episodes import OUTCOME
+from rlpipe.envs.interface import BYTES
+from rlpipe.envs.make import Spaces, probe_spaces
+from rlpipe.errors import InputError, about, blame
+from rlpipe.learners.base import Learner, Task
+from rlpipe.preprocess.chain import Chain, StageEntry
+from rlpipe.preprocess.stage import PREFIX
+from rlpipe.preprocess.state import AttributeState, move_attributes
+from rlpipe.system.devices import move
+from rlpipe.system.ranks import ALONE, Ranks
+from rlpipe.system.seeds import Stream, seeded
+from rlpipe.train.compiled import CompiledTask
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """A run's parts. `config` has every default written out, those of its plugins too."""
+
+    config: Config
+    spaces: Spaces
+    chain: Chain
+    learner: Learner
+    attributes: AttributeState
+    device: torch.device
+    ranks: Ranks
+    perturb: Callable[[Batch], Batch] = dict  # what happens to new frames, which in training is nothing
+
+    @property
+    def culprit(self) -> str:
+        """How an error names the learner."""
+        return _culprit(self.config)
+
+    def blamed_for(self, frames: Sequence[FrameSummary]) -> str:
+        """Names the user's plugin whose method comes last in a traceback, or else all of the user's plugins."""
+        names = {module: type(module).__name__ for module in self.learner.modules()}
+        names |= {stage.plugin: f'the preprocessor "{stage.name}"' for stage in self.chain.stages}
+        own = {module: name for module, name in names.items() if not plugins.is_built_in(type(module))}
+        for frame in reversed(frames):
+            for module, name in own.items():
+                if _is_method(frame, type(module)):
+                    return f"{frame.name} of {name} (line {frame.lineno})"
+        return " or ".join(dict.fromkeys(own.values())) or self.culprit
+
+    def describe(self) -> str:
+        """Each observation's shapes from the environment to the network, and the numbers of parameters."""
+        chain, paths = self.chain, []
+        for key, observation in chain.observations.items():
+            shapes = dict.fromkeys([observation.stacked_shape, chain.cast(key).shape, chain.shapes[key]])
+            path = " -> ".join(" x ".join(map(str, shape)) for shape in shapes)
+            paths.append(f"{key.removeprefix(PREFIX)} {path}{' (hidden)' * observation.hidden}")
+        detached = chain.detached_parameters()
+        trained = sum(each.numel() for each in self.learner.parameters() if each.requires_grad and each not in detached)
+        own = sum(each.numel() for each in detached)
+        return f"{', '.join(paths)}; {trained:,} parameters" + f", and {own:,} of the stages' own" * bool(own)
+
+    def on(self, env: EnvConfig) -> "Assembly":
+        """The same agent, to play in another environment with the same spaces."""
+        return replace(self, config=self.config.model_copy(update={"env": env}))
+
+    def buffer_layout(self, rollout: int | None = None) -> tuple[dict[str, Field], int]:
+        """The fields and capacity for training, or for a bare `rollout` of play."""
+        actions, learner = self.spaces.actions, self.learner
+        fields = self.chain.fields | {key: Field((), torch.bool) for key in ("first", *OUTCOME)} | {"reward": Field()}
+        fields |= {stage.bonus_field: Field() for stage in self.chain.bonuses}
+        fields["action"] = Field((actions.size,), torch_dtype(actions.dtype))
+        fields["state"] = Field((learner.state_size,), every=learner.sequence)
+        # Besides the rollout, the ring holds the frames behind its first stack and the observation after its last row.
+        stack = max(field.stack for field in fields.values())
+        return fields | learner.fields, (rollout or max(learner.rollout, learner.history)) + stack
+
+
+def assemble(settings: Config, device: torch.device, ranks: Ranks = ALONE) -> Assembly:
+    """The first weights depend on the seed alone, so variants of the chain start from the same network."""
+    config = settings.model_copy(deep=True)
+    components.complete(config)
+    spaces = probe_spaces(config.env)
+    with seeded(Stream.PREPROCESSORS, config.seed, device=device):
+        chain = _chain(config, spaces, device)
+
+    _complete_network(config, chain)
+    lanes, bf16 = config.env.num_envs, config.precision == "bf16"
+    own = users_own(config)
+    chain.contiguous = bool(own & {"learner", "encoder"})
+    channels_last = not own & {"learner", "encoder", "optimizer"}
+    task_class = CompiledTask if config.compile else Task
+    task = task_class(chain, spaces.actions, config.network, config.steps, lanes, device, ranks, bf16, channels_last)
+    with seeded(Stream.NETWORK, config.seed, device=device), about("learner"), blame(_culprit(config)):
+        learner: Learner = components.construct("learner", config.learner, task)
+    _require_support(learner, _culprit(config))
+    if ranks.size > 1 and not learner.distributed:
+        raise InputError(f"{_culprit(config)} runs in one process. Start it without torchrun.", ("learner", "type"))
+    if lanes % (groups := ranks.size * (1 + config.env.double_buffer)):
+        message = f"env.num_envs must be a multiple of {groups} for {ranks.size} processes."
+        raise InputError(message, ("env", "num_envs"))
+    move_attributes(move(learner, device).eval(), device)
+    return Assembly(config, spaces, chain, learner, AttributeState(learner, device), device, ranks)
+
+
+def users_own(config: Config) -> set[str]:
+    """Returns the kinds of plugin of which the run has one that is not built in."""
+    return {kind for kind, _, each in config.components() if not plugins.is_built_in(plugins.find(kind, each.type))}
+
+
+def _chain(config: Config, spaces: Spaces, device: torch.device) -> Chain:
+    """Also writes out the environment's default stages in `config`, which depend on what the filters return."""
+    written = [PreprocessorConfig(type=INHERITED)] if config.preprocessors is None else config.preprocessors
+    entries = {
+        place: build_entry(stage, "preprocessors", place)
+        for place, stage in enumerate(written)
+        if stage.type != INHERITED
+    }
+    chain = Chain(spaces.observations, spaces.actions, config.env.num_envs, config.learner.discount, device)
+    config.preprocessors = []
+    for place, named in enumerate(written):
+        for stage in [named] if place in entries else _default_preprocessors(config.env, chain):
+            config.preprocessors.append(stage)
+            with about("preprocessors", place):
+                entry = entries.get(place) or build_entry(stage, "preprocessors", place)
+                if stage.type == "standardize_obs" and stage.options.get("measure_range") is None:
+                    stage.model_extra["measure_range"] = _must_measure_range(stage, chain, entry)  # type: ignore[index]
+                    entry = build_entry(stage, "preprocessors", place)
+                chain.append(entry)
+    return chain
+
+
+def _must_measure_range(stage: PreprocessorConfig, chain: Chain, entry: StageEntry) -> bool:
+    """Whether the floor of a `standardize_obs` at the end of the chain depends on a range that is not 0..255."""
+    keys = [key for key in chain.keys_for(entry) if stage.options.get("floor") or len(chain.shapes[key]) == 3]
+    return not stage.options.get("epsilon") and not all(map(chain.gives_bytes, keys))
+
+
+def _default_preprocessors(env: EnvConfig, chain: Chain) -> list[PreprocessorConfig]:
+    stages = []
+    for key in chain.keys:
+        if chain.fields[key].dtype == torch.uint8 and (env.game or chain.cast(key).kind == "image"):
+            filtered = any(stage.filters and stage.key == key for stage in chain.stages)
+            low, high = BYTES if filtered else chain.observations[key].bounds
+            name = key.removeprefix(PREFIX) if len(chain.keys) > 1 else None
+            stages.append(
+                PreprocessorConfig.model_validate({"type": "scale_obs", "key": name, "low": low, "high": high})
+            )
+    if env.game and "obs/previous_reward" in chain.keys:  # a game's raw rewards run into the thousands
+        stages.append(PreprocessorConfig(type="symlog_obs", key="previous_reward"))
+    return [*stages, PreprocessorConfig(type="clip_reward")] if env.game else stages
+
+
+def _require_support(learner: Learner, culprit: str) -> None:
+    for stage in learner.chain.stages:
+        if stage.augments and not learner.augments:
+            need = "call chain.preprocess_obs(batch, augment=True) in learn, and set augments = True"
+        elif stage.is_bonus and not learner.takes_bonuses:
+            need = "take its rewards from chain.rewards(rows), and set takes_bonuses = True"
+        else:
+            continue
+        raise InputError(f"{culprit} would ignore {stage.name}. To use it, a learner must {need}.", ("preprocessors",))
+
+
+def _complete_network(config: Config, chain: Chain) -> None:
+    network = config.network
+    network.encoder = network.encoder or Component(type="nature_cnn" if chain.images else "mlp")
+    if 0 < len(chain.images) < len(chain.keys):
+        network.vector_encoder = network.vector_encoder or Component(type="mlp")
+    # A convolutional encoder is worth sharing. Two small dense ones learn better than one.
+    network.share = network.share or ("all" if chain.images else "none")
+    components.complete(config)
+
+
+def build_entry(stage: PreprocessorConfig, *key: str | int) -> StageEntry:
+    name = plugins.short_name(stage.type)
+    with about(*key), blame(f'the constructor of the preprocessor "{name}"'):
+        return StageEntry(name, components.construct("preprocessor", stage), stage.key)
+
+
+def _culprit(config: Config) -> str:
+    return f'the learner "{plugins.short_name(config.learner.type)}"'
+
+
+def _is_method(frame: FrameSummary, owner: type) -> bool:
+    code = getattr(inspect.unwrap(getattr(owner, frame.name, len)), "__code__", None)
+    if code is None or code.co_filename != frame.filename:
+        return False
+    return any(line == frame.lineno for _, _, line in code.co_lines())

@@ -1,0 +1,85 @@
+"""What a run will need, worked out before anything large is allocated."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from rlpipe.errors import InputError
+from rlpipe.formatting import format_bytes
+from rlpipe.system import machine
+from rlpipe.train.build import Assembly
+from rlpipe.train.loop import STATISTICS_BATCH
+from rlpipe.train.stage_training import SLICE_ROWS, passes
+
+_PROCESS = 400e6  # Python, torch and the emulator's library
+_EMULATOR = 1e6  # one game
+_SUBPROCESS = 60e6
+_COPIES_OF_A_BATCH = 6  # in float32: the stages' outputs, and the network's activations and their gradients
+_LIGHT = 2**25  # multiplications in one matrix product
+
+
+@dataclass(frozen=True)
+class MemoryEstimate:
+    """Bytes. `buffer` is exact; the rest are estimates. `buffer` and `learning` are on the device."""
+
+    buffer: int
+    learning: int
+    host: int
+    disk: int
+    drivers: str  # the settings that these depend on most
+
+    @property
+    def memory(self) -> int:
+        return self.buffer + self.learning + self.host
+
+    def require_room(self, device: torch.device, jobs: int = 1) -> None:
+        needs = [("this machine", self.memory * jobs, machine.usable_memory())]
+        if device.type == "cuda":
+            total = torch.cuda.get_device_properties(device).total_memory
+            needs = [("the GPU", self.buffer + self.learning, total), ("this machine", self.host * jobs, needs[0][2])]
+        for place, needed, available in needs:
+            if needed > available:
+                subject = "this run needs" if jobs == 1 else f"{jobs} such runs at once need"
+                raise InputError(
+                    f"{subject} about {format_bytes(needed)} of memory, but {place} has {format_bytes(available)}. "
+                    f"The buffer takes {format_bytes(self.buffer)}. Lower one of: {self.drivers}.",
+                    ("learner",),
+                )
+
+
+def estimate_memory(parts: Assembly) -> MemoryEstimate:
+    config, learner = parts.config, parts.learner
+    lanes = config.env.num_envs // parts.ranks.size
+    fields, capacity = parts.buffer_layout()
+    buffer = sum(field.nbytes(capacity, lanes) for field in fields.values())
+    weights = sum(tensor.nbytes for tensor in (*learner.parameters(), *learner.buffers()))
+    observation = 4 * sum(math.prod(field.shape) * field.stack for field in parts.chain.fields.values())
+    statistics = min(STATISTICS_BATCH, learner.rollout * lanes) * 2 * parts.chain.learns_from_obs
+    rows = [learner.batch_rows() * (1 + parts.chain.augments)]
+    rows += [max(SLICE_ROWS, config.env.num_envs) for _ in parts.chain.bonuses]
+    rows += [
+        min(passes(stage)[1], learner.rollout * config.env.num_envs) for stage in parts.chain.stages if stage.has_loss
+    ]
+    learning = 4 * weights + observation * max(max(rows) * _COPIES_OF_A_BATCH, statistics)
+    if parts.chain.learns_from_obs:  # the warm-up's own buffer
+        learning += math.ceil(buffer / (capacity * config.env.num_envs) * config.warmup_steps)
+    host = _PROCESS + lanes * (_SUBPROCESS if config.env.subprocesses else _EMULATOR if config.env.game else 0)
+    replay = buffer * min(1, config.steps / (capacity * lanes)) if learner.history else 0
+    kept = weights * (config.steps // (config.checkpoint.keep_every_steps or math.inf))
+    actions = config.steps * parts.spaces.actions.size * (1 if parts.spaces.actions.classes else 4)
+    disk = 2 * 3 * weights + kept + replay + actions + 250 * config.steps / (learner.rollout * config.env.num_envs)
+
+    settings = {f"learner.{key}": config.learner.options.get(key) for key in ("capacity", "rollout", "minibatch")}
+    settings |= {f"env.{key}": getattr(config.env, key) for key in ("num_envs", "size", "color")}
+    settings["warmup_steps"] = parts.chain.learns_from_obs and config.warmup_steps
+    drivers = ", ".join(f"{key} ({value})" for key, value in settings.items() if value)
+    return MemoryEstimate(buffer, learning, int(host), int(disk), drivers)
+
+
+def is_light(parts: Assembly) -> bool:
+    """Whether no product is worth sharing out. Threads would then only wait for each other, and long on a busy CPU."""
+    weights = list(parts.learner.parameters())
+    if any(len(field.shape) > 1 for field in parts.chain.fields.values()) or any(each.ndim > 2 for each in weights):
+        return False
+    return parts.learner.batch_rows() * max((each.numel() for each in weights), default=0) < _LIGHT

@@ -1,1 +1,0 @@
-"""From settings to a trained run: the assembly, the algorithm, and the session around it."""

@@ -1,0 +1,122 @@
+import json
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+import rlpipe
+from rlpipe import InputError
+from support import TINY_CARTPOLE, cli, outcome, rows, settings
+from support.isolated import isolated
+
+CALLS, RELEASE = [], threading.Event()
+
+
+class Diary(rlpipe.Logger):
+    def __init__(self, fault: str | None = None):
+        self.fault = fault
+
+    def start(self, config, folder, step):
+        CALLS.append(("start", config["seed"], folder.name, step, threading.current_thread()))
+        if self.fault == "exit":
+            sys.exit("no key")
+
+    def log(self, step, metrics):
+        CALLS.append((step, metrics))
+        if self.fault == "raise":
+            raise ConnectionError("the server is down")
+        if self.fault == "hang":
+            RELEASE.wait()
+
+    def close(self):
+        CALLS.append(("close", threading.current_thread()))
+
+
+def test_a_logger_gets_what_the_folder_gets_and_goes_on_after_a_resume():
+    CALLS.clear()
+    values = settings(TINY_CARTPOLE, loggers=[Diary], evaluation={"every_steps": 256, "episodes": 1})
+    rlpipe.run(settings(values, steps=128))
+    (folder,) = rlpipe.run(values)
+    starts, closes = ([call for call in CALLS if call[0] == name] for name in ("start", "close"))
+    assert [call[1:4] for call in starts] == [(1, "seed-1", 0), (1, "seed-1", 128)]
+    assert [call[-1] for call in starts] == [call[-1] for call in closes] and starts[0][
+        -1
+    ] is not threading.main_thread()
+    for name, log, column in (
+        ("score", "episodes", "score"),
+        ("entropy", "metrics", "entropy"),
+        ("eval_score", "evaluations", "score"),
+    ):
+        logged = [(call[0], call[1][name]) for call in CALLS if isinstance(call[0], int) and name in call[1]]
+        assert logged and logged == [(int(row["step"]), float(row[column])) for row in rows(folder / f"{log}.csv")]
+    assert "Already finished" in cli("run", folder, "--set", "loggers=[]").stdout
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("raise", "the server is down"), ("exit", "no key"), ("hang", "not caught up")]
+)
+def test_a_logger_that_fails_or_hangs_costs_one_warning_and_no_other_its_numbers(fault, cause, capsys, monkeypatch):
+    monkeypatch.setattr("rlpipe.train.loggers.base.PATIENCE", 1 if fault == "hang" else 600)
+    CALLS.clear()
+    RELEASE.clear()
+    try:
+        (folder,) = rlpipe.run(settings(TINY_CARTPOLE, loggers=[{"type": Diary, "fault": fault}, Diary]))
+    finally:
+        RELEASE.set()
+    warned = capsys.readouterr().err
+    assert warned.count("Warning") == 1 and cause in warned and any(call[0] == 256 for call in CALLS)
+    assert outcome(folder) == outcome(rlpipe.run(TINY_CARTPOLE, out="plain")[0])
+
+
+@pytest.mark.parametrize("name", ["tensorboard", "wandb", "mlflow"])
+def test_a_missing_library_gives_the_line_that_installs_it(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(InputError, match=rf'pip install "rlpipe\[{name}\]"'):
+        rlpipe.run(settings(TINY_CARTPOLE, loggers=[name]))
+    assert not Path("results").exists()
+
+
+TRACKED = """
+import json, sys, rlpipe, rlpipe.launch.session, rlpipe.train.loggers.base
+rlpipe.launch.session.draw_curve, rlpipe.train.loggers.base.PATIENCE = lambda folder: None, 600
+for steps in (128, 256):
+    rlpipe.run(json.loads(sys.argv[1]) | {"steps": steps}, quiet=True)
+from mlflow import MlflowClient
+client = MlflowClient("sqlite:///mlflow.db")
+(run,) = client.search_runs([client.get_experiment_by_name("experiment").experiment_id])
+history = {name: client.get_metric_history(run.info.run_id, name) for name in ("score", "kl")}
+history = {name: sorted((each.step, each.value) for each in found) for name, found in history.items()}
+print(json.dumps([run.info.status, run.data.tags, run.data.params, history]))
+"""
+
+
+def test_a_resumed_run_is_one_run_in_wandb_and_in_mlflow():
+    values = settings(TINY_CARTPOLE, loggers=[{"type": "wandb", "mode": "offline"}, "mlflow"])
+    quiet = {"WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true", "HOME": str(Path.cwd())}
+    done = subprocess.run(
+        isolated(sys.executable, "-c", TRACKED, json.dumps(values)),
+        env=os.environ | quiet,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0 and "the logger" not in done.stderr, done.stderr
+    status, tags, params, history = json.loads(done.stdout.splitlines()[-1])
+    (folder,) = Path("results").rglob("seed-1")
+    assert (status, tags["game"], tags["steps.now"], params["learner.rollout"]) == (
+        "FINISHED",
+        "CartPole-v1",
+        "256",
+        "16",
+    )
+    assert history["score"] == sorted([int(row["step"]), float(row["score"])] for row in rows(folder / "episodes.csv"))
+    assert [step for step, _ in history["kl"]] == [64, 128, 192, 256]
+
+    files = list(folder.glob("wandb/offline-run-*/*.wandb"))
+    assert {file.name for file in files} == {f"run-{tags['rlpipe_id']}.wandb"}
+    written = b"".join(file.read_bytes() for file in files)
+    assert all(
+        part in written for part in (b"experiment/default", b"CartPole-v1", b"global_step", b"explained_variance")
+    )

@@ -84,11 +84,14 @@ def main() -> None:
             redraw = not CASES[name].get("compile")  # what is compiled here draws nothing of its own
             expected = metrics(CASES[name] | {"compile": False}, torch.device("cpu"), redraw)
             difference = disagreement(expected, metrics(CASES[name], pick_device("auto"), redraw))
-            failed += [f"{name} differs by {difference:.1e}"] * (not difference <= TOLERANCE)
+            if not difference <= TOLERANCE:
+                failed.append(f"{name} differs by {difference:.1e}")
             worst = max(worst, difference)
         except Exception as error:
             failed.append(f"{name}: {' '.join(str(error).split())[:200]}")
-    sys.exit("; ".join(failed)) if failed else print(f"the largest difference is {worst:.1e}")
+    if failed:
+        sys.exit("; ".join(failed))
+    print(f"the largest difference is {worst:.1e}")
 
 
 if __name__ == "__main__":

@@ -23,7 +23,10 @@ def train_rlpipe(settings: str, without: str | None = None) -> None:
 
     from rlpipe.system.machine import prepare_process, usable_cores
 
-    TRICKS[without].switch_off() if without else prepare_process()
+    if without:
+        TRICKS[without].switch_off()
+    else:
+        prepare_process()
     from rlpipe.config.sweep import read_experiment
     from rlpipe.launch.plan import Planner
     from rlpipe.launch.progress import Output

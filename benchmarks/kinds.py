@@ -63,7 +63,7 @@ def memory() -> None:
         rows.append([name])
         for rollout in (128, 1280):
             with tempfile.TemporaryDirectory() as scratch:
-                settings = {"env": {"game": "pong"}, "preprocessors": ["...", *[name] * (name in BONUSES)]}
+                settings = {"env": {"game": "pong"}, "preprocessors": ["...", name] if name in BONUSES else ["..."]}
                 (file := Path(scratch, "run.yaml")).write_text(json.dumps(settings))
                 peak = finish(start(file, "--out", scratch, steps=8 * rollout, learner__rollout=rollout))
             rows[-1].append(f"{peak / 1e6:.0f}")

@@ -1,5 +1,6 @@
 """How memory and time grow: the replay ring, a long run, and a large report. Name some of them, or none for all."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -67,7 +68,7 @@ def report() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for game, (random, human) in reference_scores().items():
             scores = random + (human - random) * np.linspace(0, rng.lognormal(), len(steps))
-            for variant, seed in ((variant, seed) for variant in "abc" for seed in range(5)):
+            for variant, seed in itertools.product("abc", range(5)):
                 (folder := Path(scratch, variant, game, f"seed-{seed}")).mkdir(parents=True)
                 record = {"format": 1, "state": "finished", "game": game, "steps": 10**7, "protocol": "classic"}
                 (folder / "run.json").write_text(json.dumps(record))

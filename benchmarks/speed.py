@@ -53,7 +53,9 @@ def beside_peers() -> list[Line]:
         Line("With `standardize_obs`", ours(preprocessors=["standardize_obs", "clip_reward"]), "`standard`", standard),
         Line("Two runs at once, together", ours(copies=2), "`standard`", standard),
     ]
-    return [*lines, *[Line("`precision: bf16`", ours(precision="bf16"), "Stable-Baselines3", peer)] * has_bf16()]
+    if has_bf16():
+        lines.append(Line("`precision: bf16`", ours(precision="bf16"), "Stable-Baselines3", peer))
+    return lines
 
 
 def beside_a_busy_process() -> list[Line]:

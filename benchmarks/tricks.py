@@ -87,7 +87,7 @@ def main() -> None:
             names = [name for name, trick in TRICKS.items() if recipe in trick.recipes and trick.busy == busy]
             if others := {name: whole.without(name) for name in names}:
                 race([whole, *others.values()], rounds, busy)
-            where = recipe + ", beside a busy process" * busy
+            where = f"{recipe}, beside a busy process" if busy else recipe
             table += [[name, where, ratio(whole.total[-rounds:], other.total)] for name, other in others.items()]
     print(f"{machine()}, {rounds} rounds\n")
     print_table(table)

@@ -6,10 +6,10 @@ import re
 def format_count(count: float) -> str:
     """400000 as `400k`, to three digits."""
     count = float(f"{count:.3g}")
-    scale, suffix = next(
-        unit for unit in ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, "")) if abs(count) >= unit[0] or not unit[1]
-    )
-    return f"{count / scale:g}{suffix}"
+    for scale, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(count) >= scale:
+            return f"{count / scale:g}{suffix}"
+    return f"{count:g}"
 
 
 def format_bytes(count: float) -> str:
@@ -19,10 +19,6 @@ def format_bytes(count: float) -> str:
 def format_duration(seconds: float) -> str:
     minutes, second = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{second:02}"
-
-
-def format_runs(count: int) -> str:
-    return f"{count} run{'s' * (count > 1)}"
 
 
 def folder_name(text: str) -> str:

@@ -55,7 +55,7 @@ def _under_condition(parts: Assembly, name: str) -> Assembly:
 def _require_same(trained: Spaces, played: Spaces) -> None:
     def observations(spaces: Spaces) -> str:
         return ", ".join(
-            f"{name} {list(each.stacked_shape)} of {each.dtype}{' (hidden)' * each.hidden}"
+            f"{name} {list(each.stacked_shape)} of {each.dtype}{' (hidden)' if each.hidden else ''}"
             for name, each in sorted(spaces.observations.items())
         )
 

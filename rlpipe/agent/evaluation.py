@@ -15,6 +15,7 @@ from rlpipe.config.games import game_of_id
 from rlpipe.config.schema import DEFAULT_CONDITION
 from rlpipe.envs.episodes import Episode
 from rlpipe.errors import InputError
+from rlpipe.formatting import counted
 from rlpipe.results.human import normalize, reference_scores
 from rlpipe.results.statistics import critical_value
 from rlpipe.rundir.evaluations import EvaluationEntry, EvaluationRequest, add_scores, condition_name, read_scores
@@ -24,7 +25,7 @@ _SAME_SUBJECT = ("step", "condition", "weights")
 
 
 def run_evaluation(request: EvaluationRequest, agent: Agent) -> tuple[EvaluationEntry, bool]:
-    """Returns the entry for eval.json, and whether its games were played before."""
+    """Returns the entry for eval.json, and whether its episodes were played before."""
     with agent.code.in_use():
         parts = under(agent.parts, request.condition, request.protocol)
         env, own = parts.config.env, under(agent.parts, request.condition).config.env
@@ -44,9 +45,9 @@ def run_evaluation(request: EvaluationRequest, agent: Agent) -> tuple[Evaluation
             same_player = player.items() <= entry.items() if "weights" in entry else agent.is_the_runs
             if same_games and same_player:
                 return entry | name, True
-        games = play_episodes(parts, request.episodes, greedy=request.greedy, seed=request.seed)
+        episodes = play_episodes(parts, request.episodes, greedy=request.greedy, seed=request.seed)
     facts = name | {"changes": changes} | same | player
-    return summarize(games, game=env.label, protocol=env.protocol_label, **facts), False
+    return summarize(episodes, game=env.label, protocol=env.protocol_label, **facts), False
 
 
 def save_evaluation(entry: EvaluationEntry, agent: Agent) -> None:
@@ -57,7 +58,7 @@ def save_evaluation(entry: EvaluationEntry, agent: Agent) -> None:
 
 
 def _meaning(agent: Agent, condition: str, protocol: str | None) -> tuple[Any, str]:
-    """Returns a condition's settings, and a digest of all that decides the games that are played under it."""
+    """Returns a condition's settings, and a digest of all that decides the episodes that are played under it."""
     settings = Snapshot(agent.parts.config, agent.code).config.model_dump(mode="json")
     changes, prefix = settings["evaluation"]["conditions"].get(condition), f"evaluation.conditions.{condition}."
     code = [each for key, digests in agent.code.digests.items() if key.startswith(prefix) for each in digests.values()]
@@ -71,9 +72,9 @@ def _earlier(agent: Agent) -> list[EvaluationEntry]:
     return []
 
 
-def summarize(games: Sequence[Episode], game: str, **conditions: Any) -> dict[str, Any]:
+def summarize(episodes: Sequence[Episode], game: str, **conditions: Any) -> dict[str, Any]:
     """`conditions` are kept as they are. `low` and `high` are the mean's 95% interval, or None if no score differs."""
-    scores = np.array([each.score for each in games])
+    scores = np.array([each.score for each in episodes])
     mean, count = float(scores.mean()), len(scores)
     margin = (
         float(critical_value(np.array(count - 1)) * scores.std(ddof=1) / np.sqrt(count)) if np.ptp(scores) else None
@@ -87,29 +88,35 @@ def summarize(games: Sequence[Episode], game: str, **conditions: Any) -> dict[st
         "high": None if margin is None else mean + margin,
         "human_normalized": normalize(rated, mean) if rated in reference_scores() else None,
         "scores": scores.tolist(),
-        "lengths": [each.length for each in games],
-        "truncated": [each.truncated for each in games],
+        "lengths": [each.length for each in episodes],
+        "truncated": [each.truncated for each in episodes],
     }
 
 
 def describe(summary: dict[str, Any]) -> str:
-    count, cut = len(summary["scores"]), sum(summary["truncated"])
-    named = f"condition {summary['condition']}" * (summary["condition"] != DEFAULT_CONDITION)
-    how = ", ".join(filter(None, ["greedy" if summary["greedy"] else "sampled", summary["protocol"], named]))
-    lines = [f"{summary['game']} after {summary['step']:,} steps, {count} game{'s' * (count > 1)} ({how})"]
+    count, truncated = len(summary["scores"]), sum(summary["truncated"])
+    how = ["greedy" if summary["greedy"] else "sampled"]
+    if summary["protocol"]:
+        how.append(summary["protocol"])
+    if summary["condition"] != DEFAULT_CONDITION:
+        how.append(f"condition {summary['condition']}")
+    lines = [f"{summary['game']} after {summary['step']:,} steps, {counted(count, 'episode')} ({', '.join(how)})"]
     interval = "" if summary["low"] is None else f" (95% interval {summary['low']:.2f} to {summary['high']:.2f})"
     lines.append(f"Mean score: {summary['mean']:.2f}{interval}")
     if summary["low"] is None and count > 1:
         alike = "score and length" if len(set(summary["lengths"])) == 1 else "score"
-        lines.append(f"All {count} games were identical in {alike}, so they give no interval.")
+        lines.append(f"All {count} episodes were identical in {alike}, so they give no interval.")
     if not summary.get("own", True):
-        lines.append("This is not an agent that the run trained, so no report counts these games.")
+        lines.append("This is not an agent that the run trained, so no report counts these episodes.")
     if summary["human_normalized"] is not None:
         lines.append(f"Human-normalised: {summary['human_normalized']:.3f}")
-    return "\n".join([*lines, *([f"{cut} of them stopped at the time limit (truncated)."] if cut else [])])
+    if truncated:
+        lines.append(f"{truncated} of them stopped at the time limit (truncated).")
+    return "\n".join(lines)
 
 
 def describe_briefly(summary: dict[str, Any]) -> str:
-    count, cut = len(summary["scores"]), sum(summary["truncated"])
-    games = f"{count} game{'s' * (count > 1)}" + f", {cut} truncated" * bool(cut)
-    return f"{summary['condition']} {summary['mean']:.2f} ({games})"
+    episodes = counted(len(summary["scores"]), "episode")
+    if truncated := sum(summary["truncated"]):
+        episodes += f", {truncated} truncated"
+    return f"{summary['condition']} {summary['mean']:.2f} ({episodes})"

@@ -79,8 +79,9 @@ def _left_out(agent: Agent) -> Iterator[str]:
 
 
 def _write(agent: Agent, path: Path, kind: str) -> str:
-    for trunk in (each for each in agent.learner.modules() if isinstance(each, Trunk)):
-        trunk.bf16 = False
+    for module in agent.learner.modules():
+        if isinstance(module, Trunk):
+            module.bf16 = False
     steps = list(_play(agent))
     example, batch = steps[0][0], torch.export.Dim("batch")
     observations = list(example[0]) if isinstance(example[0], dict) else ["obs"]
@@ -139,7 +140,8 @@ def _check(call: Callable[[Inputs], list[np.ndarray]], steps: list[tuple[Inputs,
     """Every other step with one observation alone, so that the size of the batch is shown to be free."""
     wrong = []
     for number, (inputs, expected) in enumerate(steps):
-        for part in [slice(lane, lane + 1) for lane in range(_LANES)] if number % 2 else [slice(None)]:
+        parts = [slice(lane, lane + 1) for lane in range(_LANES)] if number % 2 else [slice(None)]
+        for part in parts:
             found = call(tree_map(lambda value, part=part: value[part], inputs))
             close = [
                 np.isclose(one, other[part], rtol=1e-3, atol=1e-3) for one, other in zip(found, expected, strict=True)

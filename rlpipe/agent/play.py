@@ -1,4 +1,4 @@
-"""Playing whole games with a learner that learns nothing from them."""
+"""Playing whole episodes with a learner that learns nothing from them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -38,13 +38,13 @@ def play_episodes(
     lanes: int = MAX_LANES,
     stop: Callable[[], int] = lambda: 0,
 ) -> list[Episode]:
-    """Each lane plays a number of games that is fixed beforehand. Taking the first to end would favour short ones.
+    """Each lane plays a number of episodes that is fixed beforehand. Taking the first to end would favour short ones.
 
     For the same reason, no game is returned once `stop` says so.
     """
     lanes = min(lanes, episodes)
     owed = [len(range(lane, episodes, lanes)) for lane in range(lanes)]
-    games = []
+    played = []
     with evaluating(parts, lanes, seed) as (collector, generator):
         while any(owed):
             if stop():
@@ -53,5 +53,5 @@ def play_episodes(
             for _, episode in collector.drain_episodes():
                 if owed[episode.env]:
                     owed[episode.env] -= 1
-                    games.append(episode)
-    return games
+                    played.append(episode)
+    return played

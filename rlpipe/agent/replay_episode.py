@@ -18,16 +18,16 @@ from rlpipe.rundir.snapshot import read_stored
 def replay(folder: RunFolder, which: str, path: Path) -> str:
     """Writes the video, and returns what to say of it. Raises, after writing it, if it is not the logged game."""
     video.check_name(path)
-    games, (config, code) = read_log(folder.episodes), read_stored(folder)
+    episodes, (config, code) = read_log(folder.episodes), read_stored(folder)
     env = config.env
     if not folder.actions.exists():
         raise InputError(
             f"{folder.path} has no log of its actions: it is from before rlpipe kept one, or has not begun."
         )
-    row = _pick(games, which, folder)
-    step, logged, length, lane = (games[key][row] for key in ("step", "score", "length", "env"))
-    end, before = int(step) // env.num_envs, games["step"][:row][games["env"][:row] == lane]
-    name = f"game {row + 1:,} of {len(games['step']):,}, which ended at step {step:,.0f}"
+    row = _pick(episodes, which, folder)
+    step, logged, length, lane = (episodes[key][row] for key in ("step", "score", "length", "env"))
+    end, before = int(step) // env.num_envs, episodes["step"][:row][episodes["env"][:row] == lane]
+    name = f"game {row + 1:,} of {len(episodes['step']):,}, which ended at step {step:,.0f}"
     with code.in_use(), closing(make_envs(video.for_viewing(env), 1, 1)) as envs:
         if not (found := ActionLog(folder, envs.actions, env.num_envs).leading_to(int(lane), end)):
             raise InputError(f"{folder.actions} does not reach back to {name}. Pick a later game.")
@@ -60,10 +60,10 @@ def replay(folder: RunFolder, which: str, path: Path) -> str:
     return f"Wrote {path}: {name}, {length:,.0f} steps long. The replay reached the logged score of {score:.10g}."
 
 
-def _pick(games: Columns, which: str, folder: RunFolder) -> int:
-    if not (count := len(games.get("step", ()))) or not set(EPISODE_COLUMNS[:5]) <= games.keys():
+def _pick(episodes: Columns, which: str, folder: RunFolder) -> int:
+    if not (count := len(episodes.get("step", ()))) or not set(EPISODE_COLUMNS[:5]) <= episodes.keys():
         raise InputError(f"{folder.episodes} holds no whole game yet.")
-    named = {"best": int(games["score"].argmax()), "worst": int(games["score"].argmin()), "last": count - 1}
+    named = {"best": int(episodes["score"].argmax()), "worst": int(episodes["score"].argmin()), "last": count - 1}
     row = int(which) - 1 if which.isdecimal() and len(which) < 19 else named.get(which.lower(), -1)
     if not 0 <= row < count:
         raise InputError(

@@ -15,7 +15,8 @@ Batch = dict[str, Tensor]
 def flatten(nested: Mapping[str, Any] | tuple[Any, ...]) -> dict[str, Any]:
     """`{"a": {"b": x}, "c": (y, z)}` becomes `{"a/b": x, "c/0": y, "c/1": z}`."""
     flat: dict[str, Any] = {}
-    for name, value in nested.items() if isinstance(nested, Mapping) else enumerate(nested):
+    items = nested.items() if isinstance(nested, Mapping) else enumerate(nested)
+    for name, value in items:
         if isinstance(value, Mapping | tuple):
             leaves = {f"{name}/{key}": leaf for key, leaf in flatten(value).items()}
         else:

@@ -10,27 +10,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 
 from rlpipe.results.figures import COLOURS
 
 _FRAMES = 4  # shown side by side
 _WIDTH, _ROW, _TITLE = 9.5, 1.6, 0.45  # inches
-
-
-class Place(NamedTuple):
-    """A row's lower left corner, in inches."""
-
-    canvas: Figure
-    x: float
-    y: float
-
-    def axes(self, left: float, width: float, bottom: float = 0.14, height: float = 1.25) -> Axes:
-        across, up = self.canvas.get_size_inches()
-        return self.canvas.add_axes(((self.x + left) / across, (self.y + bottom) / up, width / across, height / up))
-
-    def side_panel(self) -> Axes:
-        return self.axes(7.1, 2.2, bottom=0.4, height=0.95)
+_MARGINS = {"left": 0.05, "right": 0.98, "bottom": 0.14, "top": 0.88}  # as shares of a row
 
 
 class Frames(NamedTuple):
@@ -44,15 +30,18 @@ class Frames(NamedTuple):
     def repeats(self, other: "PreviewRow") -> bool:
         return isinstance(other, Frames) and self.label == other.label and np.array_equal(self.values, other.values)
 
-    def draw(self, place: Place) -> None:
+    def draw(self, row: SubFigure) -> None:
         values = self.values
-        if values.ndim > 2:
-            panels = [place.axes(0.5 + 1.32 * column, 1.25) for column in range(_FRAMES)]
-            pictures = list(self._pictures())
-        else:
-            panels, pictures = [place.axes(0.5, 5.21)], [values.T]
+        is_image = values.ndim > 2
+        pictures = list(self._pictures()) if is_image else [values.T]
+        names = list("abcd") if is_image else ["a"] * _FRAMES
+        widths, margins = [*[1.25] * _FRAMES, 0.09, 1.1, 2.2], _MARGINS | {"wspace": 0.06}
+        grid = row.subplot_mosaic([[*names, "shades", ".", "side"]], width_ratios=widths, gridspec_kw=margins)
+        panels = [grid[name] for name in dict.fromkeys(names)]
+        for unused in panels[len(pictures) :]:
+            unused.remove()
         shading = _shading(np.array(pictures))
-        for index, (axes, picture) in enumerate(zip(panels, pictures, strict=True), start=1):
+        for index, (axes, picture) in enumerate(zip(panels, pictures, strict=False), start=1):
             if picture.ndim == 3:  # in colour
                 picture = (picture - np.min(pictures)) / max(np.ptp(pictures), 1e-12)
             axes.imshow(picture, interpolation="nearest", aspect="equal" if values.ndim > 2 else "auto", **shading)
@@ -63,8 +52,10 @@ class Frames(NamedTuple):
                 axes.set_title(f"draw {index}" if values.ndim > 2 else f"a column for each {sample}", fontsize=7, pad=2)
         panels[0].set_ylabel(f"{self.label}\n{' × '.join(map(str, values.shape[1:]))}")
         if pictures[0].ndim == 2:
-            place.canvas.colorbar(ScalarMappable(**shading), place.axes(5.8, 0.09)).ax.tick_params(labelsize=7)
-        _draw_histogram(place.side_panel(), values)
+            row.colorbar(ScalarMappable(**shading), grid["shades"]).ax.tick_params(labelsize=7)
+        else:
+            grid["shades"].remove()
+        _draw_histogram(grid["side"], values)
 
     def _pictures(self) -> np.ndarray:
         values = self.values.reshape(len(self.values), -1, *self.values.shape[-2:])
@@ -90,16 +81,17 @@ class Timeline(NamedTuple):
         same_names = isinstance(other, Timeline) and self.lines.keys() == other.lines.keys()
         return same_names and np.array_equal(self.beside, other.beside)  # type: ignore[union-attr]
 
-    def draw(self, place: Place) -> None:
-        axes = place.axes(0.75, 5.1, bottom=0.4, height=0.95)
+    def draw(self, row: SubFigure) -> None:
+        margins = _MARGINS | {"left": 0.08, "bottom": 0.25, "top": 0.85, "wspace": 0}
+        grid = row.subplot_mosaic([["line", ".", "side"]], width_ratios=[5.1, 1.3, 2.15], gridspec_kw=margins)
+        axes, side = grid["line"], grid["side"]
         for name, line in self.lines.items():
             axes.plot(line, color="#999999" if name == "raw" else COLOURS[1], linewidth=1.1, label=name)
         for index, start in enumerate(self.starts[self.starts > 0]):
-            axes.axvline(start, color="black", linestyle=":", linewidth=0.8, label=None if index else "new game")
+            axes.axvline(start, color="black", linestyle=":", linewidth=0.8, label=None if index else "new episode")
         axes.set_xlabel("step", labelpad=1)
         axes.set_ylabel(self.label)
         axes.legend(loc="lower left", bbox_to_anchor=(0, 0.97), ncols=3, fontsize=8, borderaxespad=0)
-        side = place.side_panel()
         if self.beside.ndim == 1:
             _draw_histogram(side, self.beside)
         else:
@@ -134,17 +126,15 @@ def draw_sections(canvas: Figure, sections: Sequence[Section]) -> None:
     canvas.set_layout_engine("none")
     matplotlib.rcParams.update({"savefig.bbox": "tight", "savefig.dpi": 150})  # within the figure's own block
     canvas.set_size_inches(_WIDTH * len(columns), height)
-    for index, column in enumerate(columns):
-        x, y = _WIDTH * index, height
+    for column, area in zip(columns, canvas.subfigures(1, len(columns), squeeze=False)[0], strict=True):
+        heights = [each for section in column for each in (_TITLE, *[_ROW] * len(section.rows))]
+        rows = iter(area.subfigures(len(heights) + 1, height_ratios=[*heights, max(height - sum(heights), 1e-6)]))
         for section in column:
-            title = textwrap.shorten(section.title, 110, placeholder=" ...")
-            left = (x + 0.1) / canvas.get_figwidth()
-            canvas.text(left, (y - 0.2) / height, title, fontweight="bold", fontsize=10)
-            canvas.text(left, (y - 0.36) / height, section.note, color="#555555", fontsize=8)
-            y -= _TITLE
+            heading, title = next(rows), textwrap.shorten(section.title, 110, placeholder=" ...")
+            heading.text(0.01, 0.55, title, fontweight="bold", fontsize=10)
+            heading.text(0.01, 0.2, section.note, color="#555555", fontsize=8)
             for row in section.rows:
-                y -= _ROW
-                row.draw(Place(canvas, x, y))
+                row.draw(next(rows))
 
 
 def _shading(values: np.ndarray) -> dict[str, Any]:
@@ -163,4 +153,6 @@ def _draw_histogram(axes: Axes, values: np.ndarray) -> None:
         axes.yaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()
         facts = [f"mean {finite.mean():.3g}, std {finite.std():.3g}, from {finite.min():.3g} to {finite.max():.3g}"]
-    axes.set_title("; ".join(facts + ["NOT FINITE in places"] * (finite.size < values.size)), fontsize=7)
+    if finite.size < values.size:
+        facts.append("NOT FINITE in places")
+    axes.set_title("; ".join(facts), fontsize=7)

@@ -154,12 +154,14 @@ def draws_no_random_numbers(bench: Bench) -> None:
 
 def ignores_rest_of_batch(bench: Bench) -> None:
     for method, call, value in bench.calls(bench.trained()):
+        if method == "augment":
+            continue
         whole = call(value.clone())
         picks: list[Any] = [slice(-1, None), slice(len(value) // 2), torch.arange(len(value)).flip(0)]
         if method == "preprocess_rew":  # any shape, and single rewards that are not 0
             picks += [value != 0, value == 0, value == value.max(), value < value.max(), (slice(None), 0), (None, ...)]
         tolerance = 1e-4 if whole.dtype == torch.float32 else 1e-2  # rounding to fewer bits may tip either way
-        for pick in picks if method != "augment" else ():
+        for pick in picks:
             if value[pick].numel() and not same(call(value[pick].clone()), whole[pick], tolerance):
                 fix = "Acting and learning use different batches. Gather statistics in update_*, not here."
                 raise Finding(f"{method} gives a sample another result in another batch.", fix)

@@ -109,15 +109,17 @@ def _pay(parts: Assembly, play: Rollout) -> None:
 def _observations(subject: _Subject) -> Iterator[Frames]:
     chain, picks = subject.parts.chain, torch.linspace(0, subject.play.size - 1, _SAMPLES).long()
     for key, stored in subject.play.rows(picks, chain.fields).items():
-        name, stack = f"\n{key.removeprefix(PREFIX)}" * (len(chain.fields) > 1), chain.fields[key].stack
+        name = f"\n{key.removeprefix(PREFIX)}" if len(chain.fields) > 1 else ""
+        stack = chain.fields[key].stack
         filters = [stage.name for stage in chain.stages if stage.filters and stage.key == key]
         first = chain.observe(key, stored, 0)
         raw = subject.unfiltered.rows(picks, [key])[key].float() if filters and subject.unfiltered else first
         # All rows show one lively moment, but not a flash of the whole screen.
         moment = int(raw.diff(dim=1).abs().flatten(1).sum(1).argsort(stable=True)[-len(raw) // 5])
-        rows = [("raw", raw)] * (not filters or raw is not first) + [(", ".join(filters), first)] * bool(filters)
-        for label, values in rows:
-            yield Frames(label + name, values.roll(-moment, 0).numpy(), stack)
+        if not filters or subject.unfiltered:
+            yield Frames("raw" + name, raw.roll(-moment, 0).numpy(), stack)
+        if filters:
+            yield Frames(", ".join(filters) + name, first.roll(-moment, 0).numpy(), stack)
         for position, stage in enumerate(chain.stages, start=1):
             if stage.key == key and stage.changes_obs:
                 yield Frames(stage.name + name, chain.observe(key, stored.roll(-moment, 0), position).numpy(), stack)

@@ -60,7 +60,7 @@ class CheckReport:
         lines = [self.title]
         for name, (mark, details) in self.results.items():
             if mark in ("pass", "skip"):
-                lines.append(f"  {mark}  {name}{': ' * bool(details)}{details}")
+                lines.append(f"  {mark}  {name}: {details}" if details else f"  {mark}  {name}")
             else:
                 lines += [f"  {mark}  {name}", textwrap.indent(details, " " * 10)]
         return "\n".join(lines)
@@ -152,9 +152,10 @@ _FIRST_CHECKS: dict[str, Callable[[Bench], None]] = {
 
 def _results(stage: Stage, bench: Bench) -> dict[str, tuple[str, str]]:
     draws = stage.augments or stage.is_bonus or stage.has_loss
+    may_change = "update_* and bonus" if stage.is_bonus else "update_*"
     checks: list[tuple[bool, str, Callable[[Bench], str | None]]] = [
         (True, "leaves its input alone", plugin_checks.leaves_input_alone),
-        (True, "changes state only in update_*" + " and bonus" * stage.is_bonus, plugin_checks.leaves_state_alone),
+        (True, f"changes state only in {may_change}", plugin_checks.leaves_state_alone),
         (not draws or stage.changes_obs, "draws no random numbers", plugin_checks.draws_no_random_numbers),
         (draws, "draws from torch's generator only", plugin_checks.draws_from_torch),
         (not draws or stage.changes_obs, "treats each sample on its own", plugin_checks.ignores_rest_of_batch),
@@ -169,7 +170,9 @@ def _results(stage: Stage, bench: Bench) -> dict[str, tuple[str, str]]:
         (True, "cost per 1,000 frames", plugin_checks.cost),
     ]
     results, repeatable = {}, True
-    for _, name, check in (entry for entry in checks if entry[0]):
+    for applies, name, check in checks:
+        if not applies:
+            continue
         if not repeatable and check in _COMPARE_CALLS:
             results[name] = "skip", "until the failure above is fixed"
         else:

@@ -27,12 +27,13 @@ def scaffold(text: str, kind: str) -> str:
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,80}", name):
         raise InputError(f'"{text}" cannot name a plugin. Use a letter, then letters, digits and underscores: my_idea.')
     title = name.title().replace("_", "")
-    title += "Idea" * keyword.iskeyword(title)
+    if keyword.iskeyword(title):
+        title += "Idea"
     experiment = _EXPERIMENT.format(
         title=title,
         variant="idea" if name == "baseline" else name,
         chain=f'["{name}.py:{title}", ...]' if kind == "filter" else f'[..., "{name}.py:{title}"]',
-        network="    network: {encoder: mlp}  # the features are a vector\n" * (kind == "representation"),
+        network="    network: {encoder: mlp}  # the features are a vector\n" if kind == "representation" else "",
     )
     plugin = (_TEMPLATES / f"{kind}.py").read_text(encoding="utf-8").replace("class Idea(", f"class {title}(")
     files = {Path(f"{name}.py"): plugin, Path(f"{name}.yaml"): experiment}

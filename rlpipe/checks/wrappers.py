@@ -54,7 +54,7 @@ def _play(env: Wrapped) -> tuple[list[bytes], dict[str, bytes]]:
             steps.append((obs, float(reward), bool(terminated), bool(truncated)))
             if terminated or truncated:
                 env.reset()
-        env.end_game()
+        env.end_episode()
         env.reset(seed=1)
     held = {
         f"{type(layer).__name__} (in self.{name})": digest_of(value)

@@ -104,14 +104,14 @@ def compare(sources: tuple[str, ...], **flags: Any) -> None:
 
 
 def _train_and_judge(file: str, flags: dict[str, Any]) -> None:
-    from pathlib import Path
-
     from rlpipe.config.document import Node, Origin
     from rlpipe.launch.api import compare_experiment
 
     overrides, variants, request = parse_run_flags({name: flags[name] for name in RUN_FLAGS})
-    for key in (key for key in _OF_THE_SECTION if flags[key] is not None):
-        overrides.append((f"compare.{key}", Node.of(flags[key], Origin(f"--{key.replace('_', '-')}", Path.cwd()))))
+    for key in _OF_THE_SECTION:
+        if flags[key] is not None:
+            origin = Origin(f"--{key.replace('_', '-')}", Path.cwd())
+            overrides.append((f"compare.{key}", Node.of(flags[key], origin)))
     compare_experiment(as_path("FILE", file), overrides, variants, request)
 
 

@@ -75,7 +75,8 @@ class _ClassSource:
             self._parts.append(f"{name} = {_literal(name, value)}")
         elif inspect.ismodule(value) or _is_importable(value):
             origin = "" if inspect.ismodule(value) else f"from {value.__module__} "
-            self._parts.append(f"{origin}import {value.__name__}" + f" as {name}" * (name != value.__name__))
+            alias = "" if name == value.__name__ else f" as {name}"
+            self._parts.append(f"{origin}import {value.__name__}{alias}")
         elif name != value.__name__:
             self._bind(value.__name__, value)
             self._parts.append(f"{name} = {value.__name__}")
@@ -135,8 +136,10 @@ def _outer_names(node: ast.AST) -> set[str]:
 
 def _attributes(value: Any, node: ast.ClassDef | ast.FunctionDef) -> Iterator[str]:
     """As they are now, since a class's may have been set after its definition."""
+    if not inspect.isclass(value):
+        return
     defined = {getattr(each, "name", None) for each in node.body}
-    for name, each in vars(value).items() if inspect.isclass(value) else ():
+    for name, each in vars(value).items():
         if not name.startswith(("__", "_abc_")) and name not in defined:
             yield f"{value.__name__}.{name} = {_literal(f'{value.__name__}.{name}', each)}"
 
@@ -151,7 +154,8 @@ def _literal(name: str, value: Any) -> str:
 
 
 def _functions(value: Any) -> Iterator[types.FunctionType]:
-    for member in vars(value).values() if inspect.isclass(value) else [value]:
+    members = vars(value).values() if inspect.isclass(value) else [value]
+    for member in members:
         member = inspect.unwrap(getattr(member, "__func__", None) or getattr(member, "fget", None) or member)
         if inspect.isfunction(member) and member.__name__ != "__annotate__":
             yield member

@@ -70,7 +70,8 @@ class SourceOptions(Settings):
                 stated[fact] = {str(source): str(value) for source, value in given.items()}
             elif isinstance(given, list | tuple):
                 stated[fact] = {}
-                for source, _, value in (str(text).rpartition("=") for text in given):
+                for text in given:
+                    source, _, value = str(text).rpartition("=")
                     if stated[fact].setdefault(source or None, value) != value:
                         advice = f"Say which source each is for, as in --{fact} LABEL={value}."
                         raise InputError(f"--{fact} is given twice. {advice}")

@@ -29,8 +29,9 @@ def differences(before: Any, after: Any, key: str = "") -> Iterator[Difference]:
     elif before != after:
         yield Difference(key, _brief(before), _brief(after))
         if _names_components([before, after]):  # two learners, say: what they both take is worth comparing
-            for name in (name for name in before if name in after and name != "type"):
-                yield from differences(before[name], after[name], f"{key}.{name}")
+            for name in before:
+                if name in after and name != "type":
+                    yield from differences(before[name], after[name], f"{key}.{name}")
 
 
 def _names_components(value: Any) -> bool:

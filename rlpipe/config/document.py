@@ -150,7 +150,8 @@ class _Parser:
                 self.refuse_comma(before, key)
             before, item = value, self.convert(value, line, depth + 1)
             if str(key.tag) == _TAG + "merge":
-                for parent in item.value if isinstance(item.value, list) else [item]:
+                parents = item.value if isinstance(item.value, list) else [item]
+                for parent in parents:
                     if not isinstance(parent.value, dict):
                         raise item.origin.error("<< needs a map, or a list of maps.")
                     inherited = parent.value | inherited

@@ -106,11 +106,12 @@ class EnvConfig(Settings):
         return self.model_copy(update={"protocol": protocol, **PROTOCOLS[protocol]})
 
     def _protocol_of_id(self) -> str:
-        version, changes = (
-            self.label.rpartition("-")[2],
-            [f"{key}={value}" for key, value in (self.kwargs or {}).items()],
-        )
-        base = "sticky" if version == "v5" else f"{'NoFrameskip-' * ('NoFrameskip' in self.label)}{version}"
+        base = self.label.rpartition("-")[2]
+        if base == "v5":
+            base = "sticky"
+        elif "NoFrameskip" in self.label:
+            base = f"NoFrameskip-{base}"
+        changes = [f"{key}={value}" for key, value in (self.kwargs or {}).items()]
         return f"{base} with {', '.join(changes)}" if changes else base
 
     @model_validator(mode="after")

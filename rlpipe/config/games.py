@@ -54,7 +54,9 @@ def game_of_id(env_id: str) -> str | None:
 def frame_skip_of_id(env_id: str) -> int:
     """For such an id. With `v0` and `v4` it is 2, 3 or 4 at random."""
     _, skip, version = _split(env_id)
-    return 1 if skip == "noframeskip" else FRAME_SKIP if skip or version in ("v5", None) else 3
+    if skip == "noframeskip":
+        return 1
+    return FRAME_SKIP if skip or version in ("v5", None) else 3
 
 
 def parse_game(name: str) -> tuple[str, str | None]:

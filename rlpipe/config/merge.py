@@ -176,9 +176,12 @@ def _still_meant(base: Node, over: Node, key: Key) -> Node:
         if changes("type", "ppo" if key == ("learner",) else None):
             return replace(base, value={}, replaced=(*base.replaced, base))
     elif key == ("env",) or (key[:2], key[3:]) == (("evaluation", "conditions"), ("env",)):
-        stale = list(PROTOCOLS["classic"]) if changes("protocol") else []
-        stale += ["id", "kwargs"] if over.get("game") else []
-        return without(base, *stale, *(["game"] if over.get("id") else []))
+        if changes("protocol"):
+            base = without(base, *PROTOCOLS["classic"])
+        if over.get("game"):
+            base = without(base, "id", "kwargs")
+        if over.get("id"):
+            base = without(base, "game")
     return base
 
 

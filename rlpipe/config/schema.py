@@ -229,6 +229,11 @@ def _at(value: Any, place: list[str], key: Key = ()) -> Iterator[tuple[Key, Any]
     if not place:
         yield key, value
     elif value is not None:
-        many: Any = enumerate(value) if place[0] == "*" else value.items() if place[0] == "?" else None
-        for part, item in many if many is not None else [(place[0], getattr(value, place[0], None))]:
+        if place[0] == "*":
+            items = dict(enumerate(value))
+        elif place[0] == "?":
+            items = value
+        else:
+            items = {place[0]: getattr(value, place[0], None)}  # type: ignore[dict-item]
+        for part, item in items.items():
             yield from _at(item, place[1:], (*key, part))

@@ -64,10 +64,11 @@ def read_experiment(
             root = override(root, key, value)
     bases = []
     names: Any = dict.fromkeys(variant) if isinstance(variant, list | tuple) else [variant]
-    for base in (base for name in names or [None] for base in _variants(root, name)):
-        for key, value in overrides:
-            base = override(base, key, value)
-        bases.append(without(base, "variants"))
+    for chosen in names or [None]:
+        for base in _variants(root, chosen):
+            for key, value in overrides:
+                base = override(base, key, value)
+            bases.append(without(base, "variants"))
     total = sum(math.prod(map(len, _axes(base).values())) for base in bases)
     if total > MAX_RUNS:
         origin = bases[0].nearest(("sweep",)).origin
@@ -122,20 +123,22 @@ def _axes(root: Node) -> dict[str, list[Node]]:
             raise values.origin.error("extends cannot be swept. Write a file for each, and report on them together.")
         if not isinstance(values.value, list) or not values.value:
             example = f"{key}.{next(iter(values.value))}" if isinstance(values.value, dict) and values.value else key
-            suites = f" Or name a suite: {', '.join(SUITES)}." * (key == "env.game")
+            suites = f" Or name a suite: {', '.join(SUITES)}." if key == "env.game" else ""
             raise values.origin.error(f"sweep.{key} must be a list of values. Write {example}: [a, b].{suites}")
     return {key: values.value for key, values in axes.items()}
 
 
 def _with_suites(games: Node) -> Node:
     """Each suite becomes those of its games that are not there yet."""
-    items = games.value if isinstance(games.value, list) else [games] if find_suite(games.value) else []
+    if not isinstance(games.value, list) and not find_suite(games.value):
+        return games
+    items = games.value if isinstance(games.value, list) else [games]
     seen, expanded = {find_game(item.text) for item in items}, list[Node]()
     for item in items:
         suite = find_suite(item.value)
         expanded += [Node.of(game, item.origin) for game in suite if game not in seen] if suite else [item]
         seen |= set(suite or ())
-    return replace(games, value=expanded) if items else games
+    return replace(games, value=expanded)
 
 
 def _section(root: Node, name: str, shape: str) -> dict[str, Node]:

@@ -108,7 +108,8 @@ class ActionCodec:
 
 def _leaves(space: Space, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Space]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for name, inner in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+        items = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        for name, inner in items:
             yield from _leaves(inner, (*path, name))
     else:
         yield path, space

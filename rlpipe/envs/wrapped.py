@@ -56,7 +56,7 @@ class Wrapped(gymnasium.Wrapper):
         self._game.seed = seed
         obs, _ = self.env.reset(seed=seed, options=options)
         if self._game.seed is not None:  # a wrapper has played on, as EpisodicLifeEnv does until the game is over
-            self.end_game()
+            self.end_episode()
             obs, _ = self.env.reset(seed=seed, options=options)
         if self._game.seed is not None:
             raise RunError("the wrappers do not reset the environment even after its game is over.")
@@ -67,7 +67,7 @@ class Wrapped(gymnasium.Wrapper):
         obs, reward, terminated, truncated, _ = self.env.step(action)
         return obs, reward, terminated, truncated, {"game": self._game.report()}
 
-    def end_game(self) -> None:
+    def end_episode(self) -> None:
         """Takes one more step, in which the wrappers are told that the real game is over."""
         self.action_space.seed(0)
         self._game.must_end = True

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rlpipe.config.differences import differences
 from rlpipe.errors import InputError, RunError
-from rlpipe.formatting import format_bytes, format_count, format_duration, format_runs
+from rlpipe.formatting import counted, format_bytes, format_count, format_duration
 from rlpipe.launch.duration import DurationEstimator
 from rlpipe.launch.plan import PlannedRun
 from rlpipe.launch.progress import Output
@@ -32,8 +32,9 @@ def tell_warnings(planned: Sequence[PlannedRun], output: Output) -> None:
     if earlier := [run for run in planned if run.kept_options]:
         options = ", ".join(dict.fromkeys(option for run in earlier for option in run.kept_options))
         output.note(
-            f"The defaults have changed since {format_runs(len(earlier))} began, which keep {options}. Runs that start "
-            "now are not pooled with them. To train them again under today's defaults, add --overwrite-changed."
+            f"The defaults have changed since {counted(len(earlier), 'run')} began, which keep {options}. "
+            "Runs that start now are not pooled with them. To train them again under today's defaults, "
+            "add --overwrite-changed."
         )
 
 
@@ -46,7 +47,8 @@ def compare_variants(planned: Sequence[PlannedRun], output: Output) -> None:
     base = planned[0].config.variant
     for name, run in firsts.items():
         lines = [f"{key}: {before} -> {after}" for key, before, after in differences(settings[base], settings[name])]
-        lines = lines or [f"the same settings as {base}"] * (name != base)
+        if not lines and name != base:
+            lines = [f"the same settings as {base}"]
         output.note("\n  ".join([f"{name}: {run.checked.network}", *lines]))
     output.note("")
 
@@ -57,7 +59,7 @@ def list_runs(planned: Sequence[PlannedRun], output: Output) -> None:
         memory, disk = format_bytes(run.checked.memory_estimate.memory), format_bytes(run.checked.memory_estimate.disk)
         output.note(f"{run.action:<10}{format_count(run.config.steps):>7}{memory:>10}{disk:>10}  {run.folder.path}")
     disk = format_bytes(sum(run.checked.memory_estimate.disk for run in planned))
-    output.note(f"{format_runs(len(planned))}, about {disk} on disk. Nothing was created.")
+    output.note(f"{counted(len(planned), 'run')}, about {disk} on disk. Nothing was created.")
 
 
 def tell_duration(planned: Sequence[PlannedRun], at_once: int, output: Output) -> None:
@@ -103,7 +105,7 @@ def raise_failures(failures: Failures, runs: int) -> None:
         causes.setdefault(cause, []).append(str(folder.path))
     lines = [f"{', '.join(paths)}: {cause}" for cause, paths in causes.items()]
     if lines and runs > 1:
-        lines.insert(0, f"{len(failures)} of {format_runs(runs)} failed.")
+        lines.insert(0, f"{len(failures)} of {counted(runs, 'run')} failed.")
     if lines:
         raise RunError("\n".join(lines))
 

@@ -20,7 +20,7 @@ from rlpipe.config.schema import Config
 from rlpipe.config.sweep import RunSpec, located
 from rlpipe.config.validation import Component
 from rlpipe.errors import InputError, RunError, about, blame
-from rlpipe.formatting import folder_name, format_runs
+from rlpipe.formatting import counted, folder_name
 from rlpipe.launch.progress import Output
 from rlpipe.rundir import trash
 from rlpipe.rundir.code import CodeReader, RunCode
@@ -145,7 +145,7 @@ class Planner:
         """`out` holds all results, or is a single run that goes on where it is."""
         recipes = [_recipe(spec.config) for spec in specs]
         if (count := len(set(recipes))) > _SLOW_RECIPES:
-            note(f"Checking {format_runs(len(specs))}, by building each of their {count} recipes.")
+            note(f"Checking {counted(len(specs), 'run')}, by building each of their {count} recipes.")
         checked: dict[str, Checked] = {}
         planned: dict[str, PlannedRun] = {}
         for spec, recipe in zip(specs, recipes, strict=True):
@@ -213,9 +213,9 @@ class Planner:
 def prepare(planned: Sequence[PlannedRun], source: Path, output: Output) -> list[PlannedRun]:
     """Returns the runs that are due. `source` is the experiment's folder, whose git commit is recorded."""
     if finished := sum(run.action == "skip" for run in planned):
-        output.note(f"Already finished: {finished} of {format_runs(len(planned))}.")
+        output.note(f"Already finished: {finished} of {counted(len(planned), 'run')}.")
     if amended := [run for run in planned if run.action == "skip" and run.snapshot.amend_evaluation(run.folder)]:
-        output.note(f"Took over the new evaluation settings in {format_runs(len(amended))}. rlpipe eval plays them.")
+        output.note(f"Took over the new evaluation settings in {counted(len(amended), 'run')}. rlpipe eval plays them.")
     due, commit = [run for run in planned if run.is_due], git_commit(source)
     if replaced := [run for run in due if run.action == "overwrite"]:
         aside = _announce_bin(replaced, output)
@@ -243,7 +243,7 @@ def discard(planned: Sequence[PlannedRun], output: Output) -> list[PlannedRun]:
 
 def _announce_bin(replaced: Sequence[PlannedRun], output: Output) -> Path:
     aside = trash.new_bin(_results_folder(replaced[0]))
-    output.note(f"Moving {format_runs(len(replaced))} to {aside}, to start afresh.")
+    output.note(f"Moving {counted(len(replaced), 'run')} to {aside}, to start afresh.")
     return aside
 
 
@@ -363,8 +363,9 @@ def _refusal(refused: Sequence[PlannedRun], total: int) -> str:
     lines = []
     for run in refused[:_SHOWN]:
         lines += [f"{run.folder.path} holds a run with other settings:", *(f"  {each}" for each in run.differences)]
-    lines += [f"So do {len(refused) - _SHOWN} more."] * (len(refused) > _SHOWN)
-    which = f"only what differs ({len(refused)} of {format_runs(total)})" if total > 1 else "it"
+    if len(refused) > _SHOWN:
+        lines.append(f"So do {len(refused) - _SHOWN} more.")
+    which = f"only what differs ({len(refused)} of {counted(total, 'run')})" if total > 1 else "it"
     return "\n".join(
         [
             *lines,

@@ -48,27 +48,27 @@ def read_status(folder: RunFolder) -> Status:
         step, seconds = ([0, *updates.get(column, ())[-1:]][-1] for column in ("step", "seconds"))
         step = int(max(step, record.checkpoint_step))
         if state == "running":
-            games, losses = _recent_games(folder, window_start(step)), list[str]()
+            episodes, losses = _recent_episodes(folder, window_start(step)), list[str]()
         else:
-            games = read_log(folder.episodes)
-            losses = list(lost_rows(folder.episodes, games, record))
+            episodes = read_log(folder.episodes)
+            losses = list(lost_rows(folder.episodes, episodes, record))
     except InputError as error:
         return Status(str(folder.path), "unreadable", error=str(error))
     name = "{}/{}/{}/seed-{}".format(record.name, *identify(folder, record))
     cause = record.error if record.state == "failed" else " ".join(losses) or None
     score = math.nan
-    if games and not losses:
-        score = final_score(games["step"], games["score"], max([step, *games["step"][-1:]]))
+    if episodes and not losses:
+        score = final_score(episodes["step"], episodes["score"], max([step, *episodes["step"][-1:]]))
     rate = step / seconds if seconds else None
     return Status(name, state, step, record.steps or 0, None if math.isnan(score) else score, rate, cause)
 
 
-def _recent_games(folder: RunFolder, since: float) -> Columns:
+def _recent_episodes(folder: RunFolder, since: float) -> Columns:
     """Reads enough of a live log to have every game that ended after the step `since`."""
     count = 256
-    while len((games := read_tail(folder.episodes, count)).get("step", ())) == count and games["step"][0] > since:
+    while len((episodes := read_tail(folder.episodes, count)).get("step", ())) == count and episodes["step"][0] > since:
         count *= 8
-    return games
+    return episodes
 
 
 def status_table(statuses: Sequence[Status]) -> Table:

@@ -76,7 +76,8 @@ class PPOOptions(OptimizerOptions):
 
     @model_validator(mode="after")
     def _check_sequence(self) -> Self:
-        for key in ("rollout",) if self.sampler == "full" else ("rollout", "minibatch"):
+        divided = ["rollout"] if self.sampler == "full" else ["rollout", "minibatch"]
+        for key in divided:
             if self.sequence and getattr(self, key) % self.sequence:
                 raise InputError(f"{self.sequence} must divide {key}, which is {getattr(self, key)}.", ("sequence",))
         return self

@@ -39,11 +39,15 @@ class ConvEncoder(nn.Module):
         inputs, height, width = self.shape_so_far()
         size = min(kernel, height), min(kernel, width)
         self.layers.append(orthogonal(Convolution(inputs, channels, size, stride, bias)))
-        self.layers.extend([*([_ImageNorm()] if layer_norm else []), nn.ReLU(inplace=not layer_norm)])
+        if layer_norm:
+            self.layers.append(_ImageNorm())
+        self.layers.append(nn.ReLU(inplace=not layer_norm))
 
     def add_dense(self, hidden: int, *, layer_norm: bool = False) -> None:
         self.dense.append(orthogonal(Dense(self.shape_so_far().numel(), hidden)))
-        self.dense.extend([*([nn.LayerNorm(hidden)] if layer_norm else []), nn.ReLU()])
+        if layer_norm:
+            self.dense.append(nn.LayerNorm(hidden))
+        self.dense.append(nn.ReLU())
 
 
 class NatureCNN(ConvEncoder):

@@ -206,7 +206,9 @@ class Chain(nn.Module):
     def update_obs(self, batches: Callable[[], Iterable[Batch]]) -> None:
         """Shows stored observations to each stage in turn, through the stages before it, which have seen them all."""
         for position, stage in enumerate(self.stages):
-            for batch in batches() if stage.updates_obs else ():
+            if not stage.updates_obs:
+                continue
+            for batch in batches():
                 self._ranges[stage.key].batch = batch[stage.key]
                 stage.update("update_obs", self.observe(stage.key, batch[stage.key], position))
             self._ranges[stage.key].batch = None

@@ -126,13 +126,20 @@ class Stage:
             problem = f"{type(result).__name__}, not a tensor"
         elif result.dtype != torch.float32 and not any_dtype:
             problem = f"{result.dtype}, not float32. End it with .float()"
-        elif (result.shape[:1] != shape or result.ndim < 2) if more_axes else result.shape != shape:
-            wanted = ", ".join([*map(str, shape), *["..."] * more_axes])
+        elif not _has_shape(result, shape, more_axes):
+            wanted = ", ".join(map(str, (*shape, "...") if more_axes else shape))
             problem = f"the shape {list(result.shape)}, not [{wanted}]"
-            problem += ". Return a value for each row, not their mean" * (result.ndim == 0)
+            if result.ndim == 0:
+                problem += ". Return a value for each row, not their mean"
         else:
             return result
         raise PluginError(f"{self.culprit(method)} returned {problem}.")
+
+
+def _has_shape(result: Tensor, shape: torch.Size, more_axes: bool) -> bool:
+    if more_axes:
+        return result.shape[:1] == shape and result.ndim >= 2
+    return result.shape == shape
 
 
 def hooks(plugin: Preprocessor) -> list[str]:

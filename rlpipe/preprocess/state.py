@@ -113,7 +113,8 @@ def find_helpers(root: nn.Module, known: dict[str, Any]) -> dict[str, Any]:
                 yield name, value
         elif isinstance(value, dict | list | tuple) and id(value) not in seen:
             seen.add(id(value))
-            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            for key, item in items:
                 yield from search(f"{name}.{key}", item)
 
     for prefix, module in root.named_modules():
@@ -214,7 +215,9 @@ def _encode(value: Any, nested: bool = False) -> Any:
         return ["deque", value.maxlen, *(_encode(item, True) for item in value)]
     if kind in _COLLECTIONS.values():
         items = [_encode(item, True) for item in value]
-        return [kind.__name__, *(sorted(items, key=repr) if isinstance(value, set | frozenset) else items)]
+        if isinstance(value, set | frozenset):
+            items.sort(key=repr)
+        return [kind.__name__, *items]
     if kind in _MAPPINGS.values() or kind is defaultdict:
         pairs = [[_encode(key, True), _encode(item, True)] for key, item in value.items()]
         if kind is not defaultdict:

@@ -16,7 +16,7 @@ _GAMES_READ = 5  # for the scales, since reading every run's metrics would take 
 
 def confounds(study: Study, ours: Sequence[Run], theirs: Sequence[Run]) -> Iterator[str]:
     """Yields a sentence for each run that diverged, and for each way in which the two sides are not like for like."""
-    for run in (run for run in (*ours, *theirs) if study.has_diverged(run)):
+    for run in filter(study.has_diverged, (*ours, *theirs)):
         yield f"{run.name} diverged, and counts with the worst score of its game."
     names = ours[0].variant, theirs[0].variant
 

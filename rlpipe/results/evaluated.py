@@ -4,6 +4,7 @@ import itertools
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from rlpipe.formatting import counted
 from rlpipe.results.sources.run import Run
 from rlpipe.rundir.evaluations import EvaluationEntry, read_scores
 from rlpipe.rundir.folder import RunFolder
@@ -11,10 +12,10 @@ from rlpipe.rundir.record import RunRecord
 
 
 class Played(NamedTuple):
-    """A run's games under one condition. `changes` is that condition as `evaluation.conditions` had it."""
+    """A run's episodes under one condition. `changes` is that condition as `evaluation.conditions` had it."""
 
     score: float
-    games: int
+    episodes: int
     greedy: bool
     protocol: str | None
     changes: dict[str, Any] | None
@@ -22,13 +23,13 @@ class Played(NamedTuple):
 
     @property
     def how(self) -> str:
-        return f"{self.games} game{'s' * (self.games > 1)} with {'greedy' if self.greedy else 'sampled'} actions"
+        return f"{counted(self.episodes, 'episode')} with {'greedy' if self.greedy else 'sampled'} actions"
 
 
 def evaluations(run: Run, steps: int | None) -> dict[str, Played]:
     """By condition, of the last checkpoint or of the milestone at `steps`.
 
-    A condition is what it was when it was last played. Of its evaluations, that with the most games counts, and of
+    A condition is what it was when it was last played. Of its evaluations, that with the most episodes counts, and of
     those the latest, so that a quick look at one game displaces nothing.
     """
     by_condition: dict[str, list[EvaluationEntry]] = {}

@@ -17,7 +17,6 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from rich.cells import cell_len
 
@@ -56,6 +55,12 @@ _STYLE: Any = {
     "lines.markeredgewidth": 0.6,
     **{f"{axis}tick.{key}": value for axis in "xy" for key, value in (("major.size", 2), ("major.pad", 2))},
 }
+# matplotlib takes the letters that the usual font lacks, such as Chinese, Japanese and Korean ones, from these.
+_FALLBACK_FONTS = (
+    *("Noto Sans CJK JP", "Noto Sans CJK SC", "Source Han Sans", "WenQuanYi Micro Hei", "WenQuanYi Zen Hei"),
+    *("Droid Sans Fallback", "IPAGothic", "NanumGothic", "Noto Sans Devanagari", "Noto Sans Thai"),
+    *("Arial Unicode MS", "Hiragino Sans", "PingFang SC", "Malgun Gothic", "Microsoft YaHei", "Yu Gothic"),
+)
 _WHATEVER_THE_STYLE: Any = {
     "text.parse_math": False,  # a user's "$" is a dollar sign
     "text.usetex": False,
@@ -99,9 +104,9 @@ def figure(paths: Sequence[Path], width: float, height: float, look: FigureStyle
     for path in paths:
         if path.suffix.lower()[1:] not in FORMATS:
             raise InputError(f"{path}: a figure's name must end in one of .{', .'.join(FORMATS)}.")
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:
         _use_style(look)
-        warnings.filterwarnings("ignore", "Glyph .* missing from")  # `_choose_fonts` says it once, and what to do
+        warnings.filterwarnings("always", "Glyph .* missing from")
         warnings.filterwarnings("error", "constrained_layout not applied")
         canvas = _Figure(figsize=look.size or (width, height), layout="constrained")
         canvas.get_layout_engine().set(w_pad=0.025, h_pad=0.025)  # type: ignore[union-attr, call-arg]
@@ -112,7 +117,6 @@ def figure(paths: Sequence[Path], width: float, height: float, look: FigureStyle
             canvas.set_figheight(
                 canvas.get_figheight() + sum(each.get_window_extent().height for each in canvas.legends) / canvas.dpi
             )
-        _choose_fonts(canvas, paths[0].stem if paths else "the figure")
         try:
             canvas.get_layout_engine().execute(canvas)  # type: ignore[union-attr]
         except UserWarning:
@@ -124,6 +128,7 @@ def figure(paths: Sequence[Path], width: float, height: float, look: FigureStyle
             data, kind = io.BytesIO(), path.suffix.lower()[1:]
             canvas.savefig(data, format=kind, dpi=dpi, metadata=FORMATS[kind])
             write_atomically(path, data.getbuffer())
+    _warn_of_missing_letters(caught, paths[0].stem if paths else "the figure")
 
 
 def line_styles(places: Mapping[str, int]) -> dict[str, Style]:
@@ -204,32 +209,23 @@ def _use_style(look: FigureStyle) -> None:
                 f'"{look.style}" is no style of matplotlib\'s, and no file in UTF-8 that holds one. {advice}'
             ) from None
     matplotlib.rcParams.update(_WHATEVER_THE_STYLE)
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    fallbacks = [name for name in _FALLBACK_FONTS if name in installed]
+    matplotlib.rcParams["font.family"] = [*matplotlib.rcParams["font.family"], *fallbacks]
     if look.font_size:  # also where a style gives sizes in points
         sizes = ("axes.titlesize", "axes.labelsize", "xtick.labelsize", "ytick.labelsize")
         matplotlib.rcParams.update({"font.size": look.font_size} | dict.fromkeys(sizes, "medium"))  # type: ignore[arg-type]
 
 
-def _choose_fonts(canvas: Figure, name: str) -> None:
-    """Adds installed fonts for the letters that the usual one lacks, such as Chinese and Japanese ones."""
-    texts, families = canvas.findobj(Text), list(matplotlib.rcParams["font.family"])
-    missing = {letter for text in texts for letter in text.get_text() if not letter.isascii()}
-    if not (missing := _lacking(font_manager.findfont(font_manager.FontProperties()), missing)):
-        return
-    for entry in font_manager.fontManager.ttflist:
-        if missing and "Last Resort" not in entry.name and (left := _lacking(entry.fname, missing)) != missing:
-            families, missing = [*families, entry.name], left
-    for text in texts:
-        text.set_fontfamily(families)
-    if missing:
-        advice = (
-            f"Install one, such as Noto Sans CJK, and delete {matplotlib.get_cachedir()}, or relabel with LABEL=PATH"
-        )
-        warn(f"no font here has the letters {''.join(sorted(missing)[:20])}, so {name} shows boxes. {advice}.")
-
-
-def _lacking(font_file: str, letters: set[str]) -> set[str]:
-    try:
-        font = font_manager.get_font(font_file)
-    except (OSError, RuntimeError):  # matplotlib's list of fonts may be out of date
-        return letters
-    return {letter for letter in letters if not font.get_char_index(ord(letter))}
+def _warn_of_missing_letters(caught: Sequence[warnings.WarningMessage], name: str) -> None:
+    """Turns matplotlib's warning for each letter that no font has into one that says what to do."""
+    codes = set()
+    for warning in caught:
+        if missing := re.match(r"Glyph (\d+) ", str(warning.message)):
+            codes.add(int(missing[1]))
+        else:
+            warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
+    if codes:
+        letters = "".join(map(chr, sorted(codes)[:20]))
+        advice = f"Install Noto Sans CJK and delete {matplotlib.get_cachedir()}, or relabel with LABEL=PATH."
+        warn(f"no font here has the letters {letters}, so {name} shows boxes. {advice}")

@@ -51,7 +51,9 @@ def judge(ours: Scores, theirs: Scores, margin: float, comparisons: int = 1, loo
         return look_at(None, looks[0].alpha, looks[-1].alpha)._replace(outcome="undecided")
     if have > looks[-1].seeds:
         looks = [*looks, further_look(looks, have)]
-    for look in (look for look in looks if look.seeds <= have):
+    for look in looks:
+        if look.seeds > have:
+            break
         following = further_look(looks, 0) if look is looks[-1] else looks[-1]
         judgement = look_at(look.seeds, look.alpha, following.alpha)
         if judgement.outcome != "undecided":

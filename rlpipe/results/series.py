@@ -69,7 +69,7 @@ class Plotted:
         self.rule = f"averaged over the last {last}" if units and window != 1 else ""
 
         self.panels = []
-        for metric, game in ((metric, game) for metric in metrics for game in self.games):
+        for metric, game in itertools.product(metrics, self.games):
             scores = columns[metric][1] == "score"
 
             def scale(values: np.ndarray, game: str = game, rescale: bool = normalized and scores) -> np.ndarray:
@@ -79,8 +79,9 @@ class Plotted:
                 variant: _join([[each._replace(y=scale(each.y)) for each in pair] for pair in pairs], band)
                 for variant, pairs in cells.get((metric, game), {}).items()
             }
-            for run in (run for run in runs if run.is_mean and run.game == game and scores):
-                series.setdefault(run.variant, Series(0)).levels.append(float(scale(run.games["score"])[0]))
+            for run in runs:
+                if run.is_mean and run.game == game and scores:
+                    series.setdefault(run.variant, Series(0)).levels.append(float(scale(run.episodes["score"])[0]))
             known = scale(np.array(reference_scores().get(game, ()) if scores else ())).tolist()
             self.panels.append(Panel(metric, game, series, dict(zip(("random", "human"), known, strict=False))))
 
@@ -135,9 +136,10 @@ def _curve(run: Run, table: str, column: str, x: str) -> Curve:
         raise InputError(f"{run.game} is not an Atari game, so its frames are not known. Plot it against steps.")
     known = np.isfinite(columns[column])
     step, values = columns["step"][known], columns[column][known]
-    position = columns["seconds"][known] / 60 if x == "time" else step * (run.frame_skip if x == "frames" else 1)
+    unit = run.frame_skip if x == "frames" else 1
+    position = columns["seconds"][known] / 60 if x == "time" else step * unit
     if table == "evaluations":  # one point for each evaluation
         _, first, group = np.unique(step, return_index=True, return_inverse=True)
         position, values = position[first], np.bincount(group, values) / np.bincount(group)
-    end = position.max(initial=0) if x == "time" else run.end * (run.frame_skip if x == "frames" else 1)
+    end = position.max(initial=0) if x == "time" else run.end * unit
     return Curve(position, values, end)

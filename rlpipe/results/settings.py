@@ -24,7 +24,10 @@ def differing_settings(runs: Sequence[Run]) -> dict[str, np.ndarray]:
         if len({repr(each.get(key)) for each in flat if each}) > 1:
             kinds = {type(value) for value in values}
             numeric = kinds <= {int, float, type(None)} or kinds == {bool}
-            columns[key] = np.array(values, (float if None in values else None) if numeric else object)
+            if numeric:
+                columns[key] = np.array(values, float if None in values else None)
+            else:
+                columns[key] = np.array(values, object)
     return columns
 
 
@@ -42,6 +45,6 @@ def flatten_settings(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         for position, (name, item) in enumerate(zip(names, value, strict=True)):
             earlier = names[:position].count(name)
             options = {option: each for option, each in item.items() if option != "type"}
-            yield from flatten_settings(options, f"{key}.{name}" + f"_{earlier + 1}" * bool(earlier))
+            yield from flatten_settings(options, f"{key}.{name}_{earlier + 1}" if earlier else f"{key}.{name}")
     elif value is not None:
         yield key, str(value) if isinstance(value, list) else value

@@ -87,13 +87,13 @@ class Study:
 
     @property
     def definition(self) -> str:
-        averages = " Where a log holds averages of games, it is the last of those." * any(
-            run.averages and not run.is_summary for run in self.runs
-        )
+        averages = ""
+        if any(run.averages and not run.is_summary for run in self.runs):
+            averages = " Where a log holds averages of episodes, it is the last of those."
         if self.condition:
             how = " or ".join(dict.fromkeys(each.how for run in self.runs if (each := self.played(run))))
             moment = f"after {self.steps:,} steps" if self.steps else "after training"
-            under = f' under the condition "{self.condition}"' * (self.condition != DEFAULT_CONDITION)
+            under = f' under the condition "{self.condition}"' if self.condition != DEFAULT_CONDITION else ""
             return f"A run's final score is the mean of {how}, whole and unclipped, played {moment}{under}.{averages}"
         moment = f"that ended within its first {self.steps:,} steps" if self.steps else "of its training"
         if self.last:
@@ -161,7 +161,7 @@ class Study:
             return self._worst.get(run.game, np.nan)
         if played := self.played(run):
             return played.score
-        steps, scores, end = run.games["step"], run.games["score"], self._limit(run) or run.end
+        steps, scores, end = run.episodes["step"], run.episodes["score"], self._limit(run) or run.end
         if self.by_area:
             return mean_height(steps, scores, end)
         return final_score(steps, scores, end, 1 if run.averages else self.last)
@@ -176,8 +176,8 @@ class Study:
         """For each of the `rated` games, [seeds]."""
         return [normalize(game, self.raw(variant, game)) for game in games or self.rated]
 
-    def games_logged(self, run: Run) -> int:
-        return int(np.searchsorted(run.games["step"], self._limit(run) or np.inf, side="right"))
+    def episodes_logged(self, run: Run) -> int:
+        return int(np.searchsorted(run.episodes["step"], self._limit(run) or np.inf, side="right"))
 
     def _limit(self, run: Run) -> int | None:
         """A published score is taken at its own budget, which a warning then names."""
@@ -221,11 +221,12 @@ class Study:
         if game in reference_scores():
             scores.append(reference_scores()[game][0])
         else:
-            scores += [run.games["score"].min(initial=np.inf) for run in runs if run.game == game]
+            scores += [run.episodes["score"].min(initial=np.inf) for run in runs if run.game == game]
         return float(min((score for score in scores if np.isfinite(score)), default=np.nan))
 
     def _evaluated(self, runs: Sequence[Run]) -> list[Run]:
-        own, flags = [run for run in runs if run.record], f" --steps {self.steps}" * bool(self.steps)
+        own = [run for run in runs if run.record]
+        flags = f" --steps {self.steps}" if self.steps else ""
         if runs and not any(map(self.played, own)):
             if names := {name for run in own for name in self.conditions(run)}:
                 raise InputError(
@@ -266,4 +267,4 @@ def _has_failed(run: Run) -> bool:
 def sentence(heading: str, items: Iterable[str]) -> list[str]:
     """One that lists the items, or none if there are none."""
     listed = "; ".join(items)
-    return [f"{heading}: {listed}."] * bool(listed)
+    return [f"{heading}: {listed}."] if listed else []

@@ -1,11 +1,12 @@
-"""Tables as CSV, Markdown, LaTeX and HTML. In each, a user's label stays text."""
+"""Tables as CSV, Markdown, LaTeX and plain text. In each, a user's label stays text."""
 
 import csv
-import html
 import io
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+
+from tabulate import tabulate
 
 Rows = Sequence[Sequence[str]]  # the first is the header
 
@@ -45,9 +46,9 @@ def as_markdown(rows: Rows) -> str:
         escaped = re.sub(r"([\\`*_|<>\[\]$&~])", r"\\\1", " ".join(text.split()))
         return f"**{escaped}**" if isinstance(text, Best) else escaped
 
-    lines = [list(map(cell, row)) for row in rows]
-    lines.insert(1, [":--", *["--:"] * (len(rows[0]) - 1)])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    header, *body = ([cell(text) for text in row] for row in rows)
+    alignment = ["left", *["right"] * (len(header) - 1)]
+    return tabulate(body, header, tablefmt="pipe", disable_numparse=True, colalign=alignment) + "\n"
 
 
 def as_latex(rows: Rows, below: Rows = ()) -> str:
@@ -85,15 +86,5 @@ def _latex_cell(text: str) -> str:
     return rf"\textbf{{\boldmath {escaped}}}" if isinstance(text, Best) else escaped
 
 
-def as_html(rows: Rows) -> str:
-    def cell(text: str, tag: str) -> str:
-        shown = re.sub(r"(?<=[\d%] )\[[-\d.%, ]+\]$", r"<small>\g<0></small>", html.escape(text))
-        return f"<{tag}{' class=best' * isinstance(text, Best)}>{shown}</{tag}>"
-
-    lines = ("".join(cell(text, "td" if number else "th") for text in row) for number, row in enumerate(rows))
-    return "\n".join(["<div class=wide><table>", *(f"<tr>{line}</tr>" for line in lines), "</table></div>"])
-
-
 def as_text(rows: Rows) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return tabulate(rows, tablefmt="plain", disable_numparse=True)

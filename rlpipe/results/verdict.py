@@ -89,8 +89,10 @@ class Verdict:
             yield f"About {self.seeds_needed:,} seeds would settle a difference of this size: {cost}."
 
     def _by_game(self) -> Iterator[str]:
+        if len(self.games) < 2:
+            return
         cells = []
-        for game, difference, low, high in self.games if len(self.games) > 1 else ():
+        for game, difference, low, high in self.games:
             interval = "" if low is None or high is None else f" ({_signed(low)} to {_signed(high)})"
             cells.append(f"{game} {_signed(difference)}{interval}")
         for start in range(0, len(cells), _GAMES_ON_A_LINE):
@@ -174,7 +176,7 @@ def _left_out(study: Study, variant: str, baseline: str, games: Sequence[str]) -
 def _seconds(runs: Sequence[Run]) -> float:
     """Returns the mean training time of rlpipe's own whole runs, or NaN if there is none."""
     whole = [run for run in runs if run.record and not run.has_diverged]
-    times = [float(run.games["seconds"][-1]) for run in whole if len(run.games.get("seconds", ()))]
+    times = [float(run.episodes["seconds"][-1]) for run in whole if len(run.episodes.get("seconds", ()))]
     return sum(times) / len(times) if times else math.nan
 
 

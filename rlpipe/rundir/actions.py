@@ -22,7 +22,9 @@ _SEEDING = np.dtype(("<i8", 3))
 class ActionLog:
     def __init__(self, folder: RunFolder, actions: Actions, lanes: int) -> None:
         self._folder, self._dtype = folder, actions.dtype
-        item = "<f4" if not actions.classes else "u1" if max(actions.classes) <= 256 else "<i8"
+        item = "<f4"
+        if actions.classes:
+            item = "u1" if max(actions.classes) <= 256 else "<i8"
         self._row = np.dtype((item, (lanes, actions.size)))
 
     def go_on_from(self, rows: int) -> None:

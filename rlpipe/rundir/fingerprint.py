@@ -3,6 +3,7 @@
 import ast
 import functools
 import hashlib
+import itertools
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -70,7 +71,7 @@ def _statements(source: bytes) -> list[_Statement]:
         if isinstance(body := getattr(node, "body", None), list):
             body[:] = [statement for statement in body if not _is_idle(statement)]
     statements = []
-    for node in (part for statement in tree.body for part in _split(statement)):
+    for node in itertools.chain.from_iterable(map(_split, tree.body)):
         text, is_import = ast.unparse(node), isinstance(node, ast.Import | ast.ImportFrom)
         statements.append(_Statement(text, words_of(text), _only_defines(node), is_import, frozenset(_imports(node))))
     return statements

@@ -119,7 +119,8 @@ class Identity:
         """The weights decide. A path counts only where they are not known, since a run may have moved."""
         ours, theirs = self.warm_start, other.warm_start
         known = ours.keys() & theirs.keys()
-        for fact in ["weights"] if "weights" in known else sorted(known):
+        facts = ["weights"] if "weights" in known else sorted(known)
+        for fact in facts:
             if ours[fact] != theirs[fact]:
                 yield Difference(f"the {fact} of init_from", str(ours[fact]), str(theirs[fact]))
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -55,7 +56,7 @@ class Log:
         self.path = path
         table = _read_table(path) if step else None
         rows = _as_written(table, step) if table is not None else []
-        self._columns = list(dict.fromkeys([*columns, *(rows[0] if rows else ())]))
+        self._columns = list(dict.fromkeys(itertools.chain(columns, *rows[:1])))
         self.count = len(rows)
         self._rewrite(rows)
 

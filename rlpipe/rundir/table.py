@@ -120,7 +120,9 @@ class Table:
     def _decimal_mark(self) -> str | None:
         """What the fractions of all columns agree on. A spreadsheet saves a whole table in one locale."""
         marks = {found["mark"] for row in self.rows for cell in row if (found := _FRACTION.fullmatch(cell))}
-        return marks.pop() if len(marks) == 1 else "." if self._delimiter == "," else None
+        if len(marks) == 1:
+            return marks.pop()
+        return "." if self._delimiter == "," else None
 
     @functools.cached_property
     def _cells(self) -> tuple[list[list[str]], list[int]]:

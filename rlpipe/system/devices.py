@@ -17,7 +17,9 @@ Module = TypeVar("Module", bound=torch.nn.Module)
 def pick_device(name: str) -> torch.device:
     """`auto` never takes MPS, on which rlpipe has not been run."""
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    device = torch.device(("cuda" if available["cuda"] else "cpu") if name == "auto" else name)
+    if name == "auto":
+        name = "cuda" if available["cuda"] else "cpu"
+    device = torch.device(name)
     if not available[device.type] or (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()):
         raise InputError(f'device: torch sees no "{name}" on this machine. Use auto or cpu.', ("device",))
     return torch.device("cuda", torch.cuda.current_device()) if device == torch.device("cuda") else device

@@ -64,11 +64,12 @@ class Assembly:
         for key, observation in chain.observations.items():
             shapes = dict.fromkeys([observation.stacked_shape, chain.cast(key).shape, chain.shapes[key]])
             path = " -> ".join(" x ".join(map(str, shape)) for shape in shapes)
-            paths.append(f"{key.removeprefix(PREFIX)} {path}{' (hidden)' * observation.hidden}")
+            paths.append(f"{key.removeprefix(PREFIX)} {path}{' (hidden)' if observation.hidden else ''}")
         detached = chain.detached_parameters()
         trained = sum(each.numel() for each in self.learner.parameters() if each.requires_grad and each not in detached)
         own = sum(each.numel() for each in detached)
-        return f"{', '.join(paths)}; {trained:,} parameters" + f", and {own:,} of the stages' own" * bool(own)
+        description = f"{', '.join(paths)}; {trained:,} parameters"
+        return f"{description}, and {own:,} of the stages' own" if own else description
 
     def on(self, env: EnvConfig) -> "Assembly":
         """The same agent, to play in another environment with the same spaces."""
@@ -129,7 +130,8 @@ def _chain(config: Config, spaces: Spaces, device: torch.device) -> Chain:
     chain = Chain(spaces.observations, spaces.actions, config.env.num_envs, config.learner.discount, device)
     config.preprocessors = []
     for place, named in enumerate(written):
-        for stage in [named] if place in entries else _default_preprocessors(config.env, chain):
+        stages = [named] if place in entries else _default_preprocessors(config.env, chain)
+        for stage in stages:
             config.preprocessors.append(stage)
             with about("preprocessors", place):
                 entry = entries.get(place) or build_entry(stage, "preprocessors", place)

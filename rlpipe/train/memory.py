@@ -16,6 +16,7 @@ _PROCESS = 400e6  # Python, torch and the emulator's library
 _EMULATOR = 1e6  # one game
 _SUBPROCESS = 60e6
 _COPIES_OF_A_BATCH = 6  # in float32: the stages' outputs, and the network's activations and their gradients
+_ROW_OF_METRICS = 250  # bytes
 _LIGHT = 2**25  # multiplications in one matrix product
 
 
@@ -54,27 +55,48 @@ def estimate_memory(parts: Assembly) -> MemoryEstimate:
     fields, capacity = parts.buffer_layout()
     buffer = sum(field.nbytes(capacity, lanes) for field in fields.values())
     weights = sum(tensor.nbytes for tensor in (*learner.parameters(), *learner.buffers()))
-    observation = 4 * sum(math.prod(field.shape) * field.stack for field in parts.chain.fields.values())
-    statistics = min(STATISTICS_BATCH, learner.rollout * lanes) * 2 * parts.chain.learns_from_obs
-    rows = [learner.batch_rows() * (1 + parts.chain.augments)]
-    rows += [max(SLICE_ROWS, config.env.num_envs) for _ in parts.chain.bonuses]
-    rows += [
-        min(passes(stage)[1], learner.rollout * config.env.num_envs) for stage in parts.chain.stages if stage.has_loss
-    ]
-    learning = 4 * weights + observation * max(max(rows) * _COPIES_OF_A_BATCH, statistics)
-    if parts.chain.learns_from_obs:  # the warm-up's own buffer
-        learning += math.ceil(buffer / (capacity * config.env.num_envs) * config.warmup_steps)
-    host = _PROCESS + lanes * (_SUBPROCESS if config.env.subprocesses else _EMULATOR if config.env.game else 0)
-    replay = buffer * min(1, config.steps / (capacity * lanes)) if learner.history else 0
-    kept = weights * (config.steps // (config.checkpoint.keep_every_steps or math.inf))
-    actions = config.steps * parts.spaces.actions.size * (1 if parts.spaces.actions.classes else 4)
-    disk = 2 * 3 * weights + kept + replay + actions + 250 * config.steps / (learner.rollout * config.env.num_envs)
 
+    learning = 4 * weights + _bytes_of_batches(parts, lanes)
+    if parts.chain.learns_from_obs:  # the warm-up has a buffer of its own
+        learning += math.ceil(buffer / (capacity * config.env.num_envs) * config.warmup_steps)
+
+    host = _PROCESS
+    if config.env.subprocesses:
+        host += lanes * _SUBPROCESS
+    elif config.env.game:
+        host += lanes * _EMULATOR
+
+    disk: float = 2 * 3 * weights  # two checkpoints, each with the optimiser's two moments
+    disk += weights * (config.steps // (config.checkpoint.keep_every_steps or math.inf))
+    disk += config.steps * parts.spaces.actions.size * (1 if parts.spaces.actions.classes else 4)
+    disk += _ROW_OF_METRICS * config.steps / (learner.rollout * config.env.num_envs)
+    if learner.history:
+        disk += buffer * min(1, config.steps / (capacity * lanes))
+    return MemoryEstimate(buffer, learning, int(host), int(disk), _drivers(parts))
+
+
+def _bytes_of_batches(parts: Assembly, lanes: int) -> int:
+    """Returns the most that is taken by the observations which are worked on at once."""
+    chain, learner, num_envs = parts.chain, parts.learner, parts.config.env.num_envs
+    rows = learner.batch_rows() * (2 if chain.augments else 1)
+    for stage in chain.stages:
+        if stage.is_bonus:
+            rows = max(rows, SLICE_ROWS, num_envs)
+        if stage.has_loss:
+            rows = max(rows, min(passes(stage)[1], learner.rollout * num_envs))
+    copies = rows * _COPIES_OF_A_BATCH
+    if chain.learns_from_obs:
+        copies = max(copies, 2 * min(STATISTICS_BATCH, learner.rollout * lanes))
+    return copies * 4 * sum(math.prod(field.shape) * field.stack for field in chain.fields.values())
+
+
+def _drivers(parts: Assembly) -> str:
+    config = parts.config
     settings = {f"learner.{key}": config.learner.options.get(key) for key in ("capacity", "rollout", "minibatch")}
     settings |= {f"env.{key}": getattr(config.env, key) for key in ("num_envs", "size", "color")}
-    settings["warmup_steps"] = parts.chain.learns_from_obs and config.warmup_steps
-    drivers = ", ".join(f"{key} ({value})" for key, value in settings.items() if value)
-    return MemoryEstimate(buffer, learning, int(host), int(disk), drivers)
+    if parts.chain.learns_from_obs:
+        settings["warmup_steps"] = config.warmup_steps
+    return ", ".join(f"{key} ({value})" for key, value in settings.items() if value)
 
 
 def is_light(parts: Assembly) -> bool:

@@ -150,7 +150,7 @@ def test_all_that_stable_baselines3_writes_is_read():
         assert run.name == "a2c/CartPole-v1/seed-7"
         return Study([run], last=1000).score(run)
 
-    assert read_sources(["logs"])[0].games["score"].tolist() == games
+    assert read_sources(["logs"])[0].episodes["score"].tolist() == games
     for source in ("logs", folder / "progress.csv", *folder.glob("events.*")):
         assert final(source) == pytest.approx(sum(games) / len(games))
     assert final(folder / "evaluations.npz") == judge.last_mean_reward
@@ -167,7 +167,7 @@ def test_cleanrls_events_are_games_and_a_resume_takes_over():
                 writer.add_scalar("charts/episodic_return", step / 100 + (suffix == "b"), step)
                 writer.add_scalar("charts/SPS", 9, step)
     (run,) = read_sources(["runs"])
-    assert (run.name, run.games["score"].tolist(), run.end) == ("ppo_atari/breakout/seed-3", [1, 2, 4, 5], 400)
+    assert (run.name, run.episodes["score"].tolist(), run.end) == ("ppo_atari/breakout/seed-3", [1, 2, 4, 5], 400)
     assert Study([run]).score(run) == 5
 
 

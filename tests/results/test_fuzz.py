@@ -57,7 +57,7 @@ def is_read(name, text):
             assert read_log(path)["score"] == pytest.approx(before)
         else:
             for run in read_sources([name]):
-                assert np.isfinite(run.games["score"]).all() and (np.diff(run.games["step"]) >= 0).all()
+                assert np.isfinite(run.episodes["score"]).all() and (np.diff(run.episodes["step"]) >= 0).all()
     except InputError:
         return False
     return True

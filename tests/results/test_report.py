@@ -28,6 +28,16 @@ def test_aggregates_have_the_values_worked_from_their_definitions():
     assert statistics.profile(SCORES, np.array([0, 1])).value == pytest.approx([8 / 9, 3 / 9])
 
 
+def test_aggregates_are_rliables():
+    """The expected values are what rliable 1.2.0 makes of this table of 7 seeds on 5 games."""
+    positions = np.arange(35.0).reshape(7, 5)
+    ours = list((np.sin(positions) ** 2 * [0.3, 1, 2, 0.6, 5]).round(2).T)
+    theirs = list((np.cos(positions) ** 2 * [0.3, 1, 1, 0.6, 2]).round(2).T)
+    found = [statistics.aggregate(name, ours).value for name in ("iqm", "median", "mean", "optimality_gap")]
+    assert found == pytest.approx([0.4831579, 0.4728571, 0.8654286, 0.5002857])
+    assert statistics.improvement(ours, theirs).value == pytest.approx(0.5775510)
+
+
 def test_improvement_is_the_mean_of_mann_whitneys_u():
     baseline = [np.array([0.2, 0.1]), np.array([2.0]), np.array([0.6, 0.6, 5])]
     expected = np.mean(

@@ -76,7 +76,9 @@ class _Tuner:
 
     def check(self) -> None:
         """Refuses a space in which no trial of the first batch can even be planned, before anything is created."""
-        for search in (each for each in self.searches if not each.trials):
+        for search in self.searches:
+            if search.trials:
+                continue
             search.propose(min(self.tuning.batch, self.tuning.trials))
             if not any(self._plan(search, trial, self.steps) for trial in search.trials):
                 raise InputError(search.trials[0].cause)
@@ -122,7 +124,7 @@ class _Tuner:
                 trial.early = search.score([run.folder for run in jobs])
             elif jobs:
                 trial.value = search.score([run.folder for run in jobs])
-                trial.state = "gameless" if trial.value is None else "complete"
+                trial.state = "no_episode" if trial.value is None else "complete"
 
     def _plan(self, search: Search, trial: Trial, steps: int) -> list[PlannedRun]:
         """None for a trial whose values do not go together."""
@@ -145,7 +147,8 @@ def _searches(specs: Sequence[RunSpec], home: Path) -> list[Search]:
     for spec in specs:
         games.setdefault(spec.config.variant, {}).setdefault(spec.config.env.label, spec)
     searches, reader = [], CodeReader()
-    for variant, (first, *others) in ((name, list(each.values())) for name, each in games.items()):
+    for variant, by_game in games.items():
+        first, *others = by_game.values()
         origin, tuning = first.root.nearest(("tune",)).origin, read_tuning(first.root)
         if not tuning or not tuning.space:
             example = "tune: {space: {learner.lr: {low: 1e-4, high: 3e-3, log: true}}}"

@@ -75,7 +75,7 @@ def describe(search: Search, trial: Trial | None) -> str:
     values = ", ".join(f"{key}={_text(node)}" for key, node in search.values(trial).items())
     outcome = {
         "pruned": "pruned" if trial.early is None else f"pruned at {trial.early:.4g}",
-        "gameless": "no game ended",
+        "no_episode": "no game ended",
     }
     result = f"{trial.value:.4g}" if trial.value is not None else outcome.get(trial.state, trial.state)
     count = max(search.tuning.trials, len(search.trials))
@@ -102,8 +102,9 @@ def _draw(searches: Sequence[Search], keys: Sequence[str], path: Path) -> None:
         styles = line_styles({search.variant: place for place, search in enumerate(searches)})
         panels = canvas.subplots(rows, columns, sharey=True, squeeze=False).flatten()
         for axes, key in zip(panels, [None, *keys], strict=False):
-            for search in (each for each in searches if key is None or key in each.tuning.space):
-                _draw_trials(axes, search, key, styles[search.variant]["color"])
+            for search in searches:
+                if key is None or key in search.tuning.space:
+                    _draw_trials(axes, search, key, styles[search.variant]["color"])
             axes.set_xlabel(wrapped(key or "trial, and the best so far", PAGE / columns))
         for axes in panels[1 + len(keys) :]:
             axes.remove()
@@ -126,19 +127,17 @@ def _draw_trials(axes: Axes, search: Search, key: str | None, colour: str) -> No
         axes.set_xticks([space.low, float(f"{(space.low * space.high) ** 0.5:.1g}"), space.high])
         axes.xaxis.set(major_formatter=FuncFormatter(lambda value, _: f"{value:g}"), minor_formatter=NullFormatter())
     for trial in sorted(search.trials, key=lambda each: each.params[key] if key else 0):
-        node = search.values(trial)[key] if key else None
-        x = trial.number if node is None else node.value if isinstance(space, Range) else wrapped(_text(node), 0.8)
-        y = trial.early if trial.state == "pruned" else trial.value
-        style: Style = list(_KEYS.values())[2 if y is None else trial.state == "pruned"] | {
-            "color": colour,
-            "linestyle": "none",
-        }
-        axes.plot(
-            [x],
-            [0.03 if y is None else y],
-            transform=axes.get_xaxis_transform() if y is None else axes.transData,
-            **style,
-        )
+        x: Any = trial.number
+        if key:
+            node = search.values(trial)[key]
+            x = node.value if isinstance(space, Range) else wrapped(_text(node), 0.8)
+        style: Style = {"color": colour, "linestyle": "none"}
+        if trial.state == "pruned" and trial.early is not None:
+            axes.plot([x], [trial.early], **style, **_KEYS["pruned, at its early value"])
+        elif trial.value is not None:
+            axes.plot([x], [trial.value], **style, **_KEYS["complete"])
+        else:
+            axes.plot([x], [0.03], transform=axes.get_xaxis_transform(), **style, **_KEYS["without a value"])
 
 
 def _text(node: Node) -> str:

@@ -41,7 +41,7 @@ _ATTEMPTS = 20  # that Optuna has at proposing a setting that has not been tried
 class Trial:
     """`params` has a number from each range, and a position in each list of choices.
 
-    `state` is new, promoted (past its early look), or one of complete, pruned, diverged, invalid and gameless.
+    `state` is new, promoted (past its early look), or one of complete, pruned, diverged, invalid and no_episode.
     """
 
     number: int
@@ -142,7 +142,7 @@ class Search:
         ):
             fixed["learner.anneal_steps"] = self.steps
         runs = []
-        for spec, seed in ((spec, seed) for spec in self.specs for seed in self.tuning.seeds):
+        for spec, seed in itertools.product(self.specs, self.tuning.seeds):
             root = without(self.tuned(spec, trial), "evaluation", "loggers")
             for key, value in (fixed | {"seed": seed}).items():
                 root = override(root, key, Node.of(value, root.origin))
@@ -197,7 +197,9 @@ class Search:
         identity = Identity.of(Snapshot(self.completed, self.reader.read(self.completed)).added_to(RunRecord()))
         code = [identity.code]
         for key, choices in sorted(self.tuning.space.items()):
-            for position in range(len(choices)) if isinstance(choices, list) else ():
+            if not isinstance(choices, list):
+                continue
+            for position in range(len(choices)):
                 with suppress(InputError):  # such a trial is invalid
                     config = make_spec(self.tuned(self.specs[0], Trial(0, {key: position}))).config
                     code.append(Identity.of(RunRecord(code=self.reader.read(config).digests)).code)
@@ -211,8 +213,10 @@ class Search:
 
     def _sources(self) -> dict[str, str | None]:
         """Returns the digest of the weights that each game and seed starts from."""
+        if not self.completed.init_from:
+            return {}
         digests = {}
-        for spec, seed in itertools.product(self.specs, self.tuning.seeds if self.completed.init_from else ()):
+        for spec, seed in itertools.product(self.specs, self.tuning.seeds):
             config = make_spec(override(spec.root, "seed", Node.of(seed, spec.root.origin))).config
             source = source_today(str(config.init_from), spec.root.nearest(("init_from",)).origin.folder)
             digests[f"{config.env.label}/seed-{seed}"] = source.weights if source else None

@@ -38,7 +38,8 @@ def _gaps(study: Study) -> Iterator[str]:
             # Variants may well use seeds of their own, so another's are named only if they are the one set in use.
             expected = everyone if len(everyone) == most else seeds[variant]
             lacking = ", ".join(sorted(map(str, expected - {run.seed for run in runs})))
-            missing.append(f"{variant} on {game} has {len(runs)} of {most}" + f" (no seed {lacking})" * bool(lacking))
+            which = f" (no seed {lacking})" if lacking else ""
+            missing.append(f"{variant} on {game} has {len(runs)} of {most}{which}")
     yield from sentence("Missing seeds", missing)
     single = (variant for variant in study.variants if variant not in (*repeated, *study.means))
     yield from sentence("One seed for each game, so there are no intervals for", single)
@@ -67,10 +68,10 @@ def _of_logs(study: Study) -> Iterator[str]:
         for run in study.runs
         if not run.is_summary and not run.averages and not study.played(run) and not study.has_diverged(run)
     ]
-    even = dict.fromkeys(run.variant for run in logs if "rows" in run.unknown and _evenly_spaced(run.games["step"]))
+    even = dict.fromkeys(run.variant for run in logs if "rows" in run.unknown and _evenly_spaced(run.episodes["step"]))
     heading = "Rows are read as single games, yet come at even steps. If they are means, pass --rows averages"
     yield from sentence(heading, even)
-    few = (f"{run.name} ({count})" for run in logs if (count := study.games_logged(run)) < (study.last or 0))
+    few = (f"{run.name} ({count})" for run in logs if (count := study.episodes_logged(run)) < (study.last or 0))
     yield from sentence(f"Fewer than {study.last} games, so the final score covers the whole run (see --last)", few)
 
 
@@ -81,7 +82,9 @@ def _of_evaluations(study: Study) -> Iterator[str]:
         if len({json.dumps(each.changes, sort_keys=True) for _, each in alike}) > 1:
             yield f'The condition "{name}" had other settings in some runs than in others. Run rlpipe eval again.'
         cut = (
-            f"{run.name} ({each.truncated} of {each.games})" for run, each in alike if each.truncated and run.is_atari
+            f"{run.name} ({each.truncated} of {each.episodes})"
+            for run, each in alike
+            if each.truncated and run.is_atari
         )
         yield from sentence(f'Under "{name}", games were stopped at the time limit in', cut)
     if len({each.how for _, _, each in played}) > 1:

@@ -46,7 +46,9 @@ class Target(NamedTuple):
 def draw_differences(study: Study, verdicts: Sequence[Verdict], target: Target) -> None:
     """Draws a panel for each variant, with a row for each game and one for their mean."""
     games = sorted({each.game for verdict in verdicts for each in verdict.games})
-    labels = [*map(game_title, games), *(["Mean over the games"] if len(games) > 1 else [])]
+    labels = list(map(game_title, games))
+    if len(games) > 1:
+        labels.append("Mean over the games")
     columns = min(len(verdicts), 3)
     rows = math.ceil(len(verdicts) / columns)
     with figure(target.paths, COLUMN if columns == 1 else PAGE, 0.35 + rows * (0.55 + 0.15 * len(labels))) as canvas:
@@ -114,8 +116,8 @@ def draw_iqm_curves(study: Study, target: Target) -> None:
     curves = {}
 
     def at(steps: np.ndarray, run: Run) -> np.ndarray:
-        count = study.games_logged(run)
-        curve = Curve(run.games["step"][:count], run.games["score"][:count], min(study.length(run), run.end))
+        count = study.episodes_logged(run)
+        curve = Curve(run.episodes["step"][:count], run.episodes["score"][:count], min(study.length(run), run.end))
         if count and not (run.averages or run.is_summary):
             curve = smooth_to_final_score(curve, curve.x, curve.end)
         scores = curve._replace(end=np.inf).at(steps) if count else np.full(len(steps), np.nan)
@@ -127,7 +129,7 @@ def draw_iqm_curves(study: Study, target: Target) -> None:
         runs = [run for game in study.rated for run in study.cells[variant, game]]
         if variant in study.means:
             curves[variant] = np.empty(0), bootstrap(iqm, study.normalized(variant))
-        elif all(study.games_logged(run) or study.has_diverged(run) for run in runs):
+        elif all(study.episodes_logged(run) or study.has_diverged(run) for run in runs):
             steps = np.linspace(0, min(map(study.length, runs)), 26)[1:]
             scores = [np.array([at(steps, run) for run in study.cells[variant, game]]).T for game in study.rated]
             if (begun := ~np.isnan(np.concatenate(scores, -1)).any(-1)).any():
@@ -199,7 +201,7 @@ def _bands(
         games = _over(study.rated)
         if against_steps:
             games = f"logs averaged over a tenth of their steps, {games}"
-        means = "; dashed: means of a table" * bool(study.means)
+        means = "; dashed: means of a table" if study.means else ""
         add_legend(canvas, keys, f"{games}; bands are 95% intervals{means}" if target.captions else None)
 
 

@@ -151,7 +151,7 @@ def _hardware(machine: Machine) -> str:
 
 def _training_time(runs: list[Run]) -> str:
     """A run's last game is close enough to its end, and its metrics may not have been kept."""
-    times = [run.games["seconds"][-1] for run in runs if len(run.games.get("seconds", ()))]
+    times = [run.episodes["seconds"][-1] for run in runs if len(run.episodes.get("seconds", ()))]
     return format_roughly(sum(times)) if len(times) == len(runs) else "unknown"
 
 

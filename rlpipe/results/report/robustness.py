@@ -53,7 +53,9 @@ def measure_robustness(study: Study) -> Robustness | None:
         return found
 
     shaky: dict[str, None] = {}
-    for name in (DEFAULT_CONDITION, *names) if common else ():
+    for name in (DEFAULT_CONDITION, *names):
+        if not common:
+            break
         scores, kept = dict.fromkeys(variants, _UNKNOWN), dict.fromkeys(variants, _UNKNOWN)
         for variant in variants:
             if all(map(len, pairs := samples(variant, name))):

@@ -71,7 +71,9 @@ def _make_report(study: Study, out: Path, captions: bool) -> WrittenReport:
     judged = verdicts(study)
     (summary, extra), robustness, methods = summaries.estimate(study), measure_robustness(study), Methods(study)
     games, overview = summaries.game_table(study), summaries.overview(study, {**summary, **extra})
-    warnings = [*caveats(study), *methods.caveats(), *(robustness.caveats if robustness else ())]
+    warnings = [*caveats(study), *methods.caveats()]
+    if robustness:
+        warnings += robustness.caveats
     robustness = robustness if robustness and robustness.kept else None
     kept = summaries.robustness_table(robustness) if robustness else []
 
@@ -112,7 +114,8 @@ def _make_report(study: Study, out: Path, captions: bool) -> WrittenReport:
     write_atomically(page := out / "index.html", render_page(study, methods, contents))
     lines = [f"{verdict}\n" for verdict in judged]
     lines += [tables.as_text(overview if len(overview[0]) > 1 else games), summary_coverage(study), *study.assumed]
-    lines += [f"\nShare of the score that is kept:\n{tables.as_text(kept)}"] if robustness else []
+    if robustness:
+        lines.append(f"\nShare of the score that is kept:\n{tables.as_text(kept)}")
     return WrittenReport(page, "\n".join(filter(None, lines)), warnings)
 
 
@@ -124,5 +127,5 @@ def _comment(*sentences: str) -> str:
 def _cut(run: Run, steps: int | None) -> Run:
     if steps is None or run.is_mean:
         return run
-    kept = run.games["step"] <= steps
-    return replace(run, games={name: column[kept] for name, column in run.games.items()}, end=min(run.end, steps))
+    kept = run.episodes["step"] <= steps
+    return replace(run, episodes={name: column[kept] for name, column in run.episodes.items()}, end=min(run.end, steps))

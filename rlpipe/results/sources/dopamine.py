@@ -35,7 +35,7 @@ def read_dopamine(path: Path) -> list[Run]:
     found = []
     for agent, runs in agents.items():
         for seed, points in enumerate(runs):
-            name, games = Name(agent, path.stem, seed, path.parent.name), np.array(points).T
-            columns = {"step": games[0], "score": games[1]}
+            name, episodes = Name(agent, path.stem, seed, path.parent.name), np.array(points).T
+            columns = {"step": episodes[0], "score": episodes[1]}
             found.append(foreign_run(path, name, columns, ("game", "unit"), unit=ITERATION, averages=True))
     return found

@@ -66,7 +66,7 @@ def _with_rows(run: Run, value: str) -> Run:
 
 def _with_budget(run: Run, value: str) -> Run:
     steps = _positive("budget", value, "a number of agent steps")
-    return replace(run, games=run.games | {"step": run.games["step"] + steps}, end=steps)
+    return replace(run, episodes=run.episodes | {"step": run.episodes["step"] + steps}, end=steps)
 
 
 _RESTATE: dict[str, Callable[[Run, str], Run]] = {

@@ -39,8 +39,9 @@ def _read_folder(path: Path) -> list[Run]:
     """Our runs, and other programs' in the first format that has any, since one run often writes several."""
     files = [folder / name for folder, names in walk(path) if "run.json" not in names for name in names]
     ours = [read_run(folder) for folder in RunFolder.find_all(path)]
-    for config in (file for file in files if file.name == "config.yaml" and RunFolder(file.parent).has_progress()):
-        warn(f"{config.with_name('run.json')} is missing, so that run is left out. Running it again restores the file.")
+    for file in files:
+        if file.name == "config.yaml" and (folder := RunFolder(file.parent)).has_progress():
+            warn(f"{folder.record} is missing, so that run is left out. Running it again restores the file.")
 
     def named(pattern: str) -> list[Path]:
         return [file for file in files if fnmatch(file.name, pattern)]

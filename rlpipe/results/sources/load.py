@@ -54,8 +54,9 @@ def load_results(
         )
         whole = (name in _WHOLE or name == "truncated") and (values % 1 == 0).all()
         tidy[name] = values.astype(bool if name == "truncated" else np.int64) if whole else values
-    for key, column in differing_settings(runs).items() if settings else ():
-        tidy[f"settings.{key}" if key in tidy else key] = np.repeat(column, counts)
+    if settings:
+        for key, column in differing_settings(runs).items():
+            tidy[f"settings.{key}" if key in tidy else key] = np.repeat(column, counts)
     return tidy
 
 
@@ -113,7 +114,7 @@ def _split(source: str) -> tuple[str | None, Path]:
 
 def _require_same(one: Run, other: Run) -> None:
     """A source may be named twice, but two runs in one file must not hide each other."""
-    if not np.array_equal(one.games["score"], other.games["score"]):
+    if not np.array_equal(one.episodes["score"], other.episodes["score"]):
         raise InputError(f"{one.path} holds two runs that are both {one.name}. Rename one, or remove it.")
 
 

@@ -21,7 +21,8 @@ def read_published(name: str) -> list[Run]:
     """`name` is an agent, with `@STEPS` where it has several budgets."""
     agent = _find(name)
     steps, runs = int(agent["steps"]), []
-    citation = f"{agent['citation']}. " + f"Runs a game: {agent['runs']}. " * bool(agent["runs"]) + f"{agent['note']}."
+    how_many = f"Runs a game: {agent['runs']}. " if agent["runs"] else ""
+    citation = f"{agent['citation']}. {how_many}{agent['note']}."
     for row in _table("scores"):
         if score := row[f"{agent['agent']}@{steps}"]:
             games = {"step": np.array([float(steps)]), "score": np.array([float(score)])}
@@ -46,7 +47,7 @@ def _find(name: str) -> dict[str, str]:
     agents = _table("agents")
     for agent in agents:
         several = sum(other["agent"] == agent["agent"] for other in agents) > 1
-        agent["label"] = agent["agent"] + f"@{format_count(int(agent['steps']))}" * several
+        agent["label"] = f"{agent['agent']}@{format_count(int(agent['steps']))}" if several else agent["agent"]
     wanted, at, budget = name.partition("@")
     wanted = wanted.strip().casefold().replace("\N{GREEK SMALL LETTER EPSILON}", "eps")
     named = [agent for agent in agents if agent["agent"].casefold() == wanted]

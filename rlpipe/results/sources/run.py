@@ -15,7 +15,7 @@ from rlpipe.errors import InputError
 from rlpipe.rundir.log import Columns
 from rlpipe.rundir.record import RunRecord
 
-TRAINING, EVALUATION = "training games", "evaluation games"
+TRAINING, EVALUATION = "training episodes", "evaluation episodes"
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,12 @@ class Run:
     """One seed of one variant on one game.
 
     Attributes:
-        games: A row per whole game in the order of `step`, with `score` and whatever else was logged.
+        episodes: A row per whole game in the order of `step`, with `score` and whatever else was logged.
         end: The steps that it has trained for.
         budget: The steps that it is meant to train for, where that is known.
         protocol: None where it is unknown, or the game is not Atari's.
         experiment: What tells this run's variant from one of the same name elsewhere.
-        averages: Each row of `games` is already a mean over games, so the last alone is the final score.
+        averages: Each row of `episodes` is already a mean over episodes, so the last alone is the final score.
         unit: The agent steps that one step of the source was taken for.
         unknown: Which of game, unit, rows and budget the source does not say, so that they are assumed.
         warnings: Sentences that whoever reads its results must see.
@@ -42,7 +42,7 @@ class Run:
     variant: str
     game: str
     seed: int | str
-    games: Columns
+    episodes: Columns
     end: float
     path: Path
     experiment: str
@@ -70,8 +70,8 @@ class Run:
 
     @property
     def is_summary(self) -> bool:
-        """Whether it is one row of a table, such as a paper's final score, and not a log of games."""
-        return self.games.keys() == {"step", "score"} and len(self.games["step"]) == 1
+        """Whether it is one row of a table, such as a paper's final score, and not a log of episodes."""
+        return self.episodes.keys() == {"step", "score"} and len(self.episodes["step"]) == 1
 
     @property
     def has_diverged(self) -> bool:
@@ -79,7 +79,7 @@ class Run:
 
     def table(self, name: str) -> Columns:
         """`episodes`, `metrics` or `evaluations`. Most other programs' results have only the first."""
-        return self.games if name == "episodes" else self.read_log(name)
+        return self.episodes if name == "episodes" else self.read_log(name)
 
 
 class Name(NamedTuple):
@@ -104,11 +104,11 @@ class Name(NamedTuple):
         return cls(found[2], found[1], int(found[3]), experiment) if found else None
 
 
-def foreign_run(path: Path, name: Name, games: Columns, unknown: tuple[str, ...], **more: Any) -> Run:
+def foreign_run(path: Path, name: Name, episodes: Columns, unknown: tuple[str, ...], **more: Any) -> Run:
     """From at least one row of another program, in any order, and with steps in the source's own unit."""
-    order = np.argsort(games["step"], kind="stable")
-    games = {column: values[order] for column, values in games.items()}
-    run = Run(name.variant, "", name.seed, games, games["step"][-1], path, name.experiment, unknown=unknown)
+    order = np.argsort(episodes["step"], kind="stable")
+    episodes = {column: values[order] for column, values in episodes.items()}
+    run = Run(name.variant, "", name.seed, episodes, episodes["step"][-1], path, name.experiment, unknown=unknown)
     return replace(in_unit(on_game(run, name.env_id), more.pop("unit", 1)), **more)
 
 
@@ -132,5 +132,7 @@ def on_game(run: Run, name: str) -> Run:
 
 def in_unit(run: Run, unit: float) -> Run:
     factor = unit / run.unit
-    games = {name: values * factor if name in ("step", "length") else values for name, values in run.games.items()}
-    return replace(run, games=games, end=run.end * factor, unit=unit)
+    episodes = {
+        name: values * factor if name in ("step", "length") else values for name, values in run.episodes.items()
+    }
+    return replace(run, episodes=episodes, end=run.end * factor, unit=unit)

@@ -17,24 +17,24 @@ from rlpipe.rundir.log import Columns, read_log
 from rlpipe.rundir.record import RunRecord
 from rlpipe.rundir.snapshot import read_settings
 
-_NO_GAMES = {"step": np.empty(0), "score": np.empty(0)}
+_NO_EPISODES = {"step": np.empty(0), "score": np.empty(0)}
 
 
 def read_run(folder: RunFolder, log: Path | None = None) -> Run:
-    """Its games are those of `log`, which by default is episodes.csv."""
+    """Its episodes are those of `log`, which by default is episodes.csv."""
     record, log = folder.read_record(), log or folder.episodes
     variant, game, seed = identify(folder, record)
-    games, budget = _NO_GAMES | read_log(log), record.steps
+    episodes, budget = _NO_EPISODES | read_log(log), record.steps
     if record.state == "finished":
-        end = max(budget or 0, record.checkpoint_step, *games["step"][-1:])
+        end = max(budget or 0, record.checkpoint_step, *episodes["step"][-1:])
     else:
-        end = max([0, *read_log(folder.metrics).get("step", ())[-1:], *games["step"][-1:]])
-    losses = tuple(lost_rows(log, games, record))
+        end = max([0, *read_log(folder.metrics).get("step", ())[-1:], *episodes["step"][-1:]])
+    losses = tuple(lost_rows(log, episodes, record))
     run = Run(
-        *(variant, game, seed, games, end, folder.path, record.name, budget, record.protocol),
+        *(variant, game, seed, episodes, end, folder.path, record.name, budget, record.protocol),
         read_log=functools.partial(_read_checked, folder, record),
         frame_skip=record.frame_skip or FRAME_SKIP,
-        warnings=losses or tuple(_silence(log, games, record)),
+        warnings=losses or tuple(_silence(log, episodes, record)),
         complete=not losses,
         kind=EVALUATION if log.stem.startswith(folder.evaluations.stem) else TRAINING,
         record=record,
@@ -65,15 +65,15 @@ def identify(folder: RunFolder, record: RunRecord) -> tuple[str, str, int]:
     return record.variant, game, record.seed
 
 
-def _silence(log: Path, games: Columns, record: RunRecord) -> Iterator[str]:
-    """For a run that counted no rows. An environment's games follow one another, so a hole between them shows."""
-    if record.rows is not None or log.stem != "episodes" or not {"env", "length"} <= games.keys():
+def _silence(log: Path, episodes: Columns, record: RunRecord) -> Iterator[str]:
+    """For a run that counted no rows. An environment's episodes follow one another, so a hole between them shows."""
+    if record.rows is not None or log.stem != "episodes" or not {"env", "length"} <= episodes.keys():
         return
-    if not len(games["step"]) and record.state == "finished":
+    if not len(episodes["step"]) and record.state == "finished":
         yield f"{log} has no rows: they have been lost, or no game ended."
-    elif len(games["step"]):
-        steps = np.array([0, *games["step"], max(record.checkpoint_step, games["step"][-1])])
-        gaps, usual = np.diff(steps), (games["length"].max() + 1) * (games["env"].max() + 1)
+    elif len(episodes["step"]):
+        steps = np.array([0, *episodes["step"], max(record.checkpoint_step, episodes["step"][-1])])
+        gaps, usual = np.diff(steps), (episodes["length"].max() + 1) * (episodes["env"].max() + 1)
         if gaps[widest := gaps.argmax()] > 2 * usual:
             span = f"from step {steps[widest]:,.0f} to {steps[widest + 1]:,.0f}"
             yield f"{log} may have lost rows: it has no game {span}, which is over twice as long as any game took."

@@ -20,7 +20,9 @@ def is_progress_header(names: list[str]) -> bool:
 
 def read_progress(table: Table) -> list[Run]:
     """Rows come from several sources, and so have gaps."""
-    for column in (column for column in SCORES if column in table.names):
+    for column in SCORES:
+        if column not in table.names:
+            continue
         step, score = table.numbers(STEP, whole=True, gaps=True), table.numbers(column, gaps=True)
         if (known := np.isfinite(step) & np.isfinite(score)).any():
             return [_averages(table.path, step[known], score[known])]

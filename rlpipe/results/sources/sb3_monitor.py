@@ -50,7 +50,7 @@ def read_monitor_runs(paths: Sequence[Path]) -> list[Run]:
         left_out = [str(file.path) for file in aside if folder in file.path.parents[:2]]
         if any(family == "#" for family, _ in groups):  # the numbered files are the training environments
             left_out += [str(file.path) for key in list(groups) if key[0] != "#" for file in groups.pop(key)]
-        warnings = [f"Left out, as not of the training environments: {', '.join(left_out)}."] * bool(left_out)
+        warnings = [f"Left out, as not of the training environments: {', '.join(left_out)}."] if left_out else []
         families = {family for family, _ in groups}
         runs += [_join(group, key[0] if len(families) > 1 else None, warnings) for key, group in groups.items()]
     return runs
@@ -82,11 +82,11 @@ def _join(files: Sequence[_File], family: str | None, warnings: list[str]) -> Ru
     stretch, seconds = stretch[order], clock[order] - min(file.start for file in files)
     for first in np.flatnonzero(np.diff(stretch)) + 1:
         seconds[first:] += seconds[first - 1] if seconds[first] < seconds[first - 1] else 0
-    games = {"step": length[order].cumsum(), "score": score[order], "length": length[order], "seconds": seconds}
+    episodes = {"step": length[order].cumsum(), "score": score[order], "length": length[order], "seconds": seconds}
     # The Monitor usually sits inside the wrapper that skips frames, so with these ids it counts frames.
     unit = 1 / FRAME_SKIP if "noframeskip" in name.env_id.lower() else 1
     unknown = ("unit",) if files[0].env_id else ("game", "unit")
-    return foreign_run(folder, name, games, unknown, unit=unit, warnings=(*warnings, *_oddities(files)))
+    return foreign_run(folder, name, episodes, unknown, unit=unit, warnings=(*warnings, *_oddities(files)))
 
 
 def _oddities(files: Sequence[_File]) -> Iterator[str]:

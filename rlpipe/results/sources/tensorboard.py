@@ -9,7 +9,7 @@ from rlpipe.errors import InputError
 from rlpipe.results.sources.run import Name, Run, foreign_run
 
 PATTERN = "*tfevents*"
-TAGS = {  # in the order of preference, and whether each is an average of games
+TAGS = {  # in the order of preference, and whether each is an average of episodes
     "charts/episodic_return": False,  # CleanRL's
     "charts/episode_reward": False,
     "game/score": False,  # ours
@@ -31,8 +31,8 @@ def read_events(paths: Sequence[Path]) -> list[Run]:
     for folder, scalars in folders.items():
         if tag := next((tag for tag in TAGS if tag in scalars), ""):
             step, score, clock = scalars[tag].T
-            games = {"step": step, "score": score, "seconds": clock - clock.min()}
-            runs.append(foreign_run(folder, Name.of_folder(folder), games, ("game", "unit"), averages=TAGS[tag]))
+            episodes = {"step": step, "score": score, "seconds": clock - clock.min()}
+            runs.append(foreign_run(folder, Name.of_folder(folder), episodes, ("game", "unit"), averages=TAGS[tag]))
     if not runs:
         raise InputError(f"{paths[0]} has no scores: none of the tags {', '.join(TAGS)}.")
     return runs

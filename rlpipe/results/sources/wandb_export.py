@@ -39,9 +39,9 @@ def read_chart(table: Table) -> list[Run]:
             averages = bool(
                 re.search("mean|avg|average", metric, re.IGNORECASE) or re.match(r"[\w.]+: ", run)
             )  # a group
-            games, unit = {"step": step[known], "score": score[known]}, 0.25 if "frame" in axis.lower() else 1
+            episodes, unit = {"step": step[known], "score": score[known]}, 0.25 if "frame" in axis.lower() else 1
             unknown = ("game", "unit", "rows")
             runs.append(
-                foreign_run(path, name, games, unknown, unit=unit, averages=averages, warnings=tuple(warnings_of))
+                foreign_run(path, name, episodes, unknown, unit=unit, averages=averages, warnings=tuple(warnings_of))
             )
     return runs

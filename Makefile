@@ -8,13 +8,16 @@ RIVALS := published:PPO@500k published:PPO@1M published:Rainbow@500k
 UNTUNED := $(filter-out %/breakout %/pong %/qbert %/seaquest,$(wildcard $(PUBLISHED)/atari100k/default/*))
 WITH_FAST := $(subst fast_untuned,atari100k,$(wildcard $(PUBLISHED)/fast_untuned/default/*))
 
-.PHONY: run test test-oldest lint format benchmark gpu-check figures
+.PHONY: run test test-all test-oldest lint format benchmark gpu-check figures
 
 run: .venv/installed
 	$(BIN)/rlpipe run experiments/pong.yaml
 	$(BIN)/rlpipe plot results/pong
 
 test: .venv/installed-dev
+	$(BIN)/python $(PYTEST) -m "not slow"
+
+test-all: .venv/installed-dev
 	$(BIN)/python -m compileall -q rlpipe preprocessors
 	$(BIN)/python $(PYTEST)
 

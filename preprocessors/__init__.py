@@ -1,1 +1,1 @@
-"""The stock preprocessors. They use rlpipe's public API only, and are found through entry points."""
+"""Holds the built-in preprocessors. They use rlpipe's public API only, and are found through entry points."""

@@ -1,4 +1,4 @@
-"""The parts that the built-in bonuses and representations share."""
+"""Defines the parts that the built-in bonuses and representations share."""
 
 import itertools
 import math
@@ -38,13 +38,18 @@ class Deviation(RunningMoments):
     """Divides a bonus by its running standard deviation."""
 
     def forward(self, bonus: Tensor, valid: Tensor) -> Tensor:
-        """Both are [T, N]. The mean stands in for the deviation while the bonuses are all alike."""
+        """Returns the scaled bonus.
+
+        It and both arguments are [T, N]. The mean stands in for the deviation while the bonuses are all alike.
+        """
         self.update(bonus, valid)
         return bonus / (self.std.where(self.std > self.mean / 100, self.mean) + 1e-8)
 
 
 def encoder(shape: Sequence[int], features: int) -> nn.Sequential:
-    """[B, *shape] to [B, features]: convolutions halve an image until it is small, and two dense layers follow."""
+    """Returns a network from [B, *shape] to [B, features]: convolutions halve an image until it is small, and two dense
+    layers follow.
+    """
     shapes, layers = _pyramid(shape), nn.Sequential()
     for large, small in itertools.pairwise(shapes):
         layers.extend([nn.Conv2d(large[0], small[0], 3, stride=2, padding=1), nn.LeakyReLU()])
@@ -58,7 +63,7 @@ def encoder(shape: Sequence[int], features: int) -> nn.Sequential:
 
 
 def decoder(features: int, shape: Sequence[int]) -> nn.Sequential:
-    """The mirror image of `encoder`."""
+    """Returns the mirror image of `encoder`."""
     shapes = _pyramid(shape)
     layers = nn.Sequential(nn.Linear(features, _HIDDEN), nn.LeakyReLU(), nn.Linear(_HIDDEN, math.prod(shapes[-1])))
     layers.append(nn.Unflatten(1, shapes[-1]))

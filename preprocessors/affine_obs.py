@@ -7,7 +7,7 @@ from rlpipe import Context, Preprocessor
 
 
 class AffineObs(Preprocessor):
-    """A gain and a bias, per pixel or per channel, that the learner trains with the network.
+    """Applies a gain and a bias, per pixel or per channel, that the learner trains with the network.
 
     gain * x + bias, from gain = 1 and bias = 0
 

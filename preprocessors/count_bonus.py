@@ -48,7 +48,7 @@ class CountBonus(Bonus):
         return self.weight * torch.stack(visits).clamp(min=1).rsqrt()
 
     def bucket(self, raw: Tensor) -> Tensor:
-        """[B, ...] to [B]. The sum is of integers, so it is the same on any device and in any batch."""
+        """Hashes [B, ...] to [B]. The sum is of integers, so it is the same on any device and in any batch."""
         frame = raw.chunk(self.stack, dim=1)[-1].float()
         size, resolution = self.size, self.resolution
         if self.coarse and not size and not resolution and frame.ndim == 4 and min(frame.shape[2:]) > _COARSE_SIDE:

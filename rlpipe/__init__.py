@@ -1,4 +1,4 @@
-"""Atari reinforcement learning with pluggable preprocessors.
+"""rlpipe is a pipeline for Atari reinforcement learning with pluggable preprocessors.
 
 `__init__.pyi` lists the whole public API. Each name loads on first use, so `import rlpipe` stays light.
 """

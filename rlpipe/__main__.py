@@ -1,4 +1,4 @@
-"""`python -m rlpipe`."""
+"""Runs the command as `python -m rlpipe`."""
 
 from rlpipe.cli.main import main
 

@@ -1,4 +1,4 @@
-"""The errors that users see without a traceback of ours, and the pieces that their messages share."""
+"""Defines the errors that users see without a traceback of ours, and the pieces that their messages share."""
 
 import difflib
 import importlib.util
@@ -44,7 +44,7 @@ class ResultWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    """For where there is no run to tell. The command prints it as one plain line."""
+    """Warns where there is no run's output to do so. The command prints it as one plain line."""
     warnings.warn(message, ResultWarning, stacklevel=3)
 
 
@@ -57,26 +57,26 @@ class Interrupted(KeyboardInterrupt):
 
 
 def require(name: str, value: object, kind: Any, wanted: str) -> None:
-    """For the arguments of public functions."""
+    """Refuses an argument of a public function that is not of its `kind`."""
     if not isinstance(value, kind):
         raise InputError(f"{name} must be {wanted}, not {reprlib.repr(value)}.")
 
 
 def require_extra(extra: str, *packages: str) -> None:
-    """Without importing them."""
+    """Refuses to go on without an extra's packages. It does not import them."""
     for package in packages or [extra]:
         if not importlib.util.find_spec(package):
             raise InputError(f'{package} is not installed. Run: pip install "rlpipe[{extra}]"')
 
 
 def as_path(name: str, value: Any) -> Path:
-    """An argument as a path, with `~` standing for the home folder as it does in a shell."""
+    """Returns an argument as a path, with `~` standing for the home folder as it does in a shell."""
     require(name, value, str | os.PathLike, "a path")
     return Path(os.path.expanduser(value))  # noqa: PTH111 - this never raises
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
-    """A sentence with the nearest valid name, or with all of them if none is near."""
+    """Returns a sentence with the nearest valid name, or with all of them if none is near."""
     names = {choice.lower(): choice for choice in sorted(choices)}
     if near := difflib.get_close_matches(name.lower(), names, n=1):
         return f'Did you mean "{names[near[0]]}"?'
@@ -88,7 +88,7 @@ def dotted(key: Key) -> str:
 
 
 def describe_exception(error: BaseException) -> str:
-    """The exception, after those lines of its traceback that are neither rlpipe's, torch's nor Python's."""
+    """Returns the exception, after those lines of its traceback that are neither rlpipe's, torch's nor Python's."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
     return "".join([*traceback.format_list(frames), *traceback.format_exception_only(error)]).rstrip()
 

@@ -1,10 +1,10 @@
-"""Counts, sizes and times as people read them."""
+"""Writes counts, sizes and times as people read them."""
 
 import re
 
 
 def format_count(count: float) -> str:
-    """400000 as `400k`, to three digits."""
+    """Writes 400000 as `400k`, to three digits."""
     count = float(f"{count:.3g}")
     for scale, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if abs(count) >= scale:
@@ -22,7 +22,7 @@ def format_duration(seconds: float) -> str:
 
 
 def folder_name(text: str) -> str:
-    """An environment's id as one folder's name."""
+    """Returns an environment's id as one folder's name."""
     return re.sub(r"[/\\:]", "_", text)
 
 

@@ -1,4 +1,4 @@
-"""The kinds of plugin, and finding one by its name."""
+"""Defines the kinds of plugin, and finds a plugin by its name."""
 
 import functools
 import importlib
@@ -14,7 +14,7 @@ from rlpipe.system.imports import code_in_use, import_file
 
 
 class Kind(NamedTuple):
-    """Packages register a kind's plugins in the entry-point group `rlpipe.<kind>s`."""
+    """Describes one kind of plugin. Packages register a kind's plugins in the entry-point group `rlpipe.<kind>s`."""
 
     base: str  # the class that each must derive from
     places: tuple[str, ...]  # the settings that name one; * stands for each item of a list, and ? of a map
@@ -41,7 +41,7 @@ KINDS = {
 
 
 def kind_at(key: Key) -> str | None:
-    """The kind of plugin that the setting at `key` names, if it names one."""
+    """Returns the kind of plugin that the setting at `key` names, if it names one."""
     named = (*key[:2], "?", *key[3:]) if key[:2] == ("evaluation", "conditions") else key
     place = ".".join("*" if isinstance(part, int) else part for part in named)
     return next((name for name, kind in KINDS.items() if place in kind.places), None)
@@ -49,7 +49,7 @@ def kind_at(key: Key) -> str | None:
 
 @functools.cache
 def registered(kind: str) -> dict[str, list[EntryPoint]]:
-    """The entry points of the group `rlpipe.<kind>s`. Several packages may claim one name."""
+    """Returns the entry points of the group `rlpipe.<kind>s`. Several packages may claim one name."""
     claims: dict[str, list[EntryPoint]] = {}
     for entry in entry_points(group=f"rlpipe.{kind}s"):
         claims.setdefault(entry.name, []).append(entry)
@@ -57,7 +57,7 @@ def registered(kind: str) -> dict[str, list[EntryPoint]]:
 
 
 def split_file_name(name: str) -> tuple[str, str] | None:
-    """The file and the class of `file.py:Class`. None for any other kind of name."""
+    """Returns the file and the class of `file.py:Class`. None for any other kind of name."""
     file, _, attribute = name.rpartition(":")
     return (file, attribute) if file.endswith(".py") else None
 
@@ -90,7 +90,7 @@ def check_file(name: str) -> None:
 
 
 def import_source(source: str) -> types.ModuleType:
-    """A module, or a `file.py`."""
+    """Imports a module, or a `file.py`."""
     if source.startswith(UNSAVED) and source not in sys.modules:
         raise InputError("this class lived only in the process that trained the run, which could not keep its source.")
     try:
@@ -100,7 +100,7 @@ def import_source(source: str) -> types.ModuleType:
 
 
 def find(kind: str, name: str) -> type:
-    """The class behind a registered name, `module:Class` or `file.py:Class`."""
+    """Returns the class behind a registered name, `module:Class` or `file.py:Class`."""
     check_name(kind, name)
     if ":" not in name:
         targets = sorted({entry.value for entry in registered(kind)[name]})

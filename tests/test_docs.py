@@ -19,7 +19,7 @@ from rlpipe.config.sections import CompareConfig, Tuning
 from rlpipe.learners.options import PPOOptions, RecurrentQOptions
 from support import ROOT, TINY_FRAMES, cli, rows, settings
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHORT = ["--set=steps=32", "--set=env.num_envs=2", "--set=learner.rollout=16", "--set=warmup_steps=32"]
 
 
@@ -65,6 +65,7 @@ def test_examples_run_and_links_lead_somewhere(page, monkeypatch):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
+@pytest.mark.slow
 def test_the_way_from_an_idea_to_a_comparison_works():
     (commands,) = (block for block in blocks("docs/preprocessors.md", "sh") if "plugins preview" in block)
     for line in commands.splitlines():
@@ -80,6 +81,7 @@ def test_the_way_from_an_idea_to_a_comparison_works():
 
 
 @pytest.mark.parametrize("page", ["docs/kinds.md", "docs/learners.md"])
+@pytest.mark.slow
 def test_each_worked_example_trains_and_changes_the_run(page):
     Path("my_idea.py").write_text("\n".join(blocks(page, "python")))
     Path("example.yaml").write_text(blocks(page, "yaml")[0])

@@ -1,1 +1,1 @@
-"""A trained agent: loading, evaluating, filming, exporting, and starting another run from it."""
+"""Loads, evaluates, films and exports a trained agent, and starts other runs from it."""

@@ -1,4 +1,4 @@
-"""Putting an agent under other conditions than it was trained in."""
+"""Puts an agent under other conditions than it was trained in."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -14,7 +14,7 @@ from rlpipe.train.build import Assembly, build_entry
 
 
 def under(parts: Assembly, name: str = DEFAULT_CONDITION, protocol: str | None = None) -> Assembly:
-    """The agent under one of its run's conditions, and then under another `protocol`, if that is given."""
+    """Returns the agent under one of its run's conditions, and then under another `protocol`, if that is given."""
     conditions = parts.config.evaluation.conditions
     if name != DEFAULT_CONDITION:
         if name not in conditions:

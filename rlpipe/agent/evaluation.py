@@ -1,4 +1,4 @@
-"""Evaluating one checkpoint under one condition, unless its run's folder shows that this has been done."""
+"""Evaluates one checkpoint under one condition, unless its run's folder shows that this has been done."""
 
 import hashlib
 import json
@@ -41,9 +41,9 @@ def run_evaluation(request: EvaluationRequest, agent: Agent) -> tuple[Evaluation
         if kept := [step for step in agent.folder.kept_steps() if agent.folder.milestone(step) == request.checkpoint]:
             name["milestone"] = kept[0]
         for entry in _earlier(agent):
-            same_games = len(entry["scores"]) == request.episodes and same.items() <= entry.items()
+            same_episodes = len(entry["scores"]) == request.episodes and same.items() <= entry.items()
             same_player = player.items() <= entry.items() if "weights" in entry else agent.is_the_runs
-            if same_games and same_player:
+            if same_episodes and same_player:
                 return entry | name, True
         episodes = play_episodes(parts, request.episodes, greedy=request.greedy, seed=request.seed)
     facts = name | {"changes": changes} | same | player
@@ -51,7 +51,10 @@ def run_evaluation(request: EvaluationRequest, agent: Agent) -> tuple[Evaluation
 
 
 def save_evaluation(entry: EvaluationEntry, agent: Agent) -> None:
-    """Reports go by the latest entry of a condition, so one that is used again becomes that."""
+    """Adds an entry to the run's eval.json.
+
+    Reports go by the latest entry of a condition, so one that is used again becomes that.
+    """
     rivals = [each for each in _earlier(agent) if all(each.get(key) == entry.get(key) for key in _SAME_SUBJECT)]
     if rivals[-1:] != [entry]:
         add_scores(agent.folder, entry)
@@ -73,7 +76,10 @@ def _earlier(agent: Agent) -> list[EvaluationEntry]:
 
 
 def summarize(episodes: Sequence[Episode], game: str, **conditions: Any) -> dict[str, Any]:
-    """`conditions` are kept as they are. `low` and `high` are the mean's 95% interval, or None if no score differs."""
+    """Returns the entry of eval.json for some episodes.
+
+    `conditions` are kept as they are. `low` and `high` are the mean's 95% interval, or None if no score differs.
+    """
     scores = np.array([each.score for each in episodes])
     mean, count = float(scores.mean()), len(scores)
     margin = (

@@ -1,4 +1,4 @@
-"""`rlpipe export`: an agent as one graph, from raw observations to greedy actions."""
+"""Exports an agent as one graph, from raw observations to greedy actions."""
 
 import io
 import logging
@@ -32,7 +32,7 @@ Inputs = tuple[Any, ...]
 
 
 class Policy(nn.Module):
-    """What `agent.act(..., greedy=True)` does."""
+    """Does what `agent.act(..., greedy=True)` does."""
 
     def __init__(self, agent: Agent) -> None:
         super().__init__()
@@ -112,7 +112,7 @@ def _export_error(error: BaseException, agent: Agent, kind: str) -> RunError:
 
 
 def _play(agent: Agent) -> Iterator[tuple[Inputs, list[np.ndarray]]]:
-    """The export's inputs in random play, and what the agent makes of them."""
+    """Yields the export's inputs in random play, and what the agent makes of them."""
     parts, rng, state = agent.parts, np.random.default_rng(0), torch.zeros(_LANES, agent.learner.state_size)
     seen = {name: each for name, each in parts.spaces.observations.items() if not each.hidden}
     with closing(make_envs(parts.config.env, _LANES, 1, TIME_LIMIT)) as envs:
@@ -137,7 +137,10 @@ def _play(agent: Agent) -> Iterator[tuple[Inputs, list[np.ndarray]]]:
 
 
 def _check(call: Callable[[Inputs], list[np.ndarray]], steps: list[tuple[Inputs, list[np.ndarray]]]) -> None:
-    """Every other step with one observation alone, so that the size of the batch is shown to be free."""
+    """Raises unless the export does what the agent did.
+
+    Every other step has one observation alone, to show that the size of the batch is free.
+    """
     wrong = []
     for number, (inputs, expected) in enumerate(steps):
         parts = [slice(lane, lane + 1) for lane in range(_LANES)] if number % 2 else [slice(None)]
@@ -176,7 +179,7 @@ def _as_onnx(
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """torch's exporters warn of their own affairs."""
+    """Silences torch's exporters, which warn of their own affairs."""
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings():

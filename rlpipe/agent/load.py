@@ -1,4 +1,4 @@
-"""A trained agent, loaded from its run folder."""
+"""Loads a trained agent from its run folder."""
 
 import os
 import textwrap
@@ -32,7 +32,7 @@ from rlpipe.train.checkpoint import Checkpoint, load_checkpoint, read_checkpoint
 
 
 class Agent:
-    """A policy with its preprocessors, whose statistics stay as they were saved.
+    """Plays a policy with its preprocessors, whose statistics stay as they were saved.
 
     Attributes:
         step: How many steps it was trained for.
@@ -66,7 +66,7 @@ class Agent:
         seed: int = 0,
         condition: str = DEFAULT_CONDITION,
     ) -> list[Episode]:
-        """Plays whole games that training never saw. Each has a `score`, a `length` and `truncated`.
+        """Plays whole episodes that training never saw. Each has a `score`, a `length` and `truncated`.
 
         `episodes` and `greedy` are by default as the run's `evaluation` section says.
         """
@@ -86,7 +86,7 @@ class Agent:
     def act(
         self, obs: Any, state: torch.Tensor | None = None, *, first: Any = None, greedy: bool = False
     ) -> tuple[np.ndarray, torch.Tensor]:
-        """Actions for a batch of N environments, ready for their `step`, and the state to pass next time.
+        """Returns actions for a batch of N environments, ready for their `step`, and the state to pass next time.
 
         Args:
             obs: Raw observations as the environment gives them: an array [N, ...], or a dict of them by name.
@@ -120,7 +120,10 @@ class Agent:
 
 
 def load_agent(run: str | os.PathLike[str], device: str = "auto") -> Agent:
-    """The agent of a run's last checkpoint, or of the checkpoint file that `run` is. This runs the run's plugins."""
+    """Returns the agent of a run's last checkpoint, or of the checkpoint file that `run` is.
+
+    This runs the run's plugins.
+    """
     path = as_path("run", run)
     require("device", device, str, "text")
     folder = RunFolder.find_one(path)

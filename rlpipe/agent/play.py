@@ -1,4 +1,4 @@
-"""Playing whole episodes with a learner that learns nothing from them."""
+"""Plays whole episodes with a learner that learns nothing from them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,13 +15,13 @@ TIME_LIMIT = 100_000  # steps, for an environment without a limit of its own
 
 
 def evaluation_entropy(parts: Assembly, seed: int) -> tuple[int, ...]:
-    """Entropy that no training or warm-up game has."""
+    """Returns entropy that no training or warm-up episode has."""
     return Stream.EVALUATION_EPISODES, parts.config.seed, seed
 
 
 @contextmanager
 def evaluating(parts: Assembly, lanes: int, seed: int) -> Iterator[tuple[Collector, torch.Generator]]:
-    """A collector that takes one step at a time, and the generator for it."""
+    """Yields a collector that takes one step at a time, and the generator for it."""
     with (
         seeded(Stream.EVALUATION, parts.config.seed, seed, device=parts.device) as generator,
         playing(parts, evaluation_entropy(parts, seed), lanes, rollout=1, time_limit=TIME_LIMIT) as collector,
@@ -38,9 +38,9 @@ def play_episodes(
     lanes: int = MAX_LANES,
     stop: Callable[[], int] = lambda: 0,
 ) -> list[Episode]:
-    """Each lane plays a number of episodes that is fixed beforehand. Taking the first to end would favour short ones.
+    """Plays whole episodes. Each lane's share is fixed beforehand. Taking the first to end would favour short ones.
 
-    For the same reason, no game is returned once `stop` says so.
+    For the same reason, no episode is returned once `stop` says so.
     """
     lanes = min(lanes, episodes)
     owed = [len(range(lane, episodes, lanes)) for lane in range(lanes)]

@@ -1,4 +1,4 @@
-"""`rlpipe replay`: a game of training, played again from its seed and actions."""
+"""Plays an episode of training again, from its seed and actions."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -16,7 +16,7 @@ from rlpipe.rundir.snapshot import read_stored
 
 
 def replay(folder: RunFolder, which: str, path: Path) -> str:
-    """Writes the video, and returns what to say of it. Raises, after writing it, if it is not the logged game."""
+    """Writes the video, and returns what to say of it. Raises, after writing it, if it is not the logged episode."""
     video.check_name(path)
     episodes, (config, code) = read_log(folder.episodes), read_stored(folder)
     env = config.env
@@ -27,14 +27,14 @@ def replay(folder: RunFolder, which: str, path: Path) -> str:
     row = _pick(episodes, which, folder)
     step, logged, length, lane = (episodes[key][row] for key in ("step", "score", "length", "env"))
     end, before = int(step) // env.num_envs, episodes["step"][:row][episodes["env"][:row] == lane]
-    name = f"game {row + 1:,} of {len(episodes['step']):,}, which ended at step {step:,.0f}"
+    name = f"episode {row + 1:,} of {len(episodes['step']):,}, which ended at step {step:,.0f}"
     with code.in_use(), closing(make_envs(video.for_viewing(env), 1, 1)) as envs:
         if not (found := ActionLog(folder, envs.actions, env.num_envs).leading_to(int(lane), end)):
-            raise InputError(f"{folder.actions} does not reach back to {name}. Pick a later game.")
+            raise InputError(f"{folder.actions} does not reach back to {name}. Pick a later episode.")
         seed, actions = found
         if not envs.actions.allows(actions):
             raise InputError(f"{folder.actions} is damaged: it holds actions that this environment lacks.")
-        # The environment resets in the row after its last game's end, or it was seeded later than that.
+        # The environment resets in the row after its last episode's end, or it was seeded later than that.
         hidden = max(0, len(actions) - (end - int(before[-1]) // env.num_envs - 1)) if len(before) else 0
         score, ended = 0.0, []
 
@@ -62,11 +62,11 @@ def replay(folder: RunFolder, which: str, path: Path) -> str:
 
 def _pick(episodes: Columns, which: str, folder: RunFolder) -> int:
     if not (count := len(episodes.get("step", ()))) or not set(EPISODE_COLUMNS[:5]) <= episodes.keys():
-        raise InputError(f"{folder.episodes} holds no whole game yet.")
+        raise InputError(f"{folder.episodes} holds no whole episode yet.")
     named = {"best": int(episodes["score"].argmax()), "worst": int(episodes["score"].argmin()), "last": count - 1}
     row = int(which) - 1 if which.isdecimal() and len(which) < 19 else named.get(which.lower(), -1)
     if not 0 <= row < count:
         raise InputError(
-            f'--game must be best, worst, last, or a row of episodes.csv from 1 to {count}, not "{which}".'
+            f'--episode must be best, worst, last, or a row of episodes.csv from 1 to {count}, not "{which}".'
         )
     return row

@@ -1,4 +1,4 @@
-"""`init_from`: which of another run's weights and statistics a new run takes over."""
+"""Decides which of another run's weights and statistics a new run takes over under `init_from`."""
 
 import re
 from contextlib import suppress
@@ -29,7 +29,7 @@ _OF_LATER_UPDATES = ("half_life", "freeze_after")  # options that leave a stage'
 
 
 class Tensors(NamedTuple):
-    """One entry of a learner's `state_dict`. Its `layer` is named alike in any run that has such a layer."""
+    """Describes one entry of a learner's `state_dict`. Its `layer` is named alike in any run that has such a layer."""
 
     layer: str
     name: str
@@ -37,7 +37,7 @@ class Tensors(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """What a run's learner holds, and what shapes its network's inputs.
+    """Describes what a run's learner holds, and what shapes its network's inputs.
 
     Attributes:
         stages: The position in the chain and in the settings of each stage, by its name.
@@ -52,7 +52,10 @@ class Layout(NamedTuple):
 
 
 class Transfer(NamedTuple):
-    """`keys` and `attributes` have the source's name for each of the new run's that it fills."""
+    """Says what a new run takes over.
+
+    `keys` and `attributes` have the source's name for each of the new run's that it fills.
+    """
 
     facts: WarmStart
     keys: dict[str, str]
@@ -121,7 +124,10 @@ def plan_transfer(source: Path, own: Layout, record: RunRecord, allow_other_inpu
 
 
 def layout(parts: Assembly) -> Layout:
-    """Stages go by their names, not their places. An action head fits only where its outputs mean the same."""
+    """Describes what a run's learner holds.
+
+    Stages go by their names, not their places. An action head fits only where its outputs mean the same.
+    """
     learner, chain, entries = parts.learner, parts.chain, {}
     heads = [each.logits for each in learner.modules() if isinstance(each, CategoricalHead)]
     heads += [each.advantage for each in learner.modules() if isinstance(each, QHead)]

@@ -1,4 +1,4 @@
-"""Videos: of an agent at play, and the pictures that they are made of."""
+"""Makes videos of an agent at play."""
 
 import itertools
 import os
@@ -31,7 +31,7 @@ def check_video(parts: Assembly, path: Path, show_input: bool) -> None:
 
 
 def record_video(parts: Assembly, request: EvaluationRequest, options: EvalOptions) -> Episode:
-    """Plays one game. A second environment, with the same seed and actions, keeps step and gives the pictures."""
+    """Plays one episode. A second environment, with the same seed and actions, keeps step and gives the pictures."""
     assert options.video
     shown, seed = for_viewing(parts.config.env), request.seed
     with evaluating(parts, 1, seed) as (collector, generator), closing(make_envs(shown, 1, 1, TIME_LIMIT)) as envs:
@@ -55,7 +55,7 @@ def record_video(parts: Assembly, request: EvaluationRequest, options: EvalOptio
 
 @torch.no_grad()
 def _network_input(collector: Collector) -> np.ndarray:
-    """The first image's last channel. Grey is 0 where values have both signs; the scale is the frame's own."""
+    """Returns the first image's last channel. Grey is 0 where values have both signs; the scale is the frame's own."""
     chain = collector.chain
     image = chain.preprocess_obs(collector.buffer.current(chain.keys))[chain.images[0]]
     plane = image.reshape(-1, *image.shape[-2:])[-1].cpu().numpy()
@@ -75,13 +75,13 @@ def check_name(path: Path) -> None:
 
 
 def for_viewing(env: EnvConfig) -> EnvConfig:
-    """One that plays the same games, and gives full pictures."""
+    """Returns the settings of an environment that plays the same episodes, and gives full pictures."""
     full = {} if env.needs_single_emulators else {"size": [210, 160], "color": True, "observe": ["pixels"]}
     return env.model_copy(update=full if env.game else {"kwargs": (env.kwargs or {}) | {"render_mode": "rgb_array"}})
 
 
 def picture(envs: VectorEnv, pixels: np.ndarray | None) -> np.ndarray:
-    """Of the first lane. `pixels` is the observation of that name, if there is one."""
+    """Returns the first lane's picture. `pixels` is the observation of that name, if there is one."""
     if pixels is not None and not isinstance(envs, GymEnvs):
         return enlarge(pixels[0].transpose(1, 2, 0))
     drawn = envs.render() if isinstance(envs, GymEnvs) else None
@@ -113,7 +113,9 @@ def encode(pictures: Iterator[np.ndarray], path: Path, env: EnvConfig) -> None:
 
 
 def _as_rgb_bytes(picture: np.ndarray) -> np.ndarray:
-    """From [H, W], [H, W, C] or [C, H, W], grey or in colour, with values up to 1 (floats, flags) or up to 255."""
+    """Returns RGB bytes from [H, W], [H, W, C] or [C, H, W], grey or in colour, with values up to 1 (floats, flags) or
+    up to 255.
+    """
     picture = np.atleast_3d(picture)
     picture = picture.transpose(1, 2, 0) if picture.shape[-1] > 4 >= picture.shape[0] else picture
     picture = picture[..., :3] if picture.shape[-1] >= 3 else picture[..., [0, 0, 0]]

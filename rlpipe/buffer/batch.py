@@ -1,4 +1,4 @@
-"""Helpers for batches. A batch is a flat `dict[str, Tensor]`; nesting becomes keys such as `obs/pixels`."""
+"""Works on batches. A batch is a flat `dict[str, Tensor]`; nesting becomes keys such as `obs/pixels`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ Batch = dict[str, Tensor]
 
 
 def flatten(nested: Mapping[str, Any] | tuple[Any, ...]) -> dict[str, Any]:
-    """`{"a": {"b": x}, "c": (y, z)}` becomes `{"a/b": x, "c/0": y, "c/1": z}`."""
+    """Joins nested names: `{"a": {"b": x}, "c": (y, z)}` becomes `{"a/b": x, "c/0": y, "c/1": z}`."""
     flat: dict[str, Any] = {}
     items = nested.items() if isinstance(nested, Mapping) else enumerate(nested)
     for name, value in items:
@@ -28,7 +28,7 @@ def flatten(nested: Mapping[str, Any] | tuple[Any, ...]) -> dict[str, Any]:
 
 
 def unflatten(flat: Mapping[str, Any]) -> Any:
-    """The inverse of `flatten`. A level whose keys are 0, 1, 2... becomes a tuple."""
+    """Undoes `flatten`. A level whose keys are 0, 1, 2... becomes a tuple."""
     levels: dict[str, dict[str, Any]] = {}
     for key, value in flat.items():
         head, _, rest = key.partition("/")
@@ -45,12 +45,12 @@ def map(function: Callable[[Tensor], Tensor], batch: Mapping[str, Tensor]) -> Ba
 
 
 def index(batch: Mapping[str, Tensor], where: Any) -> Batch:
-    """`value[where]` for every value."""
+    """Returns `value[where]` for every value."""
     return {key: value[where] for key, value in batch.items()}
 
 
 def assign(target: Mapping[str, Tensor], where: Any, source: Mapping[str, Tensor], *, partial: bool = False) -> None:
-    """`target[key][where] = source[key]` for every key, with no cast and no broadcast; on an error, for none.
+    """Sets `target[key][where] = source[key]` for every key, with no cast and no broadcast; on an error, for none.
 
     With `partial`, the source may leave keys out. It may never bring keys of its own.
     """

@@ -1,4 +1,4 @@
-"""Means and variances: running ones, and those over the valid rows of a batch."""
+"""Defines means and variances: running ones, and those over the valid rows of a batch."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from rlpipe.system.kernels import sum_samples
 
 
 class RunningMoments(nn.Module):
-    """The mean and population variance of everything passed to `update`; 0 and 1 before that.
+    """Tracks the mean and population variance of everything passed to `update`; 0 and 1 before that.
 
     Batches are merged by Chan et al.'s (1979) formula into float64 buffers, so that the billionth sample counts
     as exactly as the first. `mean`, `var` and `std` are float32, ready to apply to observations.
@@ -77,7 +77,7 @@ class RunningMoments(nn.Module):
         self.precise_mean += share * shift
 
     def _measure(self, samples: Tensor, valid: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        """The count, mean and variance of one batch."""
+        """Returns the count, mean and variance of one batch."""
         leading = samples.ndim - len(self.shape)
         each = samples.shape[leading:]
         if leading < 0 or any(own not in (1, size) for own, size in zip(self.shape, each, strict=True)):
@@ -107,6 +107,6 @@ def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
 
 
 def masked_var(values: Tensor, valid: Tensor) -> Tensor:
-    """The sample variance, with Bessel's correction as in `Tensor.var`; 0 for fewer than two rows."""
+    """Returns the sample variance, with Bessel's correction as in `Tensor.var`; 0 for fewer than two rows."""
     deviation = (values - masked_mean(values, valid)).where(valid, 0)
     return deviation.square().sum() / (valid.sum() - 1).clamp(min=1)

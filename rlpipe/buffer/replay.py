@@ -1,4 +1,4 @@
-"""Sequences with n-step returns, sampled from the buffer."""
+"""Samples sequences with n-step returns from the buffer."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -62,7 +62,7 @@ class SequenceReplay:
 
     @property
     def tensors(self) -> list[Tensor]:
-        """All that it keeps on the device. They are only ever changed in place."""
+        """Returns all that it keeps on the device. They are only ever changed in place."""
         return [self._start, self._largest, *self._priorities.tensors]
 
     def sample(
@@ -87,7 +87,7 @@ class SequenceReplay:
         return self.read(self.draw(batch_size, generator), beta, rewards)
 
     def draw(self, batch_size: int, generator: Generator) -> Tensor:
-        """The half of `sample` that needs the host: random numbers for `read`."""
+        """Draws the random numbers for `read`, which is the half of `sample` that needs the host."""
         if not self.ready:
             raise RuntimeError(
                 f"replay is not ready: it needs {self.min_fill} rows in all and {self.window} in one lane, "
@@ -131,7 +131,7 @@ class SequenceReplay:
         self._live = state["live"].cpu().numpy().copy()
 
     def _whole_windows(self) -> np.ndarray:
-        """[2, lanes]: the range of windows that lie wholly in the buffer."""
+        """Returns for each lane the range of windows that lie wholly in the buffer, as [2, lanes]."""
         low = -(-self.buffer.oldest() // self.stride)
         return np.stack([low, np.maximum(low, (self.buffer.cursor - self.window) // self.stride + 1)])
 
@@ -148,7 +148,7 @@ class SequenceReplay:
         self._live = live
 
     def _enumerate(self, low: np.ndarray, high: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The indices and start times of the windows from `low` up to `high` in each lane."""
+        """Returns the indices and start times of the windows from `low` up to `high` in each lane."""
         window = np.concatenate([np.arange(*bounds) for bounds in zip(low, high, strict=True)])
         lane = np.repeat(np.arange(self.buffer.lanes), np.maximum(high - low, 0))
         both = torch.from_numpy(np.stack([window % self._slots * self.buffer.lanes + lane, window * self.stride]))
@@ -170,7 +170,7 @@ class SequenceReplay:
 
 
 class Priorities:
-    """Weights that are drawn from in proportion, as a sum tree of two levels.
+    """Holds weights that are drawn from in proportion, as a sum tree of two levels.
 
     A draw picks one of about sqrt(size) blocks, then an item in it: a handful of kernels, whatever the size.
     A block's sum is recomputed whenever it changes, so rounding errors never pile up.
@@ -196,7 +196,10 @@ class Priorities:
         self._sums.copy_(self._blocks.sum(1))
 
     def pick(self, uniform: Tensor) -> Tensor:
-        """N indices, with replacement, for `uniform` [2, N] from 0 to 1. An item of weight 0 is never picked."""
+        """Returns N indices, with replacement, for `uniform` [2, N] from 0 to 1.
+
+        An item of weight 0 is never picked.
+        """
         block = _pick(self._sums, uniform[0])
         return block * self._width + _pick(self._blocks[block], uniform[1].unsqueeze(1)).squeeze(1)
 

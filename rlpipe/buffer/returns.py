@@ -1,4 +1,4 @@
-"""Returns and advantages, as pure functions of time-major tensors.
+"""Computes returns and advantages, as pure functions of time-major tensors.
 
 Two masks describe how episodes end. An episode's final observation has a row of its own:
 
@@ -26,7 +26,7 @@ class NStep(NamedTuple):
 
 
 def gae(reward: Tensor, value: Tensor, nonterminal: Tensor, valid: Tensor, *, gamma: float, lam: float) -> Tensor:
-    """Generalised advantage estimates (Schulman et al. 2016), [T, N].
+    """Returns generalised advantage estimates (Schulman et al. 2016), [T, N].
 
     delta[t] = reward[t] + gamma * nonterminal[t] * V[t+1] - V[t]
     A[t] = valid[t] * (delta[t] + gamma * lam * nonterminal[t] * A[t+1])
@@ -43,10 +43,13 @@ def gae(reward: Tensor, value: Tensor, nonterminal: Tensor, valid: Tensor, *, ga
 
 
 def unending_gae(reward: Tensor, value: Tensor, valid: Tensor, *, gamma: float, lam: float) -> tuple[Tensor, Tensor]:
-    """Advantages and value targets, each [T, N], of a return that no episode's end cuts. Arguments as for `gae`.
+    """Returns advantages and value targets, each [T, N], of a return that no episode's end cuts.
 
-    Reset rows are skipped, so a game's last step bootstraps from the next game's first observation. A reset row gets
-    that observation's target. A value trained on it can stand in where a rollout ends before the next game is seen.
+    Arguments as for `gae`.
+
+    Reset rows are skipped, so an episode's last step bootstraps from the next episode's first observation. A reset
+    row gets that observation's target. A value trained on it can stand in where a rollout ends before the next episode
+    is seen.
     """
     value = torch.cat([value[:-1].where(valid, value[1:]), value[-1:]])
     delta = (reward + gamma * value[1:] - value[:-1]).where(valid, 0)
@@ -55,7 +58,7 @@ def unending_gae(reward: Tensor, value: Tensor, valid: Tensor, *, gamma: float, 
 
 
 def discounted_returns(reward: Tensor, value: Tensor, nonterminal: Tensor, valid: Tensor, *, gamma: float) -> Tensor:
-    """Plain discounted returns [T, N], 0 on invalid rows. Arguments as for `gae`.
+    """Returns plain discounted returns [T, N], 0 on invalid rows. Arguments as for `gae`.
 
     `value` counts only where the rewards run out early: at a time limit, and after the last row.
     """
@@ -63,7 +66,7 @@ def discounted_returns(reward: Tensor, value: Tensor, nonterminal: Tensor, valid
 
 
 def n_step_returns(reward: Tensor, nonterminal: Tensor, valid: Tensor, *, gamma: float, n: int) -> NStep:
-    """For each row, the discounted sum of up to `n` rewards, and how to bootstrap after them. All [T, N].
+    """Returns, for each row, the discounted sum of up to `n` rewards, and how to bootstrap after them. All [T, N].
 
     The sum stops early at an episode's end and at the last row. Invalid rows get 0 in all three.
     """
@@ -92,7 +95,7 @@ def _scan_backwards(term: Tensor, decay: Tensor) -> Tensor:
 
 
 def _ahead(rows: Tensor, k: int) -> Tensor:
-    """rows[t + k], and zero past the end."""
+    """Returns rows[t + k], and zero past the end."""
     return torch.cat([rows[k:], torch.zeros_like(rows[:k])])
 
 

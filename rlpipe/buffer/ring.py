@@ -1,4 +1,4 @@
-"""One preallocated ring for every learner. It knows no algorithm."""
+"""Defines the one preallocated ring that every learner uses. It knows no algorithm."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +17,7 @@ ALL = slice(None)
 
 @dataclass(frozen=True)
 class Field:
-    """One column of the buffer.
+    """Describes one column of the buffer.
 
     Attributes:
         shape, dtype: Of one row in one lane.
@@ -44,7 +44,7 @@ class Field:
 
 
 class Buffer:
-    """A time-major `[capacity, lanes]` ring of named fields.
+    """Stores rows in a time-major `[capacity, lanes]` ring of named fields.
 
     Each lane has a cursor: the time of its open row. Time counts up from 0 and never wraps; only storage does.
     A row is filled by any number of `write`s and closed by `advance`, so an observation can be stored, read
@@ -82,7 +82,7 @@ class Buffer:
 
     @property
     def tensors(self) -> list[Tensor]:
-        """All that it keeps on the device. They are only ever changed in place."""
+        """Returns all that it keeps on the device. They are only ever changed in place."""
         return [self._clock, self._lane, self._offsets, *self._storage.values()]
 
     def add(self, row: Mapping[str, Tensor], lanes: Lanes = ALL) -> None:
@@ -123,7 +123,7 @@ class Buffer:
         self._storage[key].index_copy_(0, slots, values)
 
     def read(self, time: Tensor, lane: Tensor, keys: Iterable[str] | None = None) -> Batch:
-        """The rows at `time` in `lane`, two integer tensors that broadcast to [...], as a batch [..., *shape].
+        """Returns the rows at `time` in `lane`, two integer tensors that broadcast to [...], as a batch [..., *shape].
 
         `keys` defaults to the fields without `every`. Indices on the CPU are checked against what
         the ring holds. Indices on a GPU are not, since the check would make the host wait.
@@ -137,7 +137,7 @@ class Buffer:
         return {key: self._read(key, time, lane) for key in keys}
 
     def current(self, keys: Iterable[str], lanes: Lanes = ALL) -> Batch:
-        """Fields of the open row, stacked exactly as a later `read` will stack them."""
+        """Returns fields of the open row, stacked exactly as a later `read` will stack them."""
         where = lanes if isinstance(lanes, slice) else self._ids(lanes).tolist()
         fields = {key: self._field(key) for key in keys}
         time, lane = self._clock[where], self._lane[where]
@@ -146,7 +146,7 @@ class Buffer:
         return {key: self._read(key, time, lane) for key in fields}
 
     def rollout(self, length: int) -> "Rollout":
-        """The last `length` rows. Every lane must have just completed a whole number of such rollouts."""
+        """Returns the last `length` rows. Every lane must have just completed a whole number of such rollouts."""
         end = int(self.cursor.max())
         if end == 0 or end % length or (self.cursor != end).any():
             counts = (self.cursor - max(end - 1, 0) // length * length).tolist()
@@ -156,13 +156,13 @@ class Buffer:
         return Rollout(self, end - length, length)
 
     def oldest(self) -> np.ndarray:
-        """[lanes]: the earliest time that can still be read, its whole stack included."""
+        """Returns for each lane the earliest time that can still be read, its whole stack included."""
         begun = self._written.any(0)
         held = np.maximum(self.cursor + begun - self.capacity, self._floor)
         return np.where(held > 0, held + self.stack - 1, 0)
 
     def dump(self, start: int, stop: int) -> Batch:
-        """A copy on the CPU of what is stored for the times `start` to `stop` - 1, in all lanes."""
+        """Returns a copy on the CPU of what is stored for the times `start` to `stop` - 1, in all lanes."""
         return {key: storage[self._slots(key, start, stop)].cpu() for key, storage in self._storage.items()}
 
     def load(self, start: int, stop: int, rows: Mapping[str, Tensor]) -> None:
@@ -259,7 +259,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Rollout:
-    """A view of `length` complete rows in every lane of a buffer. Its times count from its own first row."""
+    """Is a view of `length` complete rows in every lane of a buffer. Its times count from its own first row."""
 
     buffer: Buffer
     start: int
@@ -270,21 +270,24 @@ class Rollout:
         return self.length * self.buffer.lanes
 
     def read(self, keys: Iterable[str]) -> Batch:
-        """Whole fields, as [T, N, ...]."""
+        """Returns whole fields, as [T, N, ...]."""
         return self.at(*self.locate(torch.arange(self.buffer.lanes, device=self.buffer.device), self.length), keys)
 
     def rows(self, index: Tensor, keys: Iterable[str]) -> Batch:
-        """The rows that a sampler picked out of `size`, as [B, ...]."""
+        """Returns the rows that a sampler picked out of `size`, as [B, ...]."""
         return self.at(index // self.buffer.lanes, index % self.buffer.lanes, keys)
 
     def at(self, time: Tensor, lane: Tensor, keys: Iterable[str]) -> Batch:
-        """`reward` brings the bonuses with it, which are the fields `reward/...`."""
+        """Reads the rows at `time` in `lane`.
+
+        `reward` brings the bonuses with it, which are the fields `reward/...`.
+        """
         keys = list(keys)
         keys += [key for key in self.buffer.fields if key.startswith("reward/")] if "reward" in keys else []
         return self.buffer.read(self.start + time, lane, keys)
 
     def locate(self, chunks: Tensor, length: int) -> tuple[Tensor, Tensor]:
-        """The times [length, B] and lanes [B] of the chunks [B] that a sampler picked out of `size // length`."""
+        """Returns the times [length, B] and lanes [B] of the chunks [B] that a sampler has picked."""
         within = torch.arange(length, device=chunks.device).unsqueeze(1)
         return chunks // self.buffer.lanes * length + within, chunks % self.buffer.lanes
 

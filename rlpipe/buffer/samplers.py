@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 
 
 def permuted_batches(size: int, batch_size: int, generator: Generator) -> Iterator[Tensor]:
-    """Every item once, shuffled.
+    """Yields every item once, shuffled.
 
     Where `batch_size` does not divide `size`, all batches shrink a little, so that none is a noisy remnant:
     10 items in batches of 4 come as 4, 3 and 3.
@@ -18,13 +18,16 @@ def permuted_batches(size: int, batch_size: int, generator: Generator) -> Iterat
 
 
 def random_batches(size: int, batch_size: int, generator: Generator) -> Iterator[Tensor]:
-    """As many batches as `permuted_batches` yields, each of `batch_size` items drawn with replacement."""
+    """Yields as many batches as `permuted_batches` yields, each of `batch_size` items drawn with replacement."""
     count = _batch_count(size, batch_size)
     return iter(torch.randint(size, (count, batch_size), generator=generator, device=generator.device))
 
 
 def full_batch(size: int, batch_size: int, generator: Generator) -> Iterator[Tensor]:
-    """One batch of every item, in order. It takes the other samplers' arguments so that it can stand in for them."""
+    """Yields one batch of every item, in order.
+
+    It takes the other samplers' arguments so that it can stand in for them.
+    """
     return iter([torch.arange(size, device=generator.device)])
 
 

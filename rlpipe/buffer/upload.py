@@ -1,4 +1,4 @@
-"""Getting a step's arrays to the device in one copy."""
+"""Gets a step's arrays to the device in one copy."""
 
 from collections.abc import Mapping
 from typing import Protocol
@@ -46,7 +46,7 @@ class Uploader:
             self.uploaded[key] = self._device[self.spans[key]].view(torch_dtype(array.dtype)).view(array.shape)
 
     def __call__(self, arrays: Mapping[str, np.ndarray]) -> Batch:
-        """The arrays on the device. They are views, which the next call overwrites."""
+        """Returns the arrays on the device. They are views, which the next call overwrites."""
         if self._fence:
             self._fence.synchronize()
         for key, staged in self._staged.items():

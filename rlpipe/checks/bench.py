@@ -1,4 +1,4 @@
-"""What a check has to work with: a way to make the preprocessor anew, and play for it to see."""
+"""Provides what a check has to work with: a way to make the preprocessor anew, and play for it to see."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -49,14 +49,21 @@ class Sample(NamedTuple):
         obs = play.rows(torch.linspace(start * lanes, stop * lanes - 1, _FRAMES).long(), keys)
         outcome = batches.index(play.read(["reward", "nonterminal", "valid"]), slice(start, stop))
         rows = play.at(torch.arange(stop - _STEPS - 1, stop).unsqueeze(1), torch.arange(lanes), [*keys, *TRANSITION])
-        rows["valid"][5, :2], rows["nonterminal"][4:6, :2], rows["first"][6, :2] = False, False, True  # two games end
+        rows["valid"][5, :2], rows["nonterminal"][4:6, :2], rows["first"][6, :2] = (
+            False,
+            False,
+            True,
+        )  # two episodes end
         return cls(obs, outcome, rows)
 
     def map(self, function: Callable[[str, Tensor], Tensor]) -> "Sample":
         return Sample(*({key: function(key, value) for key, value in part.items()} for part in self))
 
     def transitions(self, chain: Chain, *, flat: bool = False) -> Transitions:
-        """For the stage that is being checked, in tensors of their own. `flat` makes them [B, ...]."""
+        """Returns transitions for the stage that is being checked, in tensors of their own.
+
+        `flat` makes them [B, ...].
+        """
         parts = (batches.index(self.rows, part) for part in (slice(-1), slice(1, None)))
         copies = (batches.map(lambda rows: (rows.flatten(0, 1) if flat else rows).clone(), part) for part in parts)
         return chain.transitions(checked_stage(chain), *copies)
@@ -64,7 +71,10 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Bench:
-    """`make` gives a chain that ends in the preprocessor. It learns from `early`, and is tried on `late`."""
+    """Holds what a check works with.
+
+    `make` gives a chain that ends in the preprocessor. It learns from `early`, and is tried on `late`.
+    """
 
     make: Callable[[torch.device], Chain]
     early: Sample
@@ -77,7 +87,10 @@ class Bench:
     def calls(
         self, chain: Chain, sample: Sample | None = None
     ) -> Iterator[tuple[str, Callable[[Tensor], Tensor], Tensor]]:
-        """Each method that must be pure: its name, a function, and an input. `augment` always gets the same draws."""
+        """Yields each method that must be pure: its name, a function, and an input.
+
+        `augment` always gets the same draws.
+        """
         stage, sample = checked_stage(chain), sample or self.late
         if stage.filters:
             yield "filter", stage.filter, sample.obs[stage.key].chunk(chain.fields[stage.key].stack, 1)[-1].clone()
@@ -123,7 +136,7 @@ def _with_same_draws(augment: Callable[[Tensor], Tensor], obs: Tensor) -> Tensor
 
 @torch.no_grad()
 def record_frames(parts: Assembly, steps: int, lanes: int, *, at_random: bool) -> Rollout:
-    """Random play is the same for any chain."""
+    """Plays so many steps in each lane, and returns them. Random play is the same for any chain."""
     config = parts.config
     with (
         seeded(Stream.WARMUP, config.seed, device=parts.device) as generator,

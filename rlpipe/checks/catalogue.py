@@ -1,4 +1,4 @@
-"""The installed plugins, for `rlpipe plugins list`."""
+"""Lists the installed plugins, for `rlpipe plugins list`."""
 
 import json
 import textwrap

@@ -1,4 +1,4 @@
-"""Running a plugin and watching it, to find a hook that is misspelt and a branch that waits for training mode."""
+"""Runs a plugin and watches it, to find a hook that is misspelt and a branch that waits for training mode."""
 
 import difflib
 import inspect

@@ -1,4 +1,4 @@
-"""Looking a run over before it trains, for whatever would silently not do what its author meant."""
+"""Looks a run over before it trains, for whatever would silently not do what its author meant."""
 
 from collections.abc import Iterator
 
@@ -120,7 +120,7 @@ def _holds_an_image(stage: Stage) -> bool:
 
 @torch.no_grad()
 def _moves_pixels(stage: Stage) -> bool:
-    """Whether, with the same draws, the effect of changing one pixel is greatest somewhere else."""
+    """Returns whether, with the same draws, the effect of changing one pixel is greatest somewhere else."""
     if len(stage.shape) != 3:
         return False
     images = torch.rand(16, *stage.shape)

@@ -1,4 +1,4 @@
-"""Watching a run's updates for the classic mistakes."""
+"""Watches a run's updates for the classic mistakes."""
 
 from collections.abc import Iterator
 

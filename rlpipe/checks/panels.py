@@ -1,4 +1,4 @@
-"""Drawing a preview: sections of rows, which flow into columns where there are many."""
+"""Draws a preview: sections of rows, which flow into columns where there are many."""
 
 import math
 import textwrap
@@ -20,7 +20,7 @@ _MARGINS = {"left": 0.05, "right": 0.98, "bottom": 0.14, "top": 0.88}  # as shar
 
 
 class Frames(NamedTuple):
-    """Observations [B, ...]. Shown are the first one's last frames, or with `draws`, the last frame of several."""
+    """Draws observations [B, ...]. It shows the first one's last frames, or with `draws`, several last frames."""
 
     label: str
     values: np.ndarray
@@ -67,7 +67,7 @@ class Frames(NamedTuple):
 
 
 class Timeline(NamedTuple):
-    """Values along one lane, whose games begin at `starts`.
+    """Draws values along one lane, whose episodes begin at `starts`.
 
     `beside` is from all lanes: values [B] for a histogram, or pairs [2, B] of a raw and a processed reward.
     """
@@ -138,7 +138,10 @@ def draw_sections(canvas: Figure, sections: Sequence[Section]) -> None:
 
 
 def _shading(values: np.ndarray) -> dict[str, Any]:
-    """Values of both signs are blue below 0 and red above it. Others run from black to white."""
+    """Returns a colour map and its range.
+
+    Values of both signs are blue below 0 and red above it. Others run from black to white.
+    """
     finite = np.append(values[np.isfinite(values)], 0)
     limit, signed = max(np.abs(finite).max(), 1e-12), finite.min() < 0
     return {"cmap": "RdBu_r" if signed else "gray", "norm": Normalize(-limit if signed else 0, limit)}

@@ -1,4 +1,4 @@
-"""What a preprocessor must do. Each check raises a `Finding` that says what is wrong and how to fix it."""
+"""Checks what a preprocessor must do. Each check raises a `Finding` that says what is wrong and how to fix it."""
 
 import functools
 import inspect
@@ -54,7 +54,10 @@ def spells_hooks_right(bench: Bench) -> None:
 
 
 def defines_its_hook(bench: Bench) -> None:
-    """A plugin that defines the hook of another kind does not do what its author wrote."""
+    """Checks that the plugin is of the kind whose hook it defines.
+
+    A plugin that defines the hook of another kind does not do what its author wrote.
+    """
     plugin = checked_stage(bench.make(CPU)).plugin
     meant = [kind for kind, hook in _PURPOSES.items() if hasattr(plugin, hook) and hook not in hooks(plugin)]
     if meant and (problem := _idleness(plugin)):
@@ -71,7 +74,10 @@ def does_something(bench: Bench) -> None:
 
 
 def ignores_training_mode(bench: Bench) -> None:
-    """Only a `loss` or an `augment` runs `preprocess_*` in training mode. A helper of `update_*` may test it."""
+    """Checks that no pure method depends on `self.training`.
+
+    Only a `loss` or an `augment` runs `preprocess_*` in training mode. A helper of `update_*` may test it.
+    """
     chain = bench.make(CPU)
     stage = checked_stage(chain)
     if stage.has_loss or stage.augments:
@@ -115,7 +121,10 @@ def leaves_state_alone(bench: Bench) -> None:
 
 
 def forgets_earlier_calls(bench: Bench) -> None:
-    """The part of `leaves_state_alone` that changes results. It lets a method note its last value for `metrics`."""
+    """Checks the part of `leaves_state_alone` that changes results.
+
+    It lets a method note its last value for `metrics`.
+    """
     chain = bench.trained()
     for (method, call, value), (_, _, other) in zip(bench.calls(chain), bench.calls(chain, bench.early), strict=True):
         before, first = fingerprints(chain), call(value.clone())
@@ -130,15 +139,18 @@ def forgets_earlier_calls(bench: Bench) -> None:
 
 
 def keeps_state_to_itself(bench: Bench) -> None:
-    """State in a module's variables would pass from one run to the next, and reach no checkpoint."""
+    """Checks that two instances do not influence each other.
+
+    State in a module's variables would pass from one run to the next, and reach no checkpoint.
+    """
     one, other = bench.make(CPU), bench.make(CPU)
-    variables = getattr(sys.modules.get(type(checked_stage(one).plugin).__module__), "__dict__", {})
-    before = {name: digest_of(value) for name, value in variables.items() if not name.startswith("__")}
+    owner = type(checked_stage(one).plugin)
+    before = _shared_state(owner)
     first = [*teach(one, bench.early).values(), *bench.outputs(one).values()]
     again = [*teach(other, bench.early).values()]
     teach(other, bench.late)
     if not all(map(same, first, [*again, *bench.outputs(one).values()])):
-        changed = ", ".join(name for name in before if digest_of(variables[name]) != before[name])
+        changed = ", ".join(name for name, digest in _shared_state(owner).items() if before.get(name) != digest)
         problem = f"two instances of it influence each other, through {changed or 'state outside them'}."
         raise Finding(problem, "Keep all state in attributes of self, which are created in __init__ or setup.")
 
@@ -215,7 +227,10 @@ def survives_checkpoint(bench: Bench) -> None:
 
 
 def stays_on_device(bench: Bench) -> None:
-    """The meta device stands in for a GPU: it holds no values, and refuses to mix with the CPU."""
+    """Checks that the plugin would run on a GPU.
+
+    The meta device stands in for a GPU: it holds no values, and refuses to mix with the CPU.
+    """
     try:
         chain, sample = bench.make(META), bench.early.map(lambda _, value: value.to(META))
         tensors = {name: value for name, value in holdings(chain) if isinstance(value, Tensor)}
@@ -293,7 +308,7 @@ def draws_from_torch(bench: Bench) -> None:
 
 
 def ignores_invalid_rows(bench: Bench) -> None:
-    """Whatever lies beyond a game's end must leave no trace."""
+    """Checks that whatever lies beyond an episode's end leaves no trace."""
     found = []
     for garbled in (False, True):
         chain = bench.trained()
@@ -305,7 +320,7 @@ def ignores_invalid_rows(bench: Bench) -> None:
             found.append((checked_stage(chain).bonus(given), fingerprints(chain)))
     (bonus, state), (other_bonus, other_state) = found
     if (changed := changes(state, other_state)) or not same(bonus, other_bonus, 1e-6):
-        fix = "There next_obs is of the next game. Weight what you add to any state by transitions.valid."
+        fix = "There next_obs is of the next episode. Weight what you add to any state by transitions.valid."
         raise Finding(f"rows where valid is false change {changed or 'the bonus of other rows'}.", fix)
 
 
@@ -336,9 +351,18 @@ def learns_by_its_loss(bench: Bench) -> None:
 
 
 def _garble(values: Tensor, valid: Tensor) -> Tensor:
-    """Elsewhere than in valid rows, another observation of the same kind, with its elements in reverse."""
+    """Replaces each invalid row by another observation of the same kind, with its elements in reverse."""
     other = values[-1, -1].flatten().flip(0).view(values.shape[2:])
     return values.clone().index_put_((~valid,), other)
+
+
+def _shared_state(owner: type) -> dict[str, bytes]:
+    """Returns the digest of each variable of a plugin's class and of its module."""
+    variables = {f"{owner.__name__}.{name}": value for name, value in vars(owner).items() if not name.startswith("__")}
+    for name, value in getattr(sys.modules.get(owner.__module__), "__dict__", {}).items():
+        if not name.startswith("__"):
+            variables[name] = value
+    return {name: digest_of(value) for name, value in variables.items()}
 
 
 def _checkpointed(chain: Chain) -> dict[str, Any]:

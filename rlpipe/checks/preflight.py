@@ -1,4 +1,4 @@
-"""Trying the user's plugins before a run starts, in order to refuse those that would give a wrong result.
+"""Tries the user's plugins before a run starts, in order to refuse those that would give a wrong result.
 
 A plugin that only raises here is left to the run, where its error is loud and comes from real inputs.
 """
@@ -100,7 +100,10 @@ class Preflight:
         return warnings
 
     def _bench(self, parts: Assembly, place: int) -> Bench:
-        """The stage stands behind those that change its observations, as it does in the run."""
+        """Returns a bench for the stage at `place`.
+
+        The stage stands behind those that change its observations, as it does in the run.
+        """
         config, earlier = parts.config, [each for each in parts.chain.stages if each.place < place]
         places = sorted({each.place for each in earlier if (each.changes_obs or each.filters) and not each.is_bonus})
 

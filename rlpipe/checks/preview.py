@@ -1,4 +1,4 @@
-"""What `rlpipe plugins preview` shows: real observations and rewards before and after each stage."""
+"""Shows real observations and rewards before and after each stage, for `rlpipe plugins preview`."""
 
 import math
 from collections.abc import Generator, Iterable, Iterator
@@ -28,12 +28,15 @@ from rlpipe.train.loop import STATISTICS_BATCH
 from rlpipe.train.stage_training import StageTraining
 
 MAX_CHAINS = 24
-_LANES = 4  # few, so that games get going
+_LANES = 4  # few, so that episodes get going
 _SAMPLES = 128  # observations in each histogram
 
 
 class _Subject(NamedTuple):
-    """`unfiltered` is the same play as `play`, before any filter, where that can be had."""
+    """Holds one chain and its play.
+
+    `unfiltered` is the same play as `play`, before any filter, where that can be had.
+    """
 
     source: str
     parts: Assembly
@@ -61,7 +64,7 @@ def draw_preview(source: Path, overrides: list[tuple[str, Node]], variant: str |
 
 
 def _trained(folder: Path) -> Generator[_Subject]:
-    """Like `_untrained`, it keeps the run's code in use while the caller looks at what it yields."""
+    """Yields a trained run's play, and keeps the run's code in use while the caller looks at that."""
     agent = load_agent(folder, device="cpu")
     parts, lanes = agent.parts, agent.parts.config.env.num_envs
     steps = min(400, max(32, 6400 // lanes))
@@ -74,7 +77,7 @@ def _trained(folder: Path) -> Generator[_Subject]:
 
 
 def _untrained(file: Path, overrides: Iterable[tuple[str, Node]], variant: str | None) -> Generator[_Subject]:
-    """Each distinct chain, on the first game that it is used with."""
+    """Yields each distinct chain, on the first game that it is used with."""
     specs: dict[str, RunSpec] = {}
     for spec in read_experiment(file, overrides, variant):
         specs.setdefault(repr(spec.config.preprocessors), spec)
@@ -129,7 +132,7 @@ def _observations(subject: _Subject) -> Iterator[Frames]:
 
 
 def _rewards(subject: _Subject) -> Iterator[Timeline]:
-    """Along the lane that earned most often."""
+    """Yields the rewards and bonuses along the lane that earned most often."""
     chain, rows = subject.parts.chain, subject.play.read(["reward", "valid", "first"])
     lane = batches.index(rows, (slice(None), int((rows["reward"] != 0).sum(0).argmax())))
     starts = lane["first"].nonzero().flatten().numpy()

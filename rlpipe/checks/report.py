@@ -1,4 +1,4 @@
-"""Checking a preprocessor on real frames and rewards, from the command line or from a test."""
+"""Checks a preprocessor on real frames and rewards, from the command line or from a test."""
 
 import copy
 import functools
@@ -91,7 +91,7 @@ def check_preprocessor(
 
 
 def check_named(name: str, assignments: Iterable[tuple[str, Node]]) -> CheckReport:
-    """`assignments` are the plugin's options, or keys of the `env` section."""
+    """Checks the preprocessor of that name. `assignments` are the plugin's options, or keys of the `env` section."""
     settings = [("preprocessors", Node.of([name], Origin(name, Path.cwd())))]
     settings += [(key if key.split(".")[0] == "env" else f"preprocessors.0.{key}", value) for key, value in assignments]
     spec = read_experiment({"env": DEFAULT_ENV}, settings)[0]
@@ -192,7 +192,7 @@ def _result(check: Callable[[Bench], str | None], bench: Bench) -> tuple[str, st
 
 @functools.lru_cache(maxsize=4)
 def _random_play(env: str) -> tuple[Spaces, tuple[Sample, Sample]]:
-    """Random play, kept for a test suite that checks many plugins."""
+    """Returns random play, kept for a test suite that checks many plugins."""
     parts = assemble(Config.of({"name": "check", "env": json.loads(env), "learner": {"type": "rlpipe:Learner"}}), CPU)
     play = record_frames(parts, _STEPS, _LANES, at_random=True)
     return parts.spaces, (Sample.of(play, 0, _STEPS // 2), Sample.of(play, _STEPS // 2, _STEPS))

@@ -1,4 +1,4 @@
-"""A new preprocessor and its experiment, for `rlpipe plugins new`."""
+"""Writes a new preprocessor and its experiment, for `rlpipe plugins new`."""
 
 import keyword
 import re

@@ -1,4 +1,4 @@
-"""Finding a wrapper whose state outlasts an episode. Neither a checkpoint nor an evaluation would have that state."""
+"""Finds a wrapper whose state outlasts an episode. Neither a checkpoint nor an evaluation would have that state."""
 
 from contextlib import closing
 from typing import Any
@@ -38,14 +38,14 @@ def require_no_lasting_state(config: EnvConfig) -> None:
 
 
 def _repeats(config: EnvConfig, played: list[bytes]) -> bool:
-    """Whether a new environment gives the same episode. If not, it is random, and two episodes tell nothing."""
+    """Returns whether a new environment gives the same episode. If not, it is random, and two episodes tell nothing."""
     with closing(make_one(config)) as env:
         assert isinstance(env, Wrapped)
         return _play(env)[0] == played
 
 
 def _play(env: Wrapped) -> tuple[list[bytes], dict[str, bytes]]:
-    """Returns the digests of one short game from a fixed seed, and those of what the user's wrappers hold after it."""
+    """Returns the digests of one short episode from a fixed seed, and of what the user's wrappers then hold."""
     with seeded(Stream.WARMUP, 0, device=CPU), seeded_libraries():
         steps: list[Any] = [env.reset(seed=0)[0]]
         env.action_space.seed(0)
@@ -66,6 +66,9 @@ def _play(env: Wrapped) -> tuple[list[bytes], dict[str, bytes]]:
 
 
 def _is_the_users(wrapper: gymnasium.Env) -> bool:
-    """A library's wrapper is judged by what it does alone, since many count episodes for their own logs."""
+    """Returns whether the user wrote this wrapper.
+
+    A library's wrapper is judged by what it does alone, since many count episodes for their own logs.
+    """
     module = type(wrapper).__module__
     return module.startswith(("rlpipe_plugin_", plugins.UNSAVED, "__main__")) or module in code_in_use().modules

@@ -1,1 +1,1 @@
-"""Commands: parse, call, print."""
+"""Defines the commands, each of which parses, calls a function and prints."""

@@ -1,4 +1,4 @@
-"""`rlpipe plugins`."""
+"""Defines `rlpipe plugins`."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The `rlpipe` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
+"""Defines the `rlpipe` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
 import functools
 import io

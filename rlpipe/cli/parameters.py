@@ -1,4 +1,4 @@
-"""What several commands take."""
+"""Defines what several commands take."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -15,7 +15,7 @@ from rlpipe.errors import as_path, warn
 
 
 class _HomePath(click.Path):
-    """A shell leaves the `~` of `--out=~/x` alone."""
+    """Expands `~`. A shell leaves the `~` of `--out=~/x` alone."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return super().convert(as_path("a path", value), param, ctx)
@@ -36,7 +36,7 @@ class Command(click.Command):
 
 
 class CountType(click.ParamType):
-    """A positive whole number, which may be written as 400k or 1e6."""
+    """Reads a positive whole number, which may be written as 400k or 1e6."""
 
     name = "count"
 

@@ -1,4 +1,4 @@
-"""`rlpipe eval`, `rlpipe replay` and `rlpipe export`."""
+"""Defines `rlpipe eval`, `rlpipe replay` and `rlpipe export`."""
 
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,7 @@ def evaluate(path: Path, **flags: Any) -> None:
     help="A .webm (for browsers) or .mp4.  [default: replay.webm]",
 )
 def replay(run: Path, episode: str, output: Path | None) -> None:
-    """Film a game of training, by playing its actions again."""
+    """Film an episode of training, by playing its actions again."""
     from rlpipe.agent.replay_episode import replay
     from rlpipe.rundir.folder import RunFolder
     from rlpipe.rundir.outputs import output_file

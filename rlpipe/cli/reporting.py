@@ -1,4 +1,4 @@
-"""`rlpipe plot`, `rlpipe report` and `rlpipe status`."""
+"""Defines `rlpipe plot`, `rlpipe report` and `rlpipe status`."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""`rlpipe run`, `rlpipe compare` and `rlpipe tune`."""
+"""Defines `rlpipe run`, `rlpipe compare` and `rlpipe tune`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

@@ -1,1 +1,1 @@
-"""Experiment files: reading, merging and validating them, without importing torch."""
+"""Reads, merges and validates experiment files, without importing torch."""

@@ -1,4 +1,4 @@
-"""Naming a class that was given as itself, so that a run's folder can find it again.
+"""Names a class that was given as itself, so that a run's folder can find it again.
 
 A class of a module goes by `module:Class`. One of a script, a notebook or a function is written to a file, with all
 that it uses, and from there on is like any `file.py:Class`.
@@ -50,14 +50,16 @@ def name_class(given: type) -> str:
 
 @functools.cache
 def _lodge(given: type) -> str:
-    """In a module of its own, since nothing can tell whether another class of its name does the same."""
+    """Names a class by putting it in a module of its own, since nothing can tell whether another class of its name does
+    the same.
+    """
     module = types.ModuleType(f"{plugins.UNSAVED}{uuid.uuid4().hex[:12]}")
     setattr(sys.modules.setdefault(module.__name__, module), given.__name__, given)
     return f"{module.__name__}:{given.__name__}"
 
 
 class _ClassSource:
-    """The code of a class, after that of all that it needs."""
+    """Writes out the code of a class, after that of all that it needs."""
 
     def __init__(self, given: type) -> None:
         self._values: dict[str, Any] = {}
@@ -88,7 +90,7 @@ class _ClassSource:
 
 
 def _definition(value: Any) -> ast.ClassDef | ast.FunctionDef:
-    """A notebook's classes know no file, but their functions do."""
+    """Finds the syntax tree of a class or function. A notebook's classes know no file, but their functions do."""
     for function in _functions(value):
         code = function.__code__
         with suppress(SyntaxError):
@@ -105,7 +107,7 @@ def _definition(value: Any) -> ast.ClassDef | ast.FunctionDef:
 
 
 def _require_unedited(value: Any, node: ast.AST) -> None:
-    """A method may have been put on its class later."""
+    """Raises unless each method is in the class's text. A method may have been put on its class later."""
     defined = {each.name for each in ast.walk(node) if isinstance(each, ast.FunctionDef)}
     for function in _functions(value):
         if not function.__qualname__.startswith(value.__qualname__) or function.__name__ not in defined:
@@ -124,7 +126,9 @@ def _visible(value: Any) -> dict[str, Any]:
 
 
 def _outer_names(node: ast.AST) -> set[str]:
-    """Without those that are only ever its own, such as an argument `obs`, whatever the notebook holds under them."""
+    """Returns the names that a definition uses, without those that are only ever its own, such as an argument `obs`,
+    whatever the notebook holds under them.
+    """
     scopes, outer = [top := symtable.symtable(ast.unparse(node), "<class>", "exec")], set[str]()
     while scopes:
         scope = scopes.pop()
@@ -135,7 +139,7 @@ def _outer_names(node: ast.AST) -> set[str]:
 
 
 def _attributes(value: Any, node: ast.ClassDef | ast.FunctionDef) -> Iterator[str]:
-    """As they are now, since a class's may have been set after its definition."""
+    """Yields an assignment for each attribute of a class as it is now, since it may have been set later."""
     if not inspect.isclass(value):
         return
     defined = {getattr(each, "name", None) for each in node.body}
@@ -145,7 +149,7 @@ def _attributes(value: Any, node: ast.ClassDef | ast.FunctionDef) -> Iterator[st
 
 
 def _literal(name: str, value: Any) -> str:
-    """An empty list is there to be filled, and its owner would not see the copy's."""
+    """Returns a value as source code. An empty list is there to be filled, and its owner would not see the copy's."""
     with suppress(ValueError, SyntaxError, TypeError):
         same = type(copy := ast.literal_eval(text := repr(value))) is type(value) and copy == value
         if same and (value or not isinstance(value, list | dict | set)):

@@ -1,4 +1,7 @@
-"""The options of `plot`, `report`, `compare` and `eval`. Each is declared once, for the command and the function."""
+"""Defines the options of `plot`, `report`, `compare` and `eval`.
+
+Each is declared once, for the command and the function.
+"""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +18,7 @@ from rlpipe.errors import InputError, as_path
 
 @dataclass(frozen=True)
 class Flag:
-    """How the command line spells and explains an option. `names` is by default the option's own name."""
+    """Says how the command line spells and explains an option. `names` is by default the option's own name."""
 
     help: str = ""
     metavar: str | None = None
@@ -55,7 +58,10 @@ def _fact(help_text: str, value: str) -> Flag:
 
 
 class SourceOptions(Settings):
-    """What a source leaves open. Each is a value for all sources, a dict by source, or texts such as SOURCE=VALUE."""
+    """States what a source leaves open.
+
+    Each is a value for all sources, a dict by source, or texts such as SOURCE=VALUE.
+    """
 
     game: Annotated[Any, _fact("The game of a log that does not say. SOURCE is a label or a PATH.", "NAME")] = None
     unit: Annotated[Any, _fact("What a log counts. N is the agent steps in one unit.", "steps|frames|N")] = None
@@ -123,7 +129,7 @@ class PlotOptions(SourceOptions):
 
 
 class StudyOptions(SourceOptions):
-    """The options of `report` and `compare` that decide what is compared. What is None follows the experiment."""
+    """Holds the options of `report` and `compare` that decide what is compared. What is None follows the experiment."""
 
     baseline: Annotated[
         str | None, Flag("[default: as the experiment says, else baseline, else the first]", "VARIANT")
@@ -147,7 +153,7 @@ class ReportOptions(StudyOptions):
 
 
 class EvalOptions(Settings):
-    """Where `episodes` or `greedy` is None, each run's `evaluation` section decides."""
+    """Holds the options of `eval`. Where `episodes` or `greedy` is None, each run's `evaluation` section decides."""
 
     condition: Annotated[
         list[str], Flag("default, or one of evaluation.conditions.  [default: all]", "NAME", repeatable=True)

@@ -1,4 +1,4 @@
-"""A plugin's options: reading them off its constructor, completing them, and building the plugin with them."""
+"""Reads a plugin's options off its constructor, completes them, and builds the plugin with them."""
 
 import functools
 import inspect
@@ -15,7 +15,7 @@ from rlpipe.plugins import KINDS, find
 
 @functools.cache
 def options_model(kind: str, plugin: type) -> type[Settings]:
-    """A plugin's options: the keyword arguments of its constructor, with their annotations and defaults.
+    """Returns a plugin's options: the keyword arguments of its constructor, with their annotations and defaults.
 
     A constructor that takes `**options` also takes what the next class up takes.
     """
@@ -47,7 +47,10 @@ def complete(config: Config) -> None:
 
 
 def complete_options(kind: str, plugin: type, options: Mapping[str, Any], key: Key) -> dict[str, Any]:
-    """`options`, validated and with the defaults filled in. Defaults that YAML cannot hold are left to Python."""
+    """Returns `options`, validated and with the defaults filled in.
+
+    Defaults that YAML cannot hold are left to Python.
+    """
     model = options_model(kind, plugin)
     if kind == "preprocessor" and (taken := {"type", "key"} & model.model_fields.keys()):
         raise InputError(f'{dotted(key)}: rlpipe keeps the option "{min(taken)}" for itself. Rename it.', key)
@@ -65,7 +68,7 @@ class _AnyOptions(Settings):
 
 
 def _inherit(plugin: type, learner: LearnerConfig) -> dict[str, Any]:
-    """For a subclass of a stock learner, the options that earlier layers gave its parents.
+    """Returns, for a subclass of a built-in learner, the options that earlier layers gave its parents.
 
     They are lost where a layer in between named a learner of another family.
     """

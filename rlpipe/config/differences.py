@@ -1,4 +1,4 @@
-"""How two runs' settings differ."""
+"""Finds how two runs' settings differ."""
 
 import difflib
 from collections.abc import Iterator
@@ -15,7 +15,10 @@ class Difference(NamedTuple):
 
 
 def differences(before: Any, after: Any, key: str = "") -> Iterator[Difference]:
-    """Between two trees of plain values. In lists of components, those that both have are compared with each other."""
+    """Yields the differences between two trees of plain values.
+
+    In lists of components, those that both have are compared with each other.
+    """
     if isinstance(before, dict) and isinstance(after, dict) and before.get("type") == after.get("type"):
         for name in before | after:
             yield from differences(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))

@@ -1,4 +1,4 @@
-"""YAML as a tree that remembers where each value was written."""
+"""Reads YAML as a tree that remembers where each value was written."""
 
 import io
 import re
@@ -25,7 +25,7 @@ _LOOKALIKES = dict.fromkeys(map(ord, "\u00a0\u2007\u202f\u3000"), " ") | dict.fr
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a value was written: a label such as `pong.yaml:7`, and the folder that its paths are relative to."""
+    """Says where a value was written: a label such as `pong.yaml:7`, and the folder that its paths are relative to."""
 
     label: str
     folder: Path
@@ -36,7 +36,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Node:
-    """A dict or list of nodes, or a scalar with the `text` that it was written as.
+    """Holds a dict or list of nodes, or a scalar with the `text` that it was written as.
 
     A component remembers the ones of other types that it has `replaced`, oldest first. A sweep's list remembers the
     `later` layers that change a part of its values, such as `learner.gamma` in a sweep over `learner`.
@@ -74,7 +74,7 @@ class Node:
         return node
 
     def nearest(self, key: Key) -> "Node":
-        """The node at `key`, or else its closest ancestor."""
+        """Returns the node at `key`, or else its closest ancestor."""
         return self.get(*key) or self.nearest(key[:-1])
 
 
@@ -165,7 +165,7 @@ class _Parser:
         return inherited | own
 
     def refuse_comma(self, before: nodes.Node, after: nodes.Node) -> None:
-        """In brackets, YAML reads `0,001` as two entries."""
+        """Refuses a number that was written with a comma. In brackets, YAML reads `0,001` as two entries."""
         written = self.text[before.start_mark.index : after.end_mark.index]
         if re.fullmatch(r"[-+]?\d+,\d[\d.eEkKM+-]*", written):
             raise self.origin(after.start_mark.line).error(f"the number {written} has a comma. {COMMA_ADVICE}.")

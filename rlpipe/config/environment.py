@@ -1,4 +1,4 @@
-"""The `env` section. Its bounds also keep out every value on which the emulator hangs or crashes."""
+"""Defines the `env` section. Its bounds also keep out every value on which the emulator hangs or crashes."""
 
 import math
 from pathlib import Path
@@ -30,7 +30,10 @@ Side = Annotated[int, Field(ge=1, le=1024)]
 
 
 class EnvConfig(Settings):
-    """After validation no setting that applies is None: the protocol, or the kind of environment, fills it in."""
+    """Holds the `env` section.
+
+    After validation no setting that applies is None: the protocol, or the kind of environment, fills it in.
+    """
 
     game: str | None = None
     id: str | None = None
@@ -65,12 +68,12 @@ class EnvConfig(Settings):
 
     @property
     def rated_as(self) -> str:
-        """The name that its results go by, which for a game under `id` is that game's."""
+        """Returns the name that its results go by, which for a game under `id` is that game's."""
         return game_of_id(self.label) or self.label
 
     @property
     def frames_per_step(self) -> float | None:
-        """For a game, also one under `id`, where wrappers may skip frames as well."""
+        """Returns the frames in one agent step of a game. Under `id`, wrappers may skip frames as well."""
         skip = self.frame_skip or (frame_skip_of_id(str(self.id)) if game_of_id(self.label) else None)
         if skip is None:
             return None
@@ -87,7 +90,7 @@ class EnvConfig(Settings):
 
     @property
     def protocol_label(self) -> str | None:
-        """The protocol, with any departure from it that makes scores incomparable."""
+        """Returns the protocol, with any departure from it that makes scores incomparable."""
         if self.protocol is None:
             return self._protocol_of_id() if game_of_id(self.label) else None
         usual = _ATARI_ONLY | PROTOCOLS[self.protocol]
@@ -98,11 +101,11 @@ class EnvConfig(Settings):
 
     @property
     def needs_single_emulators(self) -> bool:
-        """Whether a game asks for what ale-py's vector environment lacks."""
+        """Returns whether a game asks for what ale-py's vector environment lacks."""
         return "ram" in (self.observe or ()) or bool(self.wrappers) or (self.mode, self.difficulty) != (None, None)
 
     def under(self, protocol: str) -> "EnvConfig":
-        """The same game under another protocol."""
+        """Returns the same game under another protocol."""
         return self.model_copy(update={"protocol": protocol, **PROTOCOLS[protocol]})
 
     def _protocol_of_id(self) -> str:
@@ -146,7 +149,7 @@ class EnvConfig(Settings):
         self._fill(PROTOCOLS[str(self.protocol)])
         self.observe = list(dict.fromkeys(self.observe or ()))
         if (self.max_frames or 0) <= (self.noop_max or 0):
-            raise InputError(f"games would end during their {self.noop_max} no-ops. Raise it.", ("max_frames",))
+            raise InputError(f"episodes would end during their {self.noop_max} no-ops. Raise it.", ("max_frames",))
 
     def _fill(self, defaults: dict[str, Any]) -> None:
         for key, value in defaults.items():

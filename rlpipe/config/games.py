@@ -1,4 +1,4 @@
-"""Atari games under the names that people write, and the standard suites of them."""
+"""Finds Atari games under the names that people write, and the standard suites of them."""
 
 import functools
 import importlib.util
@@ -35,24 +35,27 @@ _SPELLINGS = {  # of papers, less all but their letters and digits
 
 @functools.cache
 def all_games() -> list[str]:
-    """The bundled ROMs, found without the cost of importing ale-py."""
+    """Returns the bundled ROMs, found without the cost of importing ale-py."""
     spec = importlib.util.find_spec("ale_py")
     assert spec is not None and spec.origin is not None, "ale-py is not installed"
     return sorted(path.stem for path in Path(spec.origin).with_name("roms").glob("*.bin"))
 
 
 def find_game(name: str) -> str | None:
-    """ale-py's name for `MsPacman`, `ms pacman`, `Q*bert` or `ALE/MsPacman-v5`. None if there is no such game."""
+    """Returns ale-py's name for `MsPacman`, `ms pacman`, `Q*bert` or `ALE/MsPacman-v5`.
+
+    None if there is no such game.
+    """
     return _by_letters().get(_letters(_split(name)[0]))
 
 
 def game_of_id(env_id: str) -> str | None:
-    """The game, if this is one of the ids that ale-py registers with Gymnasium."""
+    """Returns the game, if this is one of the ids that ale-py registers with Gymnasium."""
     return find_game(env_id) if _GYMNASIUM_ID.fullmatch(env_id) else None
 
 
 def frame_skip_of_id(env_id: str) -> int:
-    """For such an id. With `v0` and `v4` it is 2, 3 or 4 at random."""
+    """Returns the frames that one of ale-py's ids skips. With `v0` and `v4` it is 2, 3 or 4 at random."""
     _, skip, version = _split(env_id)
     if skip == "noframeskip":
         return 1
@@ -60,7 +63,7 @@ def frame_skip_of_id(env_id: str) -> int:
 
 
 def parse_game(name: str) -> tuple[str, str | None]:
-    """The game, and the protocol that a versioned id implies."""
+    """Returns the game, and the protocol that a versioned id implies."""
     stem, skip, version = _split(name)
     game = find_game(name)
     if find_suite(name):
@@ -113,5 +116,5 @@ SUITES = {
 
 
 def find_suite(name: object) -> list[str] | None:
-    """Also as papers spell it, such as Atari-57."""
+    """Returns the games of the suite of that name, also as papers spell it, such as Atari-57."""
     return SUITES.get("".join(filter(str.isalnum, str(name))).lower())

@@ -1,4 +1,4 @@
-"""Laying settings over one another: presets, `extends`, variants, sweeps and `--set` all end up in `merge`."""
+"""Lays settings over one another: presets, `extends`, variants, sweeps and `--set` all end up in `merge`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ _ELLIPSES = (INHERITED, "\N{HORIZONTAL ELLIPSIS}", {"type": INHERITED})
 
 
 def load(path: Path, children: tuple[Path, ...] = ()) -> Node:
-    """A file, laid over whatever it extends."""
+    """Reads a file, laid over whatever it extends."""
     root = document.parse(read_text(path, document.MAX_BYTES), str(path), path.absolute().parent)
     if root.value is None:
         root = replace(root, value={})
@@ -71,7 +71,7 @@ def merge(base: Node | None, over: Node, key: Key = ()) -> Node:
 
 
 def override(root: Node, key: str, value: Node) -> Node:
-    """`root` with the dotted `key` set to `value`."""
+    """Returns `root` with the dotted `key` set to `value`."""
     parts = key.split(".")
     if not all(parts) or len(parts) > document.MAX_DEPTH:
         raise value.origin.error(f'"{key}" is not a key. Write one such as learner.lr.')
@@ -81,7 +81,7 @@ def override(root: Node, key: str, value: Node) -> Node:
 
 
 def parse_assignment(assignment: str) -> tuple[str, Node]:
-    """The key and value of a `--set KEY=VALUE`."""
+    """Returns the key and value of a `--set KEY=VALUE`."""
     key, equals, text = assignment.partition("=")
     if not equals or not text.strip():
         raise InputError(f"--set {assignment}: write KEY=VALUE, such as --set learner.lr=1e-3.")
@@ -126,7 +126,7 @@ def _is_component(key: Key) -> bool:
 
 
 def _component(node: Node) -> Node:
-    """A component as a map."""
+    """Returns a component as a map."""
     if isinstance(node.value, type):
         node = Node({"type": node}, node.origin)
     if isinstance(node.value, str):
@@ -137,14 +137,16 @@ def _component(node: Node) -> Node:
 
 
 def _anchored(name: Node) -> Node:
-    """With any `file.py` made absolute, while we still know which file named it."""
+    """Returns a plugin's name with any `file.py` made absolute, while we still know which file named it."""
     name = replace(name, value=name_class(name.value)) if isinstance(name.value, type) else name
     parts = split_file_name(name.value) if isinstance(name.value, str) else None
     return replace(name, value=f"{_path(parts[0], name.origin)}:{parts[1]}") if parts else name
 
 
 def _spliced(base: Node | None, items: list[Node]) -> list[Node]:
-    """`items`, with the inherited list in place of `...`. Where there is none, `...` stays for a later decision."""
+    """Returns `items`, with the inherited list in place of `...`. Where there is none, `...` stays for a later
+    decision.
+    """
     marks = [index for index, item in enumerate(items) if item.plain() == {"type": INHERITED}]
     if len(marks) > 1:
         raise items[marks[1]].origin.error("... stands for the whole inherited list, so write it once.")

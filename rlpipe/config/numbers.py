@@ -1,4 +1,4 @@
-"""Numbers as people write them."""
+"""Reads numbers as people write them."""
 
 import re
 from decimal import Decimal
@@ -8,7 +8,7 @@ _SUFFIXES = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9, "B": 10**9}
 
 
 def parse_number(text: str) -> int | float | None:
-    """The value of `12`, `1e-4`, `10_000` or `400k`: an int if it is whole. None if `text` is no number."""
+    """Returns the value of `12`, `1e-4`, `10_000` or `400k`: an int if it is whole. None if `text` is no number."""
     match = _NUMBER.fullmatch(text.strip().replace("\N{MINUS SIGN}", "-"))
     if not match or len(text) > 100:
         return None

@@ -1,4 +1,4 @@
-"""The settings of one run. The defaults are CleanRL's PPO recipe for Atari."""
+"""Defines the settings of one run. The defaults are CleanRL's PPO recipe for Atari."""
 
 import os
 import re
@@ -41,19 +41,22 @@ Name = Annotated[str, AfterValidator(_check_name)]
 
 
 class PreprocessorConfig(Component):
-    """An entry of `preprocessors`. `key` picks the observation that it applies to."""
+    """Holds an entry of `preprocessors`. `key` picks the observation that it applies to."""
 
     key: Annotated[str | None, Field(coerce_numbers_to_str=True)] = None
     _written: set[str] = PrivateAttr(default_factory=set)
 
     @property
     def written(self) -> set[str]:
-        """The options that the user gave, as opposed to a preset or a default."""
+        """Returns the options that the user gave, as opposed to a preset or a default."""
         return self._written
 
 
 class LearnerConfig(Component):
-    """`replaced` holds the learners that earlier layers named, oldest first, until its options are completed."""
+    """Holds the `learner` section.
+
+    `replaced` holds the learners that earlier layers named, oldest first, until its options are completed.
+    """
 
     type: str = "ppo"
     _replaced: list[Component] = PrivateAttr(default_factory=list)
@@ -64,7 +67,7 @@ class LearnerConfig(Component):
 
     @property
     def discount(self) -> float:
-        """The learner's option `gamma`, or the usual value if it has none."""
+        """Returns the learner's option `gamma`, or the usual value if it has none."""
         return float(self.options.get("gamma", 0.99))
 
 
@@ -88,7 +91,7 @@ class CheckpointConfig(Settings):
 
 
 class EnvChanges(Settings):
-    """Any keys of `env`."""
+    """Holds any keys of `env`."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -96,13 +99,16 @@ class EnvChanges(Settings):
 
 
 class Condition(Settings):
-    """How some games of evaluation differ from training's."""
+    """Says how some episodes of evaluation differ from training's."""
 
     env: EnvChanges = Field(default_factory=EnvChanges)
     perturb: list[PreprocessorConfig] = Field(default_factory=list)
 
     def applied_to(self, env: EnvConfig, key: Key = ()) -> EnvConfig:
-        """`key` is where this condition stands. Another protocol brings all its settings, and `kwargs` merge."""
+        """Returns `env` under this condition.
+
+        `key` is where this condition stands. Another protocol brings all its settings, and `kwargs` merge.
+        """
         changes = dict(self.env.model_extra or {})
         for name in changes.keys() & {"game", "id", "num_envs", "double_buffer"}:
             advice = "To go on to another game, use init_from." if name in ("game", "id") else "Remove it."
@@ -145,7 +151,7 @@ class SlurmConfig(Settings):
 
 
 class Reference(NamedTuple):
-    """A setting that can name code: a plugin's `type`, or `env.id`."""
+    """Points to a setting that can name code: a plugin's `type`, or `env.id`."""
 
     kind: str
     key: Key
@@ -164,7 +170,10 @@ class Reference(NamedTuple):
 
 
 class Config(Settings):
-    """None means "whatever suits the environment" until the assembly has looked at it. So does `...` in a list."""
+    """Holds all the settings of one run.
+
+    None means "whatever suits the environment" until the assembly has looked at it. So does `...` in a list.
+    """
 
     other_keys: ClassVar = ("extends", "sweep", "variants", "tune", "compare")  # are gone by the time of validation
 
@@ -189,7 +198,7 @@ class Config(Settings):
     slurm: SlurmConfig = Field(default_factory=SlurmConfig)
 
     def components(self) -> Iterator[tuple[str, Key, Component]]:
-        """Every plugin that is named: its kind, its place in the settings, and its entry."""
+        """Yields every plugin that is named: its kind, its place in the settings, and its entry."""
         for name, kind in KINDS.items():
             for place in kind.places:
                 for key, value in _at(self, place.split(".")):
@@ -225,7 +234,7 @@ class Config(Settings):
 
 
 def _at(value: Any, place: list[str], key: Key = ()) -> Iterator[tuple[Key, Any]]:
-    """Each setting at one of the `places` of a plugin's kind."""
+    """Yields each setting at one of the `places` of a plugin's kind."""
     if not place:
         yield key, value
     elif value is not None:

@@ -1,4 +1,4 @@
-"""The sections `tune` and `compare`, which concern a whole experiment and not one run."""
+"""Defines the sections `tune` and `compare`, which concern a whole experiment and not one run."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
@@ -13,7 +13,7 @@ _FIXED = ("seed", "steps", "name", "variant", "variants", "sweep", "extends", "t
 
 
 class Range(Settings):
-    """Of whole numbers, if both ends are written as such."""
+    """Spans the values from `low` to `high`. They are whole numbers if both ends are written as such."""
 
     low: int | float
     high: int | float
@@ -37,7 +37,7 @@ class Tuning(Settings):
 
 
 def read_tuning(root: Node) -> Tuning | None:
-    """In its `space`, each key has a `Range` or a list of choices."""
+    """Reads the `tune` section. In its `space`, each key has a `Range` or a list of choices."""
     if (section := root.get("tune")) is None or section.value is None:
         return None
     tuning = validate(Tuning, section.plain(), ("tune",))

@@ -1,4 +1,4 @@
-"""From one experiment to the settings of each of its runs."""
+"""Goes from one experiment to the settings of each of its runs."""
 
 import hashlib
 import itertools
@@ -29,7 +29,7 @@ _OWN_FOLDER = ("seed", "env.game", "env.id")  # sweeps over these need no mentio
 
 @dataclass(frozen=True)
 class RunSpec:
-    """One run's settings, validated as far as they can be without torch, and where each was written.
+    """Holds one run's settings, validated as far as they can be without torch, and where each was written.
 
     `swept` has its value for each key of a sweep that goes into the variant's name, which begins with `stem`.
     """
@@ -45,7 +45,9 @@ def read_experiment(
     overrides: Iterable[tuple[str, Node]] = (),
     variant: str | Sequence[str] | None = None,
 ) -> list[RunSpec]:
-    """Every run of an experiment. Later layers win: what it extends, the file, the variant, the sweep, `overrides`.
+    """Returns every run of an experiment.
+
+    Later layers win: what it extends, the file, the variant, the sweep, `overrides`.
 
     `variant` picks one or more of the experiment's variants. If it has none, `variant` names its runs.
     """
@@ -129,7 +131,7 @@ def _axes(root: Node) -> dict[str, list[Node]]:
 
 
 def _with_suites(games: Node) -> Node:
-    """Each suite becomes those of its games that are not there yet."""
+    """Replaces each suite by those of its games that are not there yet."""
     if not isinstance(games.value, list) and not find_suite(games.value):
         return games
     items = games.value if isinstance(games.value, list) else [games]

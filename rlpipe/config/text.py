@@ -1,4 +1,4 @@
-"""Text as people really save it."""
+"""Reads text as people really save it."""
 
 import re
 from pathlib import Path
@@ -27,7 +27,7 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
 
 
 def decode(data: bytes, path: Path) -> str:
-    """UTF-8, UTF-16, UTF-32 or Windows-1252, without its byte-order mark and with plain newlines."""
+    """Decodes UTF-8, UTF-16, UTF-32 or Windows-1252, without its byte-order mark and with plain newlines."""
     try:
         text = data.decode(
             chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"] or ""

@@ -1,4 +1,4 @@
-"""The base of all settings, and errors that say what is wrong and what to write instead."""
+"""Defines the base of all settings, and errors that say what is wrong and what to write instead."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -35,7 +35,7 @@ class Settings(BaseModel):
 
 
 class Component(Settings):
-    """A plugin's name, and its options."""
+    """Holds a plugin's name, and its options."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -50,7 +50,7 @@ S = TypeVar("S", bound=Settings)
 
 
 def validate(model: type[S], values: Mapping[str, Any], key: Key = ()) -> S:
-    """`values` as a `model`, or an InputError about the first thing wrong. `key` is where `values` stand."""
+    """Returns `values` as a `model`, or an InputError about the first thing wrong. `key` is where `values` stand."""
     try:
         return model.model_validate(values)
     except ValidationError as failure:
@@ -100,7 +100,7 @@ def _leaf_types(annotation: Any) -> Iterator[Any]:
 
 
 def _written_path(values: Any, location: Key, missing: bool) -> Key:
-    """Pydantic's location, less the names of union members that it puts in."""
+    """Returns Pydantic's location, less the names of union members that it puts in."""
     path = []
     for part in location:
         items = dict(enumerate(values)) if isinstance(values, list) else values

@@ -1,1 +1,1 @@
-"""Vectors of environments behind one small interface."""
+"""Puts vectors of environments behind one small interface."""

@@ -1,4 +1,4 @@
-"""Atari on ale-py's C++ vector environment, or on single emulators for what that lacks: RAM, modes and wrappers."""
+"""Plays Atari on ale-py's C++ vector environment, or on single emulators for RAM, modes and wrappers."""
 
 from typing import Any, SupportsFloat
 
@@ -16,7 +16,7 @@ from rlpipe.errors import InputError
 
 
 class AtariEnvs(VectorEnv):
-    """Single frames, raw rewards and whole games. Stacking, clipping and lives are handled on our side."""
+    """Gives single frames, raw rewards and whole episodes. Stacking, clipping and lives are handled on our side."""
 
     def __init__(self, config: EnvConfig, num_envs: int, threads: int) -> None:
         assert config.game and config.height_width and config.max_frames and config.observe and num_envs > 0
@@ -32,7 +32,7 @@ class AtariEnvs(VectorEnv):
             maxpool=config.frame_skip != 1,
             stack_num=1,
             reward_clipping=False,
-            # ale-py's own life options restart the whole game at a lost life.
+            # ale-py's own life options restart the whole episode at a lost life.
             episodic_life=False,
             life_loss_info=False,
             repeat_action_probability=config.sticky_actions or 0.0,
@@ -69,7 +69,7 @@ class AtariEnvs(VectorEnv):
         return Step(self._observe(frames, info), reward.astype(np.float64), terminated, truncated, life_lost)
 
     def _observe(self, frames: np.ndarray, info: Arrays) -> Arrays:
-        """`frames` is [N, 1, H, W], or [N, 1, H, W, 3] in colour."""
+        """Returns the observations by name. `frames` is [N, 1, H, W], or [N, 1, H, W, 3] in colour."""
         self._lives, self._most_lives = info["lives"], np.maximum(self._most_lives, info["lives"])
         pixels = frames if frames.ndim == 4 else frames[:, 0].transpose(0, 3, 1, 2)
         available = {"pixels": pixels, "lives": self._lives[:, None]}
@@ -77,7 +77,10 @@ class AtariEnvs(VectorEnv):
 
 
 class SingleAtari(gymnasium.Wrapper):
-    """Gymnasium's frame pipeline, as a dict unless it shows pixels alone. Its info has the lives."""
+    """Gives the output of Gymnasium's frame pipeline, as a dict unless it shows pixels alone.
+
+    Its info has the lives.
+    """
 
     def __init__(self, config: EnvConfig) -> None:
         assert config.game and config.height_width and config.observe

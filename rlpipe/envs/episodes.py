@@ -1,4 +1,4 @@
-"""Following environments through their episodes: the masks for learning, and the scores of whole games."""
+"""Follows environments through their episodes: the masks for learning, and the scores of whole episodes."""
 
 from typing import NamedTuple
 
@@ -45,7 +45,7 @@ class EpisodeTracker:
         self._action = actions.copy()
 
     def recv(self) -> tuple[Arrays, list[Episode]]:
-        """The `OUTCOME` of the actions that were sent, each [N], and the games that they ended."""
+        """Returns the `OUTCOME` of the actions that were sent, each [N], and the episodes that they ended."""
         step = self.envs.recv()
         first, valid = self._ended, ~self._ended  # a lane that had ended only reset, whatever its action was
         with np.errstate(over="ignore"):
@@ -64,7 +64,7 @@ class EpisodeTracker:
         self._ended = step.terminated | step.truncated
         self.journal.note(step.reward)
         episodes = self._keep_score(step.events, valid)
-        # A wrapper may begin an episode in the middle of a game, which a new seed would cut short.
+        # A wrapper may report a reset in the middle of a real episode, which a new seed would cut short.
         self._see(self.journal.shorten(step.obs, first & (self._length == 0)), first, reward)
         return dict(zip(OUTCOME, outcome, strict=True)), episodes
 
@@ -88,7 +88,7 @@ class EpisodeTracker:
         episodes = [
             Episode(float(self._score[i]), int(self._length[i]), not events.game_over[i], self.lanes[i])
             for i in np.flatnonzero(events.ended)
-            if self._length[i]  # a wrapper may restart a game before the agent has acted in it
+            if self._length[i]  # a wrapper may restart an episode before the agent has acted in it
         ]
         self._score[events.ended], self._length[events.ended] = 0, 0
         return episodes

@@ -1,4 +1,4 @@
-"""Any Gymnasium environment, in this process or in one subprocess each."""
+"""Runs any Gymnasium environment, in this process or in one subprocess each."""
 
 import multiprocessing
 import os
@@ -38,7 +38,7 @@ class GymEnvs(VectorEnv):
         self.dropped = self._encode.dropped
 
     def render(self) -> np.ndarray | None:
-        """The first lane's picture, if the environment was made with a render mode."""
+        """Returns the first lane's picture, if the environment was made with a render mode."""
         with self._watched():
             return self._envs.call("render")[0]
 
@@ -58,7 +58,10 @@ class GymEnvs(VectorEnv):
         self._envs.closed = True
 
     def _spawn(self, make: Callable[[], gymnasium.Env]) -> None:
-        """A forked child would hang on the emulator's and torch's threads."""
+        """Starts a fresh process for each environment.
+
+        A forked child would hang on the emulator's and torch's threads.
+        """
         try:
             with signals.sparing_children():
                 if os.name == "posix":
@@ -106,7 +109,9 @@ class GymEnvs(VectorEnv):
 
 
 def _make_in_worker(make: Callable[[], gymnasium.Env], code: UserCode) -> gymnasium.Env:
-    """A signal for the whole process group must not end the workers before the run has saved its checkpoint.
+    """Makes an environment in a worker, which then ignores signals.
+
+    A signal for the whole process group must not end the workers before the run has saved its checkpoint.
 
     They end when their pipe closes, which it also does when the run is killed.
     """

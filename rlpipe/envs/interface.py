@@ -1,4 +1,4 @@
-"""What the rest of rlpipe knows about environments."""
+"""Defines what the rest of rlpipe knows about environments."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ BYTES = (0, 255)
 
 @dataclass(frozen=True)
 class Observation:
-    """One named observation of one environment at one step, as it is stored. Images are [C, H, W].
+    """Describes one named observation of one environment at one step, as it is stored. Images are [C, H, W].
 
     A categorical observation has, for each of its elements, the range of values that the element can take.
     A `hidden` one is stored for plugins, and kept from the network.
@@ -35,7 +35,7 @@ class Observation:
 
 @dataclass(frozen=True)
 class Actions:
-    """The policy's view of the action space. An action is a vector of `size` numbers.
+    """Describes the policy's view of the action space. An action is a vector of `size` numbers.
 
     With `classes` they are int64, the k-th from 0 to `classes[k]` - 1. Without, they are float32, and -1 to 1
     spans the environment's bounds.
@@ -53,7 +53,7 @@ class Actions:
 
 
 class EpisodeEvents(NamedTuple):
-    """What one step did to the real games, each [N]. One that has `ended` without a `game_over` was cut short."""
+    """Says what one step did to the real episodes, each [N]. An end without a `game_over` cuts one short."""
 
     points: np.ndarray
     ended: np.ndarray
@@ -62,7 +62,10 @@ class EpisodeEvents(NamedTuple):
 
 @dataclass
 class Step:
-    """What one step did in each of N lanes. The reward is in float64. Wrappers may make it differ from the events."""
+    """Says what one step did in each of N lanes.
+
+    The reward is in float64. Wrappers may make it differ from the events.
+    """
 
     obs: Arrays
     reward: np.ndarray
@@ -82,7 +85,7 @@ def lost_a_life(before: Any, after: Any, game_over: Any, at_start: Any) -> Any:
 
 
 class VectorEnv(ABC):
-    """N environments with next-step autoreset.
+    """Steps N environments with next-step autoreset.
 
     The step that ends an episode returns its final observation. The step after it ignores its action and
     returns the next episode's first observation, no reward and no flags.

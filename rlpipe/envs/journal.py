@@ -1,4 +1,4 @@
-"""Restoring environments that cannot save their state, by playing their actions again."""
+"""Restores environments that cannot save their state, by playing their actions again."""
 
 import numpy as np
 
@@ -10,11 +10,11 @@ RESEED_AFTER = 8000
 
 
 class Journal:
-    """Each lane's last seed and its actions since, with a checksum of the rewards that they earned.
+    """Keeps each lane's last seed and its actions since, with a checksum of the rewards that they earned.
 
     Args:
         entropy, lanes: A lane's k-th seed depends on `entropy`, its number in `lanes` and k alone. So runs with
-            other entropy share no stream, and a lane plays the same games however the lanes are grouped.
+            other entropy share no stream, and a lane plays the same episodes however the lanes are grouped.
     """
 
     def __init__(self, envs: VectorEnv, entropy: tuple[int, ...], lanes: range) -> None:
@@ -36,16 +36,18 @@ class Journal:
         self._lengths += 1
 
     def drain_actions(self) -> tuple[list[np.ndarray], list[tuple[int, int, int]]]:
-        """The actions since the last call, and for each seeding: how many came before it, the lane and the seed."""
+        """Returns the actions since the last call, and for each seeding: how many came before it, the lane and the
+        seed.
+        """
         news, self._new_actions, self._new_seedings = (self._new_actions, self._new_seedings), [], []
         return news
 
     def note(self, reward: np.ndarray) -> None:
-        """The factor makes the order count."""
+        """Adds a step's rewards to the checksums. The factor makes their order count."""
         self._checksums = self._checksums * 0.9999 + reward
 
     def shorten(self, obs: Arrays, first: np.ndarray) -> Arrays:
-        """Reseeds the lanes that have a long log and have just begun a whole game. Returns the observations now."""
+        """Reseeds the lanes that have a long log and have just begun a whole episode. Returns the observations now."""
         due = first & (self._lengths >= RESEED_AFTER)
         return self._reseed(due) if due.any() else obs
 

@@ -1,4 +1,4 @@
-"""Environments as the `env` section describes them."""
+"""Makes environments as the `env` section describes them."""
 
 import inspect
 from dataclasses import dataclass, replace
@@ -20,7 +20,10 @@ from rlpipe.errors import InputError, describe_exception, suggest
 
 @dataclass(frozen=True)
 class Spaces:
-    """All that a policy sees and does. `decode` gives a Gymnasium environment's own actions; Atari needs none."""
+    """Describes all that a policy sees and does.
+
+    `decode` gives a Gymnasium environment's own actions; Atari needs none.
+    """
 
     observations: dict[str, Observation]
     actions: Actions
@@ -28,7 +31,10 @@ class Spaces:
 
 
 def make_envs(config: EnvConfig, num_envs: int, threads: int, time_limit: int | None = None) -> VectorEnv:
-    """`time_limit`, in steps, is for a Gymnasium environment that has none of its own."""
+    """Makes a vector of environments.
+
+    `time_limit`, in steps, is for a Gymnasium environment that has none of its own.
+    """
     if config.game and not config.needs_single_emulators:
         return AtariEnvs(config, num_envs, threads)
     return GymEnvs(partial(make_one, config, time_limit), num_envs, config)
@@ -40,7 +46,10 @@ def probe_spaces(config: EnvConfig) -> Spaces:
 
 
 def action_meanings(config: EnvConfig) -> tuple[str, ...]:
-    """Two games may have as many actions, but not the same ones. Other environments do not say."""
+    """Returns the names of a game's actions.
+
+    Two games may have as many actions, but not the same ones. Other environments do not say.
+    """
     return _meanings(config.game, bool(config.full_action_space)) if config.game else ()
 
 
@@ -51,7 +60,10 @@ def _meanings(game: str, full: bool) -> tuple[str, ...]:
 
 @cache
 def _probe_game(settings: str) -> Spaces:
-    """A ROM is slow to load and never changes, whereas a Gymnasium id may be registered anew, and a wrapper edited."""
+    """Returns a game's spaces, and remembers them.
+
+    A ROM is slow to load and never changes, whereas a Gymnasium id may be registered anew, and a wrapper edited.
+    """
     return _probe(EnvConfig.model_validate_json(settings))
 
 
@@ -88,7 +100,10 @@ def make_one(config: EnvConfig, time_limit: int | None = None) -> gymnasium.Env:
 
 
 def _make_by_id(name: str, kwargs: dict[str, Any]) -> gymnasium.Env:
-    """After a `module:` or a `file.py:`, a name is a registered id, or else a function that makes the environment."""
+    """Makes the environment that `env.id` names.
+
+    After a `module:` or a `file.py:`, a name is a registered id, or else a function that makes the environment.
+    """
     source, _, name = name.rpartition(":")
     module = plugins.import_source(source) if source else None
     registered = any(
@@ -105,7 +120,10 @@ def _make_by_id(name: str, kwargs: dict[str, Any]) -> gymnasium.Env:
 
 
 def _stacked(observations: dict[str, Observation], config: EnvConfig) -> dict[str, Observation]:
-    """`env.stack` applies to the images, and where the network sees none, to the vectors."""
+    """Gives the observations their stack.
+
+    `env.stack` applies to the images, and where the network sees none, to the vectors.
+    """
     seen = {each.kind for name, each in observations.items() if name not in (config.hide or ())}
     kinds, stack = ["image"] if "image" in seen else ["image", "vector"], config.stack or 1
     return {name: replace(each, stack=stack) if each.kind in kinds else each for name, each in observations.items()}

@@ -1,4 +1,4 @@
-"""Translating between Gymnasium's spaces and ours."""
+"""Translates between Gymnasium's spaces and ours."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -45,7 +45,7 @@ class ObservationCodec:
             raise InputError("the observation space is empty.")
 
     def __call__(self, nested: Any) -> Arrays:
-        """`nested` is a batch, as Gymnasium's vector environments return it."""
+        """Returns the named arrays [N, ...]. `nested` is a batch, as Gymnasium's vector environments return it."""
         arrays = {}
         for name, (path, leaf) in self._leaves.items():
             value, observation = nested, self.observations[name]
@@ -95,7 +95,10 @@ class ActionCodec:
 
     @cached_property
     def mapping(self) -> tuple[np.ndarray, ...]:
-        """An action is clip(offset + scale * the policy's, low, high). Each of the four has the space's shape."""
+        """Returns the offset, the scale and the bounds of the actions.
+
+        An action is clip(offset + scale * the policy's, low, high). Each of the four has the space's shape.
+        """
         if not isinstance(self.space, spaces.Box):
             low, high = np.array([(each[0], each[-1]) for each in self._ranges]).T.reshape(2, *(self.space.shape or ()))
             return np.asarray(low), np.ones_like(low), np.asarray(low), np.asarray(high)
@@ -116,7 +119,7 @@ def _leaves(space: Space, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ..
 
 
 def _ranges(space: Space) -> tuple[range, ...]:
-    """The values that each element of a discrete space can take. Empty for any other space."""
+    """Returns the values that each element of a discrete space can take. Empty for any other space."""
     if isinstance(space, spaces.Discrete):
         return (range(int(space.start), int(space.start) + int(space.n)),)
     if isinstance(space, spaces.MultiDiscrete):
@@ -126,7 +129,7 @@ def _ranges(space: Space) -> tuple[range, ...]:
 
 
 def _channels_first(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """[N, *shape] as [N, C, H, W]. The channels are the shorter of the first and the last axis."""
+    """Returns [N, *shape] as [N, C, H, W]. The channels are the shorter of the first and the last axis."""
     if len(shape) == 2:
         return images[:, None]
     return images if shape[0] < shape[2] else images.transpose(0, 3, 1, 2)

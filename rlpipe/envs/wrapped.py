@@ -1,4 +1,4 @@
-"""An environment under the user's wrappers, whose games are scored beneath them."""
+"""Wraps an environment under the user's wrappers, whose episodes are scored beneath them."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, SupportsFloat
@@ -36,7 +36,9 @@ class Lives(gymnasium.Wrapper):
 
 
 class Wrapped(gymnasium.Wrapper):
-    """Its only info is `game`: the fields of `EpisodeEvents`, and whether a life was lost, since the last info.
+    """Puts the user's wrappers on an environment.
+
+    Its only info is `game`: the fields of `EpisodeEvents`, and whether a life was lost, since the last info.
 
     Attributes:
         layers: The user's wrappers, innermost first.
@@ -52,7 +54,7 @@ class Wrapped(gymnasium.Wrapper):
         super().__init__(env)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
-        """A seed always starts the real game anew, since resuming and replaying rely on that."""
+        """Begins an episode. A seed always starts the real episode anew, since resuming and replaying rely on that."""
         self._game.seed = seed
         obs, _ = self.env.reset(seed=seed, options=options)
         if self._game.seed is not None:  # a wrapper has played on, as EpisodicLifeEnv does until the game is over
@@ -60,7 +62,7 @@ class Wrapped(gymnasium.Wrapper):
             obs, _ = self.env.reset(seed=seed, options=options)
         if self._game.seed is not None:
             raise RunError("the wrappers do not reset the environment even after its game is over.")
-        # Points that wrappers earn while they reset are reported with the new game's first step.
+        # Points that wrappers earn while they reset are reported with the new episode's first step.
         return obs, {"game": self._game.report() if self._game.ended else np.zeros(4)}
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Info]:
@@ -76,10 +78,10 @@ class Wrapped(gymnasium.Wrapper):
 
 
 class _Game(gymnasium.Wrapper):
-    """Follows the real game, however often the wrappers above step it or reset it.
+    """Follows the real episode, however often the wrappers above step it or reset it.
 
     Attributes:
-        ended: The last points of a game whose end has not been reported, and whether that was its game over.
+        ended: The last points of an episode whose end has not been reported, and whether that was its game over.
         seed: That of a reset which has yet to come down through the wrappers.
         must_end: While it is true, a step is a game over.
     """
@@ -116,7 +118,7 @@ class _Game(gymnasium.Wrapper):
         return report
 
     def _end(self, game_over: bool) -> None:
-        self.ended = self.ended or (self._points, game_over)  # the agent had no part in a second game within one step
+        self.ended = self.ended or (self._points, game_over)  # the agent has no part in a second episode in one step
         self._points, self._playing = 0.0, False
 
 

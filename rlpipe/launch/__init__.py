@@ -1,1 +1,1 @@
-"""From an experiment to finished runs: planning, engines, progress, tuning and rounds of seeds."""
+"""Goes from an experiment to finished runs: planning, engines, progress, tuning and rounds of seeds."""

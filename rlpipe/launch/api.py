@@ -1,4 +1,4 @@
-"""`rlpipe run`: read the experiment, plan its runs, and have an engine train each.
+"""Reads an experiment, plans its runs, and has an engine train each, for `rlpipe run`.
 
 What is heavy is imported only once the file has been read, so that a typo is answered at once.
 """
@@ -125,7 +125,7 @@ def compare_experiment(
 
 
 def _launcher(specs: list[RunSpec], options: LaunchOptions, reader: CodeReader, runs: int) -> "Launcher":
-    """This is where torch is first imported."""
+    """Makes the command's launcher. This is where torch is first imported."""
     check_engine(options.engine, options.jobs)
     _require_portable(specs, options, runs)
     machine.prepare_process()

@@ -1,4 +1,4 @@
-"""`rlpipe compare`, for results that exist and for an experiment that has yet to be trained."""
+"""Implements `rlpipe compare`, for results that exist and for an experiment that has yet to be trained."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -42,7 +42,7 @@ def compare(
 
 
 def is_experiment(sources: Sequence[object]) -> bool:
-    """Whether `sources` is one experiment. A run's config.yaml stands for that run's results."""
+    """Returns whether `sources` is one experiment. A run's config.yaml stands for that run's results."""
 
     def describes_runs(source: object) -> bool:
         if isinstance(source, str | os.PathLike) and (path := Path(source)).suffix.lower() in (".yaml", ".yml"):

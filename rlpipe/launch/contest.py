@@ -1,4 +1,4 @@
-"""Which variants an experiment sets against which baseline."""
+"""Decides which variants an experiment sets against which baseline."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ from rlpipe.results.looks import FILE, Comparison
 
 
 class Contest(NamedTuple):
-    """An experiment's `compare` section, with its variants. `home` is the experiment's folder."""
+    """Holds an experiment's `compare` section, with its variants. `home` is the experiment's folder."""
 
     home: Path
     variants: list[str]

@@ -1,4 +1,4 @@
-"""Estimating how long runs will take on this machine, by timing the real loop."""
+"""Estimates how long runs will take on this machine, by timing the real loop."""
 
 import time
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _MOST_ENVIRONMENTS = 16  # each takes a while to start
 
 
 class DurationEstimator:
-    """Each variant's first run stands for its others.
+    """Estimates how long runs will take. Each variant's first run stands for its others.
 
     Attributes:
         seconds_per_step: For each variant that has been timed.

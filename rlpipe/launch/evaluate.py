@@ -1,4 +1,4 @@
-"""`rlpipe eval`: every run under a path, under each of its conditions."""
+"""Evaluates every run under a path, under each of its conditions, for `rlpipe eval`."""
 
 import shlex
 from collections.abc import Sequence

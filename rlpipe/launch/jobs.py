@@ -1,4 +1,4 @@
-"""The work that an engine does: training a run, or evaluating one of its checkpoints.
+"""Defines the work that an engine does: training a run, or evaluating one of its checkpoints.
 
 A job is pickled to wherever it runs. This module loads no torch, so that a worker can prepare its process first.
 """
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Outcome(NamedTuple):
-    """What a job returned, or else its `error`."""
+    """Holds what a job returned, or else its `error`."""
 
     job: "Job"
     result: Any = None
@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Job(ABC):
-    """`config` tells an engine which device and how many threads the job needs."""
+    """Is one piece of work for an engine. `config` tells an engine which device and how many threads the job needs."""
 
     folder: RunFolder
     config: Config
@@ -86,7 +86,7 @@ class Training(Job):
 
 
 class Evaluated(NamedTuple):
-    """An evaluation's entry for eval.json. `not_saved` says why it is not in that file, if it is not."""
+    """Holds an evaluation's entry for eval.json. `not_saved` says why it is not in that file, if it is not."""
 
     entry: EvaluationEntry
     was_played_before: bool

@@ -1,4 +1,4 @@
-"""Planning runs and having an engine train them, for `run`, `compare` and `tune` alike."""
+"""Plans runs and has an engine train them, for `run`, `compare` and `tune` alike."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class Launcher:
-    """One command's engine and planner.
+    """Holds one command's engine and planner.
 
     Args:
         source: The experiment file's folder, whose git commit the runs record.

@@ -1,4 +1,4 @@
-"""What `rlpipe run` says of a whole experiment."""
+"""Prints what `rlpipe run` says of a whole experiment."""
 
 import os
 import shlex
@@ -21,7 +21,7 @@ Failures = dict[RunFolder, str]  # the runs that failed, with their causes
 
 
 def tell_warnings(planned: Sequence[PlannedRun], output: Output) -> None:
-    """Once each, with the variants that it concerns unless that is all of them."""
+    """Prints the warnings once each, with the variants that it concerns unless that is all of them."""
     variants: dict[str, dict[str, None]] = {}
     for run in planned:
         for warning in run.checked.warnings:
@@ -39,7 +39,7 @@ def tell_warnings(planned: Sequence[PlannedRun], output: Output) -> None:
 
 
 def compare_variants(planned: Sequence[PlannedRun], output: Output) -> None:
-    """The network of each variant's first run, and how that run differs from the first variant's."""
+    """Prints the network of each variant's first run, and how that run differs from the first variant's."""
     firsts: dict[str, PlannedRun] = {}
     for run in planned:
         firsts.setdefault(run.config.variant, run)
@@ -125,7 +125,7 @@ def advise(output: Output, **commands: Path) -> None:
 
 
 def _home(planned: Sequence[PlannedRun]) -> Path:
-    """The experiment's folder, or a run's own if it has been moved out of that."""
+    """Returns the experiment's folder, or a run's own if it has been moved out of that."""
     paths = [
         run.folder.path.parents[2] if run.folder.path.parts[-4:-3] == (run.config.name,) else run.folder.path
         for run in planned

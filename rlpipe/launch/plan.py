@@ -1,4 +1,4 @@
-"""Deciding what to do for each run. Every fault is found here, before anything is created."""
+"""Decides what to do for each run. Every fault is found here, before anything is created."""
 
 import json
 import uuid
@@ -43,7 +43,7 @@ _SHOWN = 3  # of the runs that are refused
 
 
 class Checked(NamedTuple):
-    """What building a run once has shown. `network` describes its shapes and size."""
+    """Holds what building a run once has shown. `network` describes its shapes and size."""
 
     config: Config
     code: RunCode
@@ -56,7 +56,8 @@ class Checked(NamedTuple):
 
 @dataclass(frozen=True)
 class PlannedRun:
-    """A run and its `action`: start, resume, extend, overwrite, skip (it is finished) or busy (it is being trained).
+    """Holds a run and its `action`: start, resume, extend, overwrite, skip (it is finished) or busy (it is being
+    trained).
 
     Attributes:
         found: What the folder's record was when this was decided.
@@ -83,7 +84,7 @@ class PlannedRun:
 
     @property
     def is_done(self) -> bool:
-        """Whether the run has its result. One that has diverged would only do so again."""
+        """Returns whether the run has its result. One that has diverged would only do so again."""
         return self.action == "skip" or (
             self.action == "resume" and self.found.has_diverged and self.found.steps == self.config.steps
         )
@@ -142,7 +143,7 @@ class Planner:
         overwrite: Overwrite = False,
         note: Callable[[str], None] = lambda message: None,
     ) -> list[PlannedRun]:
-        """`out` holds all results, or is a single run that goes on where it is."""
+        """Decides what to do for each run. `out` holds all results, or is a single run that goes on where it is."""
         recipes = [_recipe(spec.config) for spec in specs]
         if (count := len(set(recipes))) > _SLOW_RECIPES:
             note(f"Checking {counted(len(specs), 'run')}, by building each of their {count} recipes.")
@@ -257,7 +258,7 @@ def _place(config: Config) -> Path:
 
 
 def _results_folder(run: PlannedRun) -> Path:
-    """OUT, or the folder above a run that has been moved out of that."""
+    """Returns OUT, or the folder above a run that has been moved out of that."""
     for path in (run.folder.path, run.folder.path.resolve()):
         if path.parts[-4:] == _place(run.config).parts:
             return path.parents[3]
@@ -269,7 +270,10 @@ def _warned(run: PlannedRun, warnings: list[str]) -> PlannedRun:
 
 
 def _with_transfer(run: PlannedRun, spec: RunSpec) -> PlannedRun:
-    """The source is loaded only for a run that has yet to get its first weights."""
+    """Adds what a run takes over under `init_from`.
+
+    The source is loaded only for a run that has yet to get its first weights.
+    """
     folder, config, starts = run.folder, run.config, run.action in ("start", "overwrite")
     has_weights = folder.has_checkpoint() or folder.initial_weights.exists()
     if not (config.init_from and run.checked.layout) or not (starts or (run.action == "resume" and not has_weights)):
@@ -318,7 +322,10 @@ def _against_stored(run: PlannedRun, config: Config, source: WarmStart | None, k
 
 
 def _with_todays_options(record: RunRecord) -> RunRecord:
-    """An option that a later torch has added to an optimiser was, in effect, at its default."""
+    """Completes a stored optimiser's options.
+
+    An option that a later torch has added to an optimiser was, in effect, at its default.
+    """
     optimizer = (record.settings or {})["learner"].get("optimizer")
     if isinstance(optimizer, dict) and plugins.target_of("optimizer", optimizer["type"]).startswith("torch."):
         with suppress(InputError):

@@ -1,4 +1,4 @@
-"""Showing progress: live on a terminal, and as plain lines anywhere else."""
+"""Shows progress: live on a terminal, and as plain lines anywhere else."""
 
 import threading
 import time
@@ -57,7 +57,7 @@ class Output:
 
 
 class RunProgress(Output):
-    """An output that also shows one run's progress."""
+    """Also shows one run's progress, besides all that an `Output` prints."""
 
     def __init__(self, output: Output, steps: int) -> None:
         self.console, self._errors, self._warned = output.console, output._errors, output._warned
@@ -183,7 +183,7 @@ def _line(status: Status) -> str:
 
 
 def _table(statuses: list[Status], height: int) -> Group:
-    """As many rows as fit, those that are running first if not all do."""
+    """Returns a table of as many rows as fit, those that are running first if not all do."""
     counts = ", ".join(f"{count} {state}" for state, count in Counter(status.state for status in statuses).items())
     if len(statuses) > height:
         statuses = sorted(statuses, key=lambda status: (status.state != "running", status.state != "failed"))[:height]

@@ -1,4 +1,4 @@
-"""`rlpipe compare FILE`: training seeds in rounds, until every variant has a verdict."""
+"""Trains seeds in rounds until every variant has a verdict, for `rlpipe compare FILE`."""
 
 import copy
 import itertools
@@ -93,7 +93,10 @@ class _Rounds:
         return [latest[variant] for variant in self._variants if variant != self._baseline]
 
     def tell_cost(self) -> None:
-        """The least is if the next round decides everything, and the most if no round does."""
+        """Prints the least and the most that the rounds can cost.
+
+        The least is if the next round decides everything, and the most if no round does.
+        """
         output, looks = self._launcher.output, self._comparison.looks
         undecided = [variant for variant in self._variants if variant != self._baseline]
         least: list[PlannedRun] = []
@@ -129,7 +132,7 @@ class _Rounds:
         return [run for run in self._runs if run.config.seed in chosen and run.config.variant in names]
 
     def _judge(self, runs: Sequence[PlannedRun], play: bool) -> list[Verdict]:
-        """Without `play`, a study that lacks evaluations is undecided."""
+        """Returns the verdicts on these runs. Without `play`, a study that lacks evaluations is undecided."""
         folders = [run.folder for run in runs]
         if self._comparison.score == "eval" and play:
             self._evaluate([folder for folder in folders if folder.state() == "finished"])

@@ -1,4 +1,4 @@
-"""Training one run's folder: its lock and state, and the logs, evaluations and checkpoints between its updates."""
+"""Trains one run's folder. It holds the lock and the state, and logs, evaluates and saves between updates."""
 
 import time
 from collections.abc import Iterator
@@ -81,7 +81,10 @@ def open_trainer(config: Config, output: Output, cores: int, ranks: Ranks) -> It
 
 
 class Session:
-    """Under torchrun every rank goes through the same motions, and only the leader has a recorder."""
+    """Takes one run through its updates.
+
+    Under torchrun every rank goes through the same motions, and only the leader has a recorder.
+    """
 
     def __init__(self, folder: RunFolder, trainer: Trainer, output: Output) -> None:
         self._folder, self._trainer, self._output = folder, trainer, output
@@ -139,7 +142,7 @@ class Session:
                 save_milestone(self._folder, self._trainer.step // period * period, state)
 
     def _evaluate(self) -> None:
-        """An evaluation that a signal cuts short stays due."""
+        """Plays and logs an evaluation. An evaluation that a signal cuts short stays due."""
         self._evaluation_due = False
         if not self._recorder:
             return

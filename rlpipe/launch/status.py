@@ -1,4 +1,4 @@
-"""How runs are getting on, from their folders alone."""
+"""Tells how runs are getting on, from their folders alone."""
 
 import math
 from collections.abc import Sequence
@@ -64,7 +64,7 @@ def read_status(folder: RunFolder) -> Status:
 
 
 def _recent_episodes(folder: RunFolder, since: float) -> Columns:
-    """Reads enough of a live log to have every game that ended after the step `since`."""
+    """Reads enough of a live log to have every episode that ended after the step `since`."""
     count = 256
     while len((episodes := read_tail(folder.episodes, count)).get("step", ())) == count and episodes["step"][0] > since:
         count *= 8

@@ -1,1 +1,1 @@
-"""Algorithms: how to act, and how to learn from the buffer."""
+"""Defines the algorithms, which say how to act and how to learn from the buffer."""

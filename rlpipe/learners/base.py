@@ -1,4 +1,4 @@
-"""The class that a learner derives from, and what the built-in learners share."""
+"""Defines the class that a learner derives from, and what the built-in learners share."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ HOOKS = ("auxiliary_loss", "after_step")
 
 @dataclass(frozen=True)
 class Task:
-    """What a learner is built for. `steps` and `num_envs` are the whole run's, over all ranks."""
+    """Says what a learner is built for. `steps` and `num_envs` are the whole run's, over all ranks."""
 
     chain: Chain
     actions: Actions
@@ -39,12 +39,12 @@ class Task:
     channels_last: bool = True  # whether only built-in code touches the weights, so that their layout is ours to choose
 
     def trunk(self) -> Trunk:
-        """A new network as the `network` section describes it, on the device."""
+        """Returns a new network as the `network` section describes it, on the device."""
         shapes = {key: self.chain.shapes[key] for key in self.chain.keys}
         return Trunk(shapes, self.chain.images, self.network, self.bf16, self.channels_last).to(self.device)
 
     def compiled(self, function: Callable[P, R]) -> Callable[P, R]:
-        """`function`, as one graph if the settings ask for that."""
+        """Returns `function`, as one graph if the settings ask for that."""
         return function
 
     def gradient_step(
@@ -60,7 +60,7 @@ class Task:
 
 
 class Learner(nn.Module):
-    """An algorithm. The constructor takes a `Task`, then its YAML options as keyword arguments.
+    """Acts and learns. The constructor takes a `Task`, then its YAML options as keyword arguments.
 
     Checkpoints hold the module's state, that of its optimisers and all else with a `state_dict`, and plain attributes.
 
@@ -91,10 +91,15 @@ class Learner(nn.Module):
         self.sequence = 1
 
     def setup(self, buffer: Buffer) -> None:
-        """Called before training, on the device, and not at all for evaluation."""
+        """Prepares to learn from the buffer.
+
+        It is called before training, on the device, and not at all for evaluation.
+        """
 
     def act(self, batch: Batch, generator: Generator, greedy: bool = False) -> Batch:
-        """From raw `obs/...`, `first` and `state`, each [N, ...]: `action`, the `fields`, and any next `state`."""
+        """Takes raw `obs/...`, `first` and `state`, each [N, ...]. Returns `action`, the `fields`, and any next
+        `state`.
+        """
         raise NotImplementedError
 
     def learn(self, rollout: Rollout, step: int, generator: Generator) -> Mapping[str, Tensor | float]:
@@ -102,20 +107,20 @@ class Learner(nn.Module):
         raise NotImplementedError
 
     def declared_state(self) -> dict[str, Any]:
-        """What has a `state_dict` and is not a submodule, under the names that checkpoints give it."""
+        """Returns what has a `state_dict` and is not a submodule, under the names that checkpoints give it."""
         return {}
 
     def batch_rows(self) -> int:
-        """The most observations that `learn` preprocesses at once, for the estimate of memory."""
+        """Returns the most observations that `learn` preprocesses at once, for the estimate of memory."""
         return self.task.num_envs
 
     def preprocess_sequences(self, batch: Batch, augment: bool = False) -> Batch:
-        """Raw observations [T, B, ...] as a trunk takes them: preprocessed, and [T * B, ...]."""
+        """Returns raw observations [T, B, ...] as a trunk takes them: preprocessed, and [T * B, ...]."""
         return self.chain.preprocess_obs({key: batch[key].flatten(0, 1) for key in self.chain.keys}, augment=augment)
 
 
 def one_step(batch: Batch) -> Batch:
-    """What `act` receives, as sequences of one step: all but `state` gain a time axis."""
+    """Returns what `act` receives, as sequences of one step: all but `state` gain a time axis."""
     return {key: value if key == "state" else value.unsqueeze(0) for key, value in batch.items()}
 
 
@@ -127,14 +132,14 @@ class BuiltInLearner(Learner):
         return self.decide(batch, self.draw_noise(len(batch["first"]), generator, greedy))
 
     def draw_noise(self, count: int, generator: Generator, greedy: bool) -> Tensor | None:
-        """The half of `act` that stays outside a graph, which cannot draw from a generator."""
+        """Draws the random numbers for `decide`. That stays outside a graph, which cannot draw from a generator."""
         raise NotImplementedError
 
     def decide(self, batch: Batch, noise: Tensor | None) -> Batch:
         raise NotImplementedError
 
     def auxiliary_loss(self, batch: Batch, features: Tensor) -> Tensor | None:
-        """A loss [T, B], whose mean over the valid rows is added to the learner's, and logged.
+        """Returns a loss [T, B], whose mean over the valid rows is added to the learner's, and logged.
 
         Args:
             batch: The trained rows' raw `obs/...`, `action`, `first` and `valid` [T, B, ...], and `state` [B, S].
@@ -146,7 +151,7 @@ class BuiltInLearner(Learner):
         """Follows each gradient step, without gradients."""
 
     def extra_losses(self, batch: Batch, features: Tensor) -> Batch:
-        """The mean of `auxiliary_loss` under that name, or nothing if it is not overridden."""
+        """Returns the mean of `auxiliary_loss` under that name, or nothing if it is not overridden."""
         if type(self).auxiliary_loss is BuiltInLearner.auxiliary_loss:
             return {}
         losses, valid = self.auxiliary_loss(dict(batch), features), batch["valid"]

@@ -1,4 +1,7 @@
-"""The objectives, as pure functions of tensors and scalars. T is the steps of a sequence, and B the sequences."""
+"""Defines the objectives, as pure functions of tensors and scalars.
+
+T is the steps of a sequence, and B the sequences.
+"""
 
 import torch
 from torch import Tensor
@@ -97,12 +100,12 @@ def sequence_priority(error: Tensor, mask: Tensor) -> Tensor:
 
 
 def compress(value: Tensor) -> Tensor:
-    """h(x) = sign(x) * (sqrt(|x| + 1) - 1) + 0.001 * x (Pohlen et al. 2018)."""
+    """Returns h(x) = sign(x) * (sqrt(|x| + 1) - 1) + 0.001 * x (Pohlen et al. 2018)."""
     return value / ((value.abs() + 1).sqrt() + 1) + _LINEAR_TERM * value
 
 
 def expand(value: Tensor) -> Tensor:
-    """The inverse of `compress`, arranged so that nothing cancels in float32."""
+    """Returns the inverse of `compress`, arranged so that nothing cancels in float32."""
     size, slope = value.abs(), 1 + 2 * _LINEAR_TERM
     root = 2 * size / (slope + (slope**2 + 4 * _LINEAR_TERM * size).sqrt())  # sqrt(|x| + 1) - 1
     return value.sign() * root * (root + 2)

@@ -1,4 +1,4 @@
-"""The optimiser of the preset `sprint`.
+"""Defines the optimiser of the preset `sprint`.
 
 torch's own Muon takes matrices alone, and works in bfloat16, which is slow on most CPUs.
 """
@@ -15,7 +15,8 @@ _QUINTIC = 3.4445, -4.775, 2.0315  # Jordan et al.'s coefficients
 
 
 class Muon(torch.optim.Optimizer):
-    """Muon (Jordan et al. 2024) for convolutions and hidden matrices, and Adam for all other parameters.
+    """Takes the steps of Muon (Jordan et al. 2024) for convolutions and hidden matrices, and Adam for all other
+    parameters.
 
     W <- (1 - lr * weight_decay) * W - lr * gain * sqrt(longer side) * orthogonalize(Nesterov momentum)
 

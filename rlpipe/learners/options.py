@@ -1,4 +1,4 @@
-"""The options of the stock learners, in a module without torch so that a typo is reported at once."""
+"""Defines the options of the built-in learners, in a module without torch so that a typo is reported at once."""
 
 import math
 from typing import Annotated, Any, Literal, Self
@@ -12,13 +12,16 @@ Schedule = Literal["constant", "linear", "cosine"]
 
 
 def scheduled(start: float, schedule: Schedule, elapsed: float) -> float:
-    """The value once the share `elapsed` of the schedule has passed. All but `constant` end at 0 and stay there."""
+    """Returns the value once the share `elapsed` of the schedule has passed.
+
+    All but `constant` end at 0 and stay there.
+    """
     elapsed = min(elapsed, 1.0)
     return start * {"constant": 1.0, "linear": 1 - elapsed, "cosine": (1 + math.cos(math.pi * elapsed)) / 2}[schedule]
 
 
 def default_sequence(rows: int, longest: int) -> int:
-    """The longest sequence, up to `longest`, that divides `rows`."""
+    """Returns the longest sequence, up to `longest`, that divides `rows`."""
     return max(length for length in range(1, longest + 1) if rows % length == 0)
 
 
@@ -31,7 +34,7 @@ class OptimizerOptions(Settings):
     optimizer: Component = Component(type="adam")
 
     def elapsed(self, step: int, steps: int) -> float:
-        """The share of the schedules that has passed at `step` of a run of `steps`."""
+        """Returns the share of the schedules that has passed at `step` of a run of `steps`."""
         return step / (self.anneal_steps or steps)
 
     @field_validator("optimizer", mode="before")

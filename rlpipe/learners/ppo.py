@@ -1,4 +1,4 @@
-"""Proximal policy optimisation, with or without memory."""
+"""Implements proximal policy optimisation, with or without memory."""
 
 import math
 from collections.abc import Mapping
@@ -21,8 +21,11 @@ from rlpipe.learners.step import mean_metrics
 from rlpipe.networks.heads import Categoricals, Gaussian, ValueHead, policy_head
 
 
-class Output(NamedTuple):
-    """The network's, for [T, B] rows. `values` has `value`, and `bonus_value` where bonuses have their own stream."""
+class NetworkOutput(NamedTuple):
+    """Holds the network's output for [T, B] rows.
+
+    `values` has `value`, and `bonus_value` where bonuses have their own stream.
+    """
 
     policy: Categoricals | Gaussian
     values: Batch
@@ -31,7 +34,7 @@ class Output(NamedTuple):
 
 
 class PPO(BuiltInLearner):
-    """Proximal policy optimisation with GAE (Schulman et al. 2017), with or without memory."""
+    """Learns by proximal policy optimisation with GAE (Schulman et al. 2017), with or without memory."""
 
     Options = PPOOptions
     distributed = True
@@ -72,14 +75,14 @@ class PPO(BuiltInLearner):
     def batch_rows(self) -> int:
         return self.minibatch
 
-    def forward(self, batch: Batch, augment: bool = False) -> Output:
-        """From `obs/...` and `first` [T, B, ...], and `state` [B, S]."""
+    def forward(self, batch: Batch, augment: bool = False) -> NetworkOutput:
+        """Runs the network on `obs/...` and `first` [T, B, ...], and `state` [B, S]."""
         obs = self.preprocess_sequences(batch, augment)
         features, value_features, state = self.trunk(obs, batch["state"], batch["first"])
         policy, values = self.policy(features), {"value": self.value(value_features)}
         if self.stream is not None:
             values["bonus_value"] = self.stream(value_features)
-        return Output(policy, values, features, state)
+        return NetworkOutput(policy, values, features, state)
 
     def draw_noise(self, count: int, generator: Generator, greedy: bool) -> Tensor | None:
         return None if greedy else self.policy.noise(count, generator)
@@ -123,7 +126,7 @@ class PPO(BuiltInLearner):
 
     @torch.no_grad()
     def estimate(self, rollout: Rollout) -> Batch:
-        """What the rollout recorded, with each row's `advantage` and value `target`. All [T, N, ...]."""
+        """Returns what the rollout recorded, with each row's `advantage` and value `target`. All [T, N, ...]."""
         old = rollout.read(["first", "action", "valid", "reward", "nonterminal", *self.fields])
         bootstrap = self.eval()(one_step(rollout.buffer.current([*self.chain.keys, "first", "state"]))).values
         terms = self.chain.rewards(old), torch.cat([old["value"], bootstrap["value"]]), old["nonterminal"], old["valid"]
@@ -175,7 +178,7 @@ class PPO(BuiltInLearner):
             means[name] = extra
         return loss, {name: mean.detach() for name, mean in means.items()}
 
-    def _optional_losses(self, batch: Batch, output: Output) -> dict[str, tuple[float, Tensor]]:
+    def _optional_losses(self, batch: Batch, output: NetworkOutput) -> dict[str, tuple[float, Tensor]]:
         """Returns the weight and the mean of each loss that an option or a subclass adds to plain PPO."""
         options, valid = self.options, batch["valid"]
         losses = {name: (1.0, mean) for name, mean in self.extra_losses(batch, output.features).items()}
@@ -209,20 +212,26 @@ class PPO(BuiltInLearner):
 
     @torch.no_grad()
     def _clean_ratio_error(self, rollout: Rollout, old: Batch, chunks: Tensor) -> Tensor:
-        """Augmented observations move the ratio by design, which would hide a stage that moves it by mistake."""
+        """Returns the largest error of the ratio on clean observations.
+
+        Augmented observations move the ratio by design, which would hide a stage that moves it by mistake.
+        """
         batch = self._minibatch(rollout, old, chunks)
         log_ratio = self(batch).policy.log_prob(batch["action"]) - batch["log_prob"]
         return log_ratio.where(batch["valid"], 0).expm1().abs().max()
 
     def _mean_kl(self, steps: list[Batch]) -> float:
-        """The one place where an update waits for the device, once an epoch, and only if `target_kl` is set."""
+        """Returns the mean KL divergence. Only here, and only under `target_kl`, does an update wait for the device."""
         kl = mean_metrics(steps)["kl"]
         self.task.ranks.average([kl])
         return kl.item()
 
 
 def _previous_actions(old: Batch) -> Batch:
-    """The action that led to each row. The first row of an episode has none, and that of the rollout none at hand."""
+    """Returns the action that led to each row.
+
+    The first row of an episode has none, and that of the rollout none at hand.
+    """
     known = old["valid"] & ~old["first"]
     known[0] = False
     return {"previous_action": old["action"].roll(1, 0), "has_previous": known}
@@ -237,7 +246,7 @@ def _value_metrics(old: Batch) -> Batch:
 
 
 class BonusStream(ValueHead):
-    """A value and a return of their own for the bonuses (Burda et al. 2019)."""
+    """Keeps a value and a return of their own for the bonuses (Burda et al. 2019)."""
 
     def __init__(self, features: int, fields: list[str], options: BonusStreamOptions) -> None:
         """`fields` are those of the bonuses whose sum is this stream's reward."""
@@ -245,7 +254,9 @@ class BonusStream(ValueHead):
         self.fields, self.options = fields, options
 
     def estimate(self, rows: Batch, bootstrap: Tensor, lam: float) -> tuple[Tensor, Tensor]:
-        """The weighted advantages and the value targets [T, N], from a rollout's rows and the next value [1, N]."""
+        """Returns the weighted advantages and the value targets [T, N], from a rollout's rows and the next value [1,
+        N].
+        """
         reward = torch.stack([rows[field] for field in self.fields]).sum(0)
         value, gamma = torch.cat([rows["bonus_value"], bootstrap]), self.options.gamma
         if self.options.episodic:

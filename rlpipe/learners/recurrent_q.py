@@ -1,4 +1,4 @@
-"""Q-learning on replayed sequences."""
+"""Implements Q-learning on replayed sequences."""
 
 import copy
 import math
@@ -27,13 +27,13 @@ class QNetwork(nn.Module):
         self.trunk, self.head = trunk, QHead(trunk.features, actions, dueling)
 
     def forward(self, obs: Batch, state: Tensor, first: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Arguments as for `Trunk`. Returns action values [T, B, actions], their features and the next state."""
+        """Takes what a `Trunk` takes. Returns action values [T, B, actions], their features and the next state."""
         action_features, value_features, state = self.trunk(obs, state, first)
         return self.head(action_features, value_features), action_features, state
 
 
 class _Pass(NamedTuple):
-    """The trained positions' action values [length, B, A], their features, and the state [B, S] before the first.
+    """Holds the trained positions' action values [length, B, A], their features, and the state [B, S] before the first.
 
     Then the online and the target network's values at each position's bootstrap.
     """
@@ -46,7 +46,9 @@ class _Pass(NamedTuple):
 
 
 class RecurrentQ(BuiltInLearner):
-    """R2D2-style Q-learning on replayed sequences (Kapturowski et al. 2019); without memory, n-step double DQN."""
+    """Learns by R2D2-style Q-learning on replayed sequences (Kapturowski et al. 2019); without memory, n-step double
+    DQN.
+    """
 
     Options = RecurrentQOptions
 
@@ -90,7 +92,7 @@ class RecurrentQ(BuiltInLearner):
         return self.options.minibatch // self.sequence * (self.burn_in + self.sequence + self.options.n_step)
 
     def draw_noise(self, count: int, generator: Generator, greedy: bool) -> Tensor | None:
-        """[2, N]: below 0 where a lane explores, and which action it then takes, from 0 to 1."""
+        """Returns noise [2, N]: below 0 where a lane explores, and which action it then takes, from 0 to 1."""
         if greedy:
             return None
         noise = torch.rand(2, count, generator=generator, device=generator.device).to(self.task.device)
@@ -173,7 +175,10 @@ class RecurrentQ(BuiltInLearner):
         return _Pass(values, features, warm, self._at_bootstrap(ahead, batch), self._at_bootstrap(ahead_target, batch))
 
     def _look_up(self, batch: Batch) -> _Pass:
-        """Without memory, the rows between a position and its bootstrap need no network."""
+        """Runs both networks for an agent without memory.
+
+        Without memory, the rows between a position and its bootstrap need no network.
+        """
         state, first = batch["state"], batch["first"][: self.sequence]
         now = {key: batch[key][: self.sequence] for key in self.chain.keys}
         values, features, _ = self.online(self.preprocess_sequences(now, augment=True), state, first)
@@ -185,11 +190,14 @@ class RecurrentQ(BuiltInLearner):
         return _Pass(values, features, state, later, later_target)
 
     def _drawn_again(self, raw: Batch, obs: Batch) -> Batch:
-        """The online and the target network get separate draws of any augmentation."""
+        """Returns the observations with a new draw of any augmentation.
+
+        The online and the target network get separate draws of any augmentation.
+        """
         return self.preprocess_sequences(raw, augment=True) if self.chain.augments else obs
 
     def _at_bootstrap(self, rows: Tensor, batch: Batch) -> Tensor:
-        """rows[t + horizon[t]], from `rows` [length + n, B, ...] that begin after the burn-in."""
+        """Returns rows[t + horizon[t]], from `rows` [length + n, B, ...] that begin after the burn-in."""
         length, windows = batch["horizon"].shape
         own = torch.arange(length * windows, device=rows.device)
         ahead = own + windows * batch["horizon"].flatten()

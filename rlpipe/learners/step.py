@@ -1,4 +1,4 @@
-"""The one gradient step."""
+"""Defines the one gradient step."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, ParamSpec
@@ -62,7 +62,7 @@ class GradientStep(Generic[P]):
 
 
 def make_optimizer(parameters: Iterable[nn.Parameter], options: OptimizerOptions, fused: bool = True) -> Optimizer:
-    """`fused` asks for torch's fused kernel, where the optimiser has one."""
+    """Makes the optimiser that the options name. `fused` asks for torch's fused kernel, where the optimiser has one."""
     trained = [parameter for parameter in parameters if parameter.requires_grad]
     supplied: dict[str, Any] = {"lr": options.lr}
     is_adam = plugins.find("optimizer", options.optimizer.type) in (torch.optim.Adam, torch.optim.AdamW)
@@ -89,7 +89,10 @@ def try_optimizer(options: OptimizerOptions) -> None:
 
 
 def lay_out_like_parameters(optimizer: Optimizer) -> None:
-    """Fused optimisers walk a weight and its state in the order of memory, and loaded state keeps its stored order."""
+    """Gives an optimiser's state the memory layout of its parameters.
+
+    Fused optimisers walk a weight and its state in the order of memory, and loaded state keeps its stored order.
+    """
     for parameter, state in optimizer.state.items():
         if not isinstance(state, dict):
             continue
@@ -99,5 +102,5 @@ def lay_out_like_parameters(optimizer: Optimizer) -> None:
 
 
 def mean_metrics(steps: Sequence[Batch]) -> Batch:
-    """Each metric's mean over some gradient steps."""
+    """Returns each metric's mean over some gradient steps."""
     return {key: torch.stack([step[key] for step in steps]).mean() for key in steps[0]}

@@ -1,1 +1,1 @@
-"""Encoders, memory and heads."""
+"""Defines encoders, memory and heads."""

@@ -1,4 +1,4 @@
-"""Encoders. Each is built for one observation's `shape`, and maps [B, *shape] to features [B, F]."""
+"""Defines the encoders. Each is built for one observation's `shape`, and maps [B, *shape] to features [B, F]."""
 
 import itertools
 import math
@@ -16,7 +16,7 @@ Width = Annotated[int, Field(ge=1, le=16_384)]
 
 
 class ConvEncoder(nn.Module):
-    """Layers on an image, then one dense layer. [H, W] is taken as one channel, and a vector as one pixel."""
+    """Applies layers on an image, then one dense layer. [H, W] is taken as one channel, and a vector as one pixel."""
 
     def __init__(self, shape: Sequence[int]) -> None:
         super().__init__()
@@ -35,7 +35,7 @@ class ConvEncoder(nn.Module):
     def add_convolution(
         self, channels: int, kernel: int, stride: int, *, layer_norm: bool = False, bias: bool = True
     ) -> None:
-        """A kernel shrinks where the image has become smaller than it."""
+        """Adds a convolution and a ReLU. A kernel shrinks where the image has become smaller than it."""
         inputs, height, width = self.shape_so_far()
         size = min(kernel, height), min(kernel, width)
         self.layers.append(orthogonal(Convolution(inputs, channels, size, stride, bias)))
@@ -51,7 +51,7 @@ class ConvEncoder(nn.Module):
 
 
 class NatureCNN(ConvEncoder):
-    """The three convolutions and the dense layer of DQN (Mnih et al. 2015)."""
+    """Applies the three convolutions and the dense layer of DQN (Mnih et al. 2015)."""
 
     def __init__(self, shape: Sequence[int], hidden: Width = 512) -> None:
         super().__init__(shape)
@@ -61,7 +61,7 @@ class NatureCNN(ConvEncoder):
 
 
 class SmallCNN(ConvEncoder):
-    """Three convolutions of stride 2 and a dense layer, made for 42 x 42 frames."""
+    """Applies three convolutions of stride 2 and a dense layer, made for 42 x 42 frames."""
 
     def __init__(
         self,
@@ -77,8 +77,10 @@ class SmallCNN(ConvEncoder):
 
 
 class PooledCNN(ConvEncoder):
-    """`SmallCNN`'s convolutions without biases, so that a blank region gives 0. The dense layer reads only how much
-    there is of each feature and roughly where, so what is learnt at one place carries over to the others.
+    """Applies `SmallCNN`'s convolutions without biases, so that a blank region gives 0.
+
+    The dense layer reads only how much there is of each feature and roughly where, so what is learnt at one place
+    carries over to the others.
     """
 
     def __init__(
@@ -98,7 +100,7 @@ class PooledCNN(ConvEncoder):
 
 
 class Impala(ConvEncoder):
-    """The residual network of IMPALA (Espeholt et al. 2018)."""
+    """Applies the residual network of IMPALA (Espeholt et al. 2018)."""
 
     def __init__(self, shape: Sequence[int], channels: tuple[Width, ...] = (16, 32, 32), hidden: Width = 256) -> None:
         super().__init__(shape)
@@ -110,7 +112,7 @@ class Impala(ConvEncoder):
 
 
 class MLP(nn.Sequential):
-    """Dense layers on the flattened observation."""
+    """Applies dense layers on the flattened observation."""
 
     def __init__(
         self, shape: Sequence[int], hidden: tuple[Width, ...] = (64, 64), activation: Literal["tanh", "relu"] = "tanh"
@@ -129,7 +131,7 @@ class _ImageNorm(nn.Module):
 
 
 class _CosinePool(nn.Module):
-    """[B, C, H, W] to [B, C, K, 1]: the orthonormal DCT-II terms whose frequencies sum to `frequency` or less."""
+    """Maps [B, C, H, W] to [B, C, K, 1]: the orthonormal DCT-II terms whose frequencies sum to `frequency` or less."""
 
     waves: Tensor
 

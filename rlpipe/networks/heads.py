@@ -1,4 +1,4 @@
-"""The heads, which turn features [..., F] into values or into a distribution over actions [..., size].
+"""Defines the heads, which turn features [..., F] into values or into a distribution over actions [..., size].
 
 The distributions draw from a generator and never validate on the host, which `torch.distributions` cannot offer.
 Where their parameters are not finite they return an action that no environment accepts, so that the collector notices.
@@ -16,16 +16,16 @@ from rlpipe.networks.layers import orthogonal
 
 
 class Categoricals(NamedTuple):
-    """Independent choices. `log_probs` is [..., size, classes]."""
+    """Is a distribution over independent choices. `log_probs` is [..., size, classes]."""
 
     log_probs: Tensor
 
     def pick(self, noise: Tensor | None) -> Tensor:
-        """A sample, given `CategoricalHead.noise`, or else the mode."""
+        """Returns a sample, given `CategoricalHead.noise`, or else the mode."""
         return best_action(self.log_probs if noise is None else self.log_probs + _gumbel(noise))
 
     def sample(self) -> Tensor:
-        """A sample from torch's global generator, which a compiled graph can draw from."""
+        """Returns a sample from torch's global generator, which a compiled graph can draw from."""
         return self.pick(torch.rand_like(self.log_probs))
 
     def log_prob(self, action: Tensor) -> Tensor:
@@ -72,7 +72,7 @@ class CategoricalHead(nn.Module):
 
 
 class GaussianHead(nn.Module):
-    """A diagonal Gaussian whose deviation is learnt but does not depend on the observation."""
+    """Gives a diagonal Gaussian whose deviation is learnt but does not depend on the observation."""
 
     def __init__(self, features: int, size: int) -> None:
         super().__init__()
@@ -93,17 +93,17 @@ def policy_head(features: int, actions: Actions) -> CategoricalHead | GaussianHe
 
 
 def best_action(scores: Tensor) -> Tensor:
-    """The argmax over the last axis, or -1 where a score is not finite."""
+    """Returns the argmax over the last axis, or -1 where a score is not finite."""
     return scores.argmax(-1).where(scores.isfinite().all(-1), -1)
 
 
 def _gumbel(uniform: Tensor) -> Tensor:
-    """The largest of log-probability plus this is a sample."""
+    """Returns Gumbel noise. The largest of log-probability plus this is a sample."""
     return -(-uniform.clamp(min=1e-20).log()).log()
 
 
 class ValueHead(nn.Module):
-    """V = mean + scale * linear(features). Mean and scale stay 0 and 1 unless `rescale` is called."""
+    """Gives the value V = mean + scale * linear(features). Mean and scale stay 0 and 1 unless `rescale` is called."""
 
     def __init__(self, features: int) -> None:
         super().__init__()
@@ -119,7 +119,7 @@ class ValueHead(nn.Module):
 
     @torch.no_grad()
     def rescale(self, targets: Tensor, valid: Tensor) -> None:
-        """PopArt (van Hasselt et al. 2016): follows the targets' moments, and leaves every output as it was."""
+        """Follows the targets' moments and leaves every output as it was, as PopArt does (van Hasselt et al. 2016)."""
         mean, scale = self.targets.mean.clone(), self.scale
         self.targets.update(targets, valid)
         self.linear.weight.mul_(scale / self.scale)
@@ -127,7 +127,7 @@ class ValueHead(nn.Module):
 
 
 class QHead(nn.Module):
-    """Action values [..., actions]. Dueling (Wang et al. 2016), they are V + A - mean(A)."""
+    """Gives action values [..., actions]. Dueling (Wang et al. 2016), they are V + A - mean(A)."""
 
     def __init__(self, features: int, actions: int, dueling: bool) -> None:
         super().__init__()

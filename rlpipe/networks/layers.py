@@ -1,4 +1,4 @@
-"""How layers start."""
+"""Initialises layers."""
 
 import math
 from typing import TypeVar

@@ -1,4 +1,4 @@
-"""Recurrent memory that is reset inside a sequence, so that nothing needs padding."""
+"""Defines recurrent memory that is reset inside a sequence, so that nothing needs padding."""
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,10 @@ from rlpipe.system.kernels import fused_lstm
 
 
 class Memory(nn.Module):
-    """Layers of LSTM or GRU cells, or none. The state is one opaque float32 vector per lane, of `state_size`."""
+    """Applies layers of LSTM or GRU cells, or none.
+
+    The state is one opaque float32 vector per lane, of `state_size`.
+    """
 
     def __init__(self, features: int, config: MemoryConfig) -> None:
         super().__init__()
@@ -21,7 +24,10 @@ class Memory(nn.Module):
         self.state_size = sum(layer.parts * config.size for layer in layers)
 
     def forward(self, inputs: Tensor, state: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
-        """Inputs [T, B, F], the state before them [B, S] and episode starts [T, B] give outputs and the state after."""
+        """Takes inputs [T, B, F], the state before them [B, S] and episode starts [T, B].
+
+        Returns outputs and the new state.
+        """
         if not self.state_size:
             return inputs, state
         states = []

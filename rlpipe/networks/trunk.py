@@ -1,4 +1,4 @@
-"""The network below the heads: encoders, then memory."""
+"""Defines the network below the heads: encoders, then memory."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from rlpipe.networks.memory import Memory
 
 
 class Trunk(nn.Module):
-    """Preprocessed observations in, features for the policy and for the value out.
+    """Turns preprocessed observations into features for the policy and for the value.
 
     `share` decides whether the two have one encoder and one memory, one encoder and a memory each, or nothing
     in common.
@@ -68,7 +68,7 @@ class Trunk(nn.Module):
 
 
 class _Encoders(nn.Module):
-    """An encoder for each image and one for all the vectors together, with their features joined."""
+    """Holds an encoder for each image and one for all the vectors together, with their features joined."""
 
     def __init__(self, shapes: Mapping[str, tuple[int, ...]], images: Sequence[str], config: NetworkConfig) -> None:
         super().__init__()
@@ -91,7 +91,7 @@ class _Encoders(nn.Module):
 
 
 def _build(setting: str, component: Component, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
-    """An encoder, and the width of its features."""
+    """Returns an encoder, and the width of its features."""
     name = plugins.short_name(component.type)
     culprit = f'the encoder "{name}", given observations of shape {list(shape)},'
     with about("network", setting), blame(culprit), torch.no_grad():

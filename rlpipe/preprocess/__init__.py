@@ -1,1 +1,1 @@
-"""The preprocessor contract, and the chain that keeps its guarantees."""
+"""Defines the preprocessor contract, and the chain that keeps its guarantees."""

@@ -1,4 +1,4 @@
-"""The classes that a preprocessor derives from, and what rlpipe hands it."""
+"""Defines the classes that a preprocessor derives from, and what rlpipe hands it."""
 
 import functools
 from collections.abc import Callable
@@ -11,7 +11,9 @@ from rlpipe.envs.interface import Actions
 
 
 class ValueRange:
-    """A game seldom uses all 256 shades, so the range of a few frames is not the range that they can have.
+    """Tells how far apart an observation's values can be.
+
+    A few frames seldom show that, as a game seldom uses all shades.
 
     Attributes:
         batch: The stored observations from which the current call of `update_obs` stems. The chain sets it.
@@ -23,7 +25,10 @@ class ValueRange:
 
     @functools.cached_property
     def stored(self) -> float | None:
-        """The range of the observation as the buffer stores it, such as 255 for frames. None if it is not known."""
+        """Returns the range of the observation as the buffer stores it, such as 255 for frames.
+
+        None if it is not known.
+        """
         return self._find_stored() if self._find_stored else None
 
     def of(self, obs: Tensor) -> Tensor:
@@ -40,7 +45,7 @@ class ValueRange:
 
 @dataclass(frozen=True)
 class Context:
-    """What `Preprocessor.setup` is told.
+    """Holds what `Preprocessor.setup` is told.
 
     Attributes:
         obs_shape: Of one observation as this stage receives it. An image is (C, H, W).
@@ -64,16 +69,16 @@ class Context:
 
 @dataclass(frozen=True)
 class Transitions:
-    """Steps of play: [T, N, ...] for `bonus`, and [B, ...] for `loss`.
+    """Holds steps of play: [T, N, ...] for `bonus`, and [B, ...] for `loss`.
 
     Attributes:
         obs, next_obs: As this stage receives them, never augmented.
         raw, next_raw: Every stored observation by name, hidden ones too, in its stored dtype.
         action: [..., actions.size], as stored.
         reward: The environment's, before any stage.
-        first: True where `obs` is a game's first.
+        first: True where `obs` is an episode's first.
         nonterminal: False where the return ends, which may also be at a lost life.
-        valid: False where `next_obs` is of the next game. rlpipe zeroes such a row's bonus and loss. Keep it out
+        valid: False where `next_obs` is of the next episode. rlpipe zeroes such a row's bonus and loss. Keep it out
             of your state.
         life_lost: True where the step cost a life, whatever the protocol.
     """
@@ -91,7 +96,7 @@ class Transitions:
 
 
 class Preprocessor(nn.Module):
-    """One stage between the raw buffer and the network. Override only what you need.
+    """Is one stage between the raw buffer and the network. Override only what you need.
 
     The constructor's keyword arguments are the stage's options in YAML. rlpipe moves, checkpoints and restores
     buffers, parameters, and attributes that hold numbers, tensors, arrays or containers of them. The learner trains
@@ -100,7 +105,7 @@ class Preprocessor(nn.Module):
     """
 
     def setup(self, context: Context) -> None:
-        """Called once, before anything else. Create here the state whose shape depends on the input."""
+        """Is called once, before anything else. Create here the state whose shape depends on the input."""
 
     def update_obs(self, obs: Tensor) -> None:
         """Learns from new observations [B, ...], after the learner has finished with them."""
@@ -121,20 +126,23 @@ class Preprocessor(nn.Module):
         return reward
 
     def metrics(self) -> dict[str, Tensor | float]:
-        """Scalars to log after each update, in the columns `<stage>/<name>` of metrics.csv."""
+        """Returns scalars to log after each update, in the columns `<stage>/<name>` of metrics.csv."""
         return {}
 
 
 class Augmentation(Preprocessor):
-    """A random change that only learning sees. Acting, evaluation and every statistic get clean observations."""
+    """Makes a random change that only learning sees. Acting, evaluation and every statistic get clean observations."""
 
     def augment(self, obs: Tensor) -> Tensor:
-        """Float32 [B, ...] to the same shape. Draw anew for each sample, with torch's ordinary random functions."""
+        """Maps float32 [B, ...] to the same shape.
+
+        Draw anew for each sample, with torch's ordinary random functions.
+        """
         return obs
 
 
 class HasOwnLoss(Preprocessor):
-    """A stage whose parameters are trained by a loss of its own, and never by the learner.
+    """Is a stage whose parameters are trained by a loss of its own, and never by the learner.
 
     Attributes:
         epochs: Passes over each rollout.
@@ -145,16 +153,16 @@ class HasOwnLoss(Preprocessor):
     minibatch = 256
 
     def loss(self, transitions: Transitions) -> Tensor:
-        """From shuffled rows [B, ...], a loss for each [B]. It runs in training mode, after the learner."""
+        """Returns a loss [B] for each of some shuffled rows [B, ...]. It runs in training mode, after the learner."""
         raise NotImplementedError
 
     def optimizer(self) -> torch.optim.Optimizer:
-        """Called once, after `setup`, if there is a `loss`."""
+        """Returns the optimiser of the `loss`. It is called once, after `setup`."""
         return torch.optim.Adam([parameter for parameter in self.parameters() if parameter.requires_grad], lr=1e-4)
 
 
 class Bonus(HasOwnLoss):
-    """A reward computed from what happened. It is added at this stage's place, and never enters a logged score.
+    """Pays a reward computed from what happened. It is added at this stage's place, and never enters a logged score.
 
     Attributes:
         stream: Whether it gets a return of its own under PPO's `bonus_stream`. Make it false for shaping.
@@ -163,17 +171,17 @@ class Bonus(HasOwnLoss):
     stream = True
 
     def bonus(self, transitions: Transitions) -> Tensor:
-        """[T, N, ...] to [T, N]. It sees each step of training once, in time order, and may change state."""
+        """Maps [T, N, ...] to [T, N]. It sees each step of training once, in time order, and may change state."""
         return torch.zeros_like(transitions.reward)
 
 
 class Representation(HasOwnLoss):
-    """Features that learn by their own `loss`. The output of `preprocess_obs` is detached from the learner's."""
+    """Gives features that learn by their own `loss`. The output of `preprocess_obs` is detached from the learner's."""
 
 
 class FrameFilter(Preprocessor):
-    """A costly, fixed change, computed once for each new frame. `setup` gets the shape of one frame."""
+    """Makes a costly, fixed change, computed once for each new frame. `setup` gets the shape of one frame."""
 
     def filter(self, frames: Tensor) -> Tensor:
-        """New frames [N, C, H, W] in their stored dtype, to [N, ...] in the dtype that the buffer is to store."""
+        """Maps new frames [N, C, H, W] in their stored dtype, to [N, ...] in the dtype that the buffer is to store."""
         return frames

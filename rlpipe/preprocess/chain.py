@@ -1,4 +1,4 @@
-"""The preprocessors of a run, in order. This is where the contract's guarantees are kept."""
+"""Defines the preprocessors of a run, in order. This is where the contract's guarantees are kept."""
 
 import copy
 import functools
@@ -25,7 +25,7 @@ TRANSITION = ("action", "reward", "first", "nonterminal", "valid", "life_lost") 
 
 
 class StageEntry(NamedTuple):
-    """A preprocessor that has not been set up, and the observation that it was asked to apply to."""
+    """Holds a preprocessor that has not been set up, and the observation that it was asked to apply to."""
 
     name: str
     plugin: Preprocessor
@@ -49,7 +49,7 @@ class Cast(nn.Module):
         self.shape = (len(pairs),) if pairs else observation.stacked_shape
 
     def forward(self, raw: Tensor) -> Tensor:
-        """`raw` is [B, ...]. The result never shares its memory, so no stage can harm the caller's data."""
+        """Casts `raw` [B, ...]."""
         if self.kind == "categorical":
             return (raw.long().index_select(1, self.element) == self.value).float()
         if self.kind == "image":
@@ -97,7 +97,10 @@ class Chain(nn.Module):
         self._ranges = {key: ValueRange(functools.partial(self._stored_range, key)) for key in self.observations}
 
     def append(self, entry: StageEntry) -> None:
-        """Each observation gets a copy, with statistics of its own. The rewards go through the first copy only."""
+        """Adds a stage for each observation that the entry applies to.
+
+        Each observation gets a copy, with statistics of its own. The rewards go through the first copy only.
+        """
         keys, place = self.keys_for(entry), self.stages[-1].place + 1 if self.stages else 0
         for key in keys:
             self._names[entry.name] += 1
@@ -114,13 +117,13 @@ class Chain(nn.Module):
         return keys_for(*entry, {key: self.cast(key).kind for key in self.observations}, self.keys)
 
     def gives_bytes(self, key: str) -> bool:
-        """Whether a stage at the end would get this observation as the environment's own values of 0..255."""
+        """Returns whether a stage at the end would get this observation as the environment's own values of 0..255."""
         changed = any(stage.key == key and (stage.changes_obs or stage.filters) for stage in self.stages)
         return not changed and self._stored_range(key) == 255
 
     @property
     def images(self) -> list[str]:
-        """The keys of what the network sees as images: [C, H, W], or an image reduced to [H, W]."""
+        """Returns the keys of what the network sees as images: [C, H, W], or an image reduced to [H, W]."""
         return [key for key in self.keys if (2 if self.cast(key).kind == "image" else 3) <= len(self.shapes[key]) <= 3]
 
     @property
@@ -141,7 +144,7 @@ class Chain(nn.Module):
         return [stage.bonus_field for stage in self.streamed]
 
     def detached_parameters(self) -> set[nn.Parameter]:
-        """Those that are not the learner's to train."""
+        """Returns the parameters that are not the learner's to train."""
         return {parameter for stage in self.stages if stage.detached for parameter in stage.plugin.parameters()}
 
     def cast(self, key: str) -> Cast:
@@ -151,14 +154,14 @@ class Chain(nn.Module):
         return super().train(False)
 
     def filter_frames(self, frames: Batch) -> Batch:
-        """The environment's newest observations [N, ...] as the buffer stores them."""
+        """Returns the environment's newest observations [N, ...] as the buffer stores them."""
         for stage in self.stages:
             if stage.filters and stage.key in frames:
                 frames = frames | {stage.key: stage.filter(frames[stage.key].clone())}
         return frames
 
     def filter_stacks(self, batch: Batch) -> Batch:
-        """The same for whole stacks [B, stack * C, ...] that did not come through a buffer."""
+        """Filters whole stacks [B, stack * C, ...] that did not come through a buffer."""
         for stage in self.stages:
             if stage.filters and stage.key in batch:
                 frames = batch[stage.key].unflatten(1, (self.fields[stage.key].stack, -1)).unbind(1)
@@ -166,12 +169,14 @@ class Chain(nn.Module):
         return batch
 
     def preprocess_obs(self, batch: Mapping[str, Tensor], stages: int | None = None, *, augment: bool = False) -> Batch:
-        """Stored observations [B, ...] as the network receives them, or as they leave the first so many `stages`."""
+        """Returns stored observations [B, ...] as the network receives them, or as they leave the first so many
+        `stages`.
+        """
         obs = {key: self.observe(key, batch[key], stages, augment=augment) for key in self.keys}
         return {key: value.contiguous() for key, value in obs.items()} if self.contiguous else obs
 
     def observe(self, key: str, stored: Tensor, stages: int | None = None, *, augment: bool = False) -> Tensor:
-        """The same for one observation, which may be a hidden one."""
+        """Preprocesses one stored observation [B, ...], which may be a hidden one."""
         obs = self.cast(key)(stored)
         for stage in self.stages[:stages]:
             if stage.key == key and stage.changes_obs:
@@ -181,17 +186,21 @@ class Chain(nn.Module):
         return obs
 
     def preprocess_rew(self, reward: Tensor, stages: int | None = None) -> Tensor:
-        """Raw rewards through the stages, without any bonus."""
+        """Takes raw rewards through the stages, without any bonus."""
         return self._rewards(reward, {}, stages)
 
     def rewards(self, rows: Mapping[str, Tensor], stages: int | None = None) -> Tensor:
-        """What to learn from, given rows that were read with `reward`: each bonus is added at its place."""
+        """Returns what to learn from, given rows that were read with `reward`: each bonus is added at its place."""
         paid = {stage.name: rows[stage.bonus_field] for stage in self.bonuses if stage not in self.streamed}
         return self._rewards(rows["reward"], paid, stages)
 
     @torch.no_grad()
     def transitions(self, stage: Stage, rows: Batch, next_rows: Batch) -> Transitions:
-        """From `rows` with the observations and `TRANSITION`, and the observations that followed. All [..., *shape]."""
+        """Builds a stage's transitions from `rows` with the observations and `TRANSITION`, and the observations that
+        followed.
+
+        All [..., *shape].
+        """
         shape, position = rows["valid"].shape, self.stages.index(stage)
         obs, next_obs = (
             self.observe(stage.key, each[stage.key].flatten(0, len(shape) - 1), position).unflatten(0, shape)
@@ -215,7 +224,10 @@ class Chain(nn.Module):
 
     @torch.no_grad()
     def update_rew(self, rows: Batch) -> None:
-        """Likewise for rewards. `rows` were read with `reward`, `nonterminal` and `valid`, as [T, N]."""
+        """Shows a rollout's rewards to each stage in turn.
+
+        `rows` were read with `reward`, `nonterminal` and `valid`, as [T, N].
+        """
         for position, stage in enumerate(self.stages):
             if stage.updates_rew:
                 masks = rows["nonterminal"].clone(), rows["valid"].clone()
@@ -240,7 +252,10 @@ class Chain(nn.Module):
         return reward
 
     def _stored_range(self, key: str) -> float | None:
-        """Filters are fixed, so what they make of black, white and noisy frames shows the range of their output."""
+        """Returns the range of an observation in the buffer.
+
+        Filters are fixed, so what they make of black, white and noisy frames shows the range of their output.
+        """
         observation, device = self.observations[key], self.device
         if observation.dtype != "uint8" or observation.kind == "categorical":
             return None

@@ -1,4 +1,4 @@
-"""Augmentations put to another use: disturbing what an agent sees while it is evaluated."""
+"""Uses augmentations to disturb what an agent sees while it is evaluated."""
 
 from collections.abc import Sequence
 
@@ -33,7 +33,7 @@ class Perturbation:
         }
 
     def is_faint(self) -> bool:
-        """Whether nearly all of it is rounded away, as noise that was meant for 0..1 is."""
+        """Returns whether nearly all of it is rounded away, as noise that was meant for 0..1 is."""
         frames = {
             key: torch.randint(1, 128, (32, *field.shape), device=self._chain.device).to(field.dtype)
             for key, field in self._chain.fields.items()

@@ -1,4 +1,4 @@
-"""One preprocessor in a chain: the observation that it applies to, where it may stand, and calling it."""
+"""Wraps one preprocessor in a chain: the observation that it applies to, where it may stand, and calling it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -30,7 +30,7 @@ _OWNERS: dict[str, type[Preprocessor]] = {  # each method that rlpipe calls, and
 
 
 class Stage:
-    """A plugin bound to one observation. Whatever the plugin raises or returns amiss is reported by its name.
+    """Is a plugin bound to one observation. Whatever the plugin raises or returns amiss is reported by its name.
 
     Attributes:
         place: The position of its entry in the run's list. An entry has a stage for each observation that it changes.
@@ -77,7 +77,7 @@ class Stage:
         return value if self.built_in else value.contiguous()
 
     def augment(self, obs: Tensor) -> Tensor:
-        """In training mode, so that dropout, or a test of `self.training`, does what its author means."""
+        """Calls `augment` in training mode, so that dropout, or a test of `self.training`, does what was meant."""
         self.plugin.train()
         obs = self.transform("augment", obs)
         self.plugin.eval()
@@ -91,14 +91,14 @@ class Stage:
 
     @torch.no_grad()
     def bonus(self, transitions: Transitions) -> Tensor:
-        """[T, N], and 0 on invalid rows."""
+        """Returns the bonus [T, N], and 0 on invalid rows."""
         valid = transitions.valid.clone()
         return (
             self._checked("bonus", self.call("bonus", transitions), valid.shape, any_dtype=True).float().where(valid, 0)
         )
 
     def loss(self, transitions: Transitions) -> Tensor:
-        """[B], with its gradient."""
+        """Returns the loss [B], with its gradient."""
         with self.training():
             losses = self._checked("loss", self.call("loss", transitions), transitions.valid.shape, any_dtype=True)
         if not losses.requires_grad:
@@ -112,7 +112,10 @@ class Stage:
 
     @contextmanager
     def training(self) -> Iterator[None]:
-        """At all other times a plugin is in evaluation mode, so that layers such as BatchNorm keep the contract too."""
+        """Puts the plugin in training mode for the block.
+
+        At all other times a plugin is in evaluation mode, so that layers such as BatchNorm keep the contract too.
+        """
         self.plugin.train()
         try:
             yield
@@ -143,7 +146,7 @@ def _has_shape(result: Tensor, shape: torch.Size, more_axes: bool) -> bool:
 
 
 def hooks(plugin: Preprocessor) -> list[str]:
-    """The methods that rlpipe calls on a plugin of this kind."""
+    """Returns the methods that rlpipe calls on a plugin of this kind."""
     return [method for method, owner in _OWNERS.items() if isinstance(plugin, owner)]
 
 
@@ -160,7 +163,10 @@ _KINDS = Augmentation, Bonus, Representation, FrameFilter
 def keys_for(
     name: str, plugin: Preprocessor, key: str | None, kinds: Mapping[str, str], visible: Sequence[str]
 ) -> list[str]:
-    """`kinds` has each observation's kind, such as image, by its key in a batch."""
+    """Returns the observations that a plugin applies to.
+
+    `kinds` has each observation's kind, such as image, by its key in a batch.
+    """
     if key is not None:
         wanted, names = key.removeprefix(PREFIX), [each.removeprefix(PREFIX) for each in kinds]
         if wanted not in names:

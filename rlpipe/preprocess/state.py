@@ -1,4 +1,4 @@
-"""The state that a plugin keeps in plain attributes, where `state_dict` does not look.
+"""Saves the state that a plugin keeps in plain attributes, where `state_dict` does not look.
 
 Numbers, tensors, arrays and containers of them are saved. Any other state that changes would be lost, and is refused.
 """

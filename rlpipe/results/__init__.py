@@ -1,1 +1,1 @@
-"""Reading and drawing results. Nothing here imports torch or runs code from a run folder."""
+"""Reads and draws results. Nothing here imports torch or runs code from a run folder."""

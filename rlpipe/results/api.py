@@ -1,4 +1,4 @@
-"""`rlpipe.plot` and `rlpipe.report`."""
+"""Defines `rlpipe.plot` and `rlpipe.report`."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What else may explain a difference between two variants than the idea under test."""
+"""Finds what else may explain a difference between two variants than the idea under test."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -35,7 +35,7 @@ def confounds(study: Study, ours: Sequence[Run], theirs: Sequence[Run]) -> Itera
         )
     yield from unlike("protocol", study.protocol)
     yield from unlike("the kind of score", study.kind)
-    yield from unlike("emulator, and so in how games start", _emulator)
+    yield from unlike("emulator, and so in how episodes start", _emulator)
     yield from _unlike_scales(ours, theirs)
 
 
@@ -65,7 +65,10 @@ def _factor(scales: tuple[float, float]) -> float:
 
 
 def _scales(run: Run) -> dict[str, float]:
-    """Rewards are taken from the first tenth of the run, since later a better agent earns more of them."""
+    """Returns the scales of a run's observations and rewards.
+
+    Rewards are taken from the first tenth of the run, since later a better agent earns more of them.
+    """
     if not run.record or not RunFolder(run.path).metrics.exists():
         return {}
     scales, metrics = {}, run.table("metrics")

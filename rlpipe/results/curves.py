@@ -1,4 +1,4 @@
-"""Smoothing a run's curve, and joining the curves of several seeds."""
+"""Smooths a run's curve, and joins the curves of several seeds."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,14 +10,14 @@ from rlpipe.results.statistics import critical_value
 
 
 class Curve(NamedTuple):
-    """Points that straight lines join. The last holds until `end`."""
+    """Holds points that straight lines join. The last holds until `end`."""
 
     x: np.ndarray
     y: np.ndarray
     end: float
 
     def at(self, grid: np.ndarray) -> np.ndarray:
-        """NaN before the first point and after `end`."""
+        """Returns the heights at `grid`, with NaN before the first point and after `end`."""
         return np.where(grid <= self.end, np.interp(grid, self.x, self.y, left=np.nan), np.nan)
 
 
@@ -30,7 +30,7 @@ class CurveBand(NamedTuple):
 
 
 def smooth(curve: Curve, window: int) -> Curve:
-    """The mean of each value and the `window` - 1 before it. It starts at the first full window."""
+    """Returns the mean of each value and the `window` - 1 before it. It starts at the first full window."""
     sums = np.concatenate([[0], np.cumsum(curve.y)])
     means = (sums[window:] - sums[:-window]) / window if len(curve.y) >= window else np.empty(0)
     return Curve(curve.x[window - 1 :], curve.y if window == 1 else means, curve.end)
@@ -45,7 +45,7 @@ def smooth_to_final_score(curve: Curve, steps: np.ndarray, end: float) -> Curve:
     """Averages each point over as many steps as the final score is, and ends at that score.
 
     `steps` are those of the curve's points, and `end` is the step at `curve.end`. Only the last point in each sixth of
-    a window is kept. Games tend to end in bursts, and a point for each would draw a stair at every burst.
+    a window is kept. Episodes tend to end in bursts, and a point for each would draw a stair at every burst.
     """
     if not len(steps) or not end:
         return curve
@@ -58,7 +58,7 @@ def smooth_to_final_score(curve: Curve, steps: np.ndarray, end: float) -> Curve:
 
 
 def over_seeds(curves: Sequence[Curve], band: str, points: int = 300) -> CurveBand:
-    """The mean of curves that are not empty, from where the last begins. Each counts until its own end.
+    """Returns the mean of curves that are not empty, from where the last begins. Each counts until its own end.
 
     `band` is `ci` for the mean's 95% interval, `std` or `sem` to either side of it, or `range` for all seeds.
     """

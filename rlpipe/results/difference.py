@@ -1,4 +1,5 @@
-"""The difference between two methods' mean scores over some games, its interval, and the seeds that would settle it.
+"""Computes the difference between two methods' mean scores over some games, its interval, and the seeds that would
+settle it.
 
 Scores are a list with an array for each game, whose last axis is its seeds. Any axes before that are carried along.
 """
@@ -22,7 +23,7 @@ class Interval(NamedTuple):
 
 
 class Level(NamedTuple):
-    """A chance `alpha` of missing the truth, which so many `comparisons` share."""
+    """Holds a chance `alpha` of missing the truth, which so many `comparisons` share."""
 
     alpha: float = 0.05
     comparisons: int = 1

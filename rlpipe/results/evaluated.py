@@ -1,4 +1,4 @@
-"""Which of a run's evaluations a report goes by."""
+"""Decides which of a run's evaluations a report goes by."""
 
 import itertools
 from statistics import fmean
@@ -12,7 +12,7 @@ from rlpipe.rundir.record import RunRecord
 
 
 class Played(NamedTuple):
-    """A run's episodes under one condition. `changes` is that condition as `evaluation.conditions` had it."""
+    """Holds a run's episodes under one condition. `changes` is that condition as `evaluation.conditions` had it."""
 
     score: float
     episodes: int
@@ -27,10 +27,10 @@ class Played(NamedTuple):
 
 
 def evaluations(run: Run, steps: int | None) -> dict[str, Played]:
-    """By condition, of the last checkpoint or of the milestone at `steps`.
+    """Returns a run's evaluations by condition, of the last checkpoint or of the milestone at `steps`.
 
     A condition is what it was when it was last played. Of its evaluations, that with the most episodes counts, and of
-    those the latest, so that a quick look at one game displaces nothing.
+    those the latest, so that a quick look at one episode displaces nothing.
     """
     by_condition: dict[str, list[EvaluationEntry]] = {}
     record = run.record or RunRecord()

@@ -1,4 +1,4 @@
-"""The look of every figure, and saving it. Nothing here needs a display."""
+"""Sets the look of every figure, and saves it. Nothing here needs a display."""
 
 import io
 import re
@@ -59,7 +59,15 @@ _STYLE: Any = {
 _FALLBACK_FONTS = (
     *("Noto Sans CJK JP", "Noto Sans CJK SC", "Source Han Sans", "WenQuanYi Micro Hei", "WenQuanYi Zen Hei"),
     *("Droid Sans Fallback", "IPAGothic", "NanumGothic", "Noto Sans Devanagari", "Noto Sans Thai"),
-    *("Arial Unicode MS", "Hiragino Sans", "PingFang SC", "Malgun Gothic", "Microsoft YaHei", "Yu Gothic"),
+    *(
+        "STIXGeneral",
+        "Arial Unicode MS",
+        "Hiragino Sans",
+        "PingFang SC",
+        "Malgun Gothic",
+        "Microsoft YaHei",
+        "Yu Gothic",
+    ),
 )
 _WHATEVER_THE_STYLE: Any = {
     "text.parse_math": False,  # a user's "$" is a dollar sign
@@ -73,7 +81,7 @@ _WHATEVER_THE_STYLE: Any = {
 
 
 class FigureStyle(NamedTuple):
-    """A user's wishes. `size` is in inches, and `style` is one of matplotlib's, or a file."""
+    """Holds a user's wishes. `size` is in inches, and `style` is one of matplotlib's, or a file."""
 
     size: tuple[float, float] | None = None
     font_size: float | None = None
@@ -99,7 +107,10 @@ class _Figure(Figure):
 
 @contextmanager
 def figure(paths: Sequence[Path], width: float, height: float, look: FigureStyle | None = None) -> Iterator[Figure]:
-    """A figure of so many inches unless the `look` has a size. It is saved to all `paths` when the block ends."""
+    """Yields a figure of so many inches unless the `look` has a size.
+
+    It is saved to all `paths` when the block ends.
+    """
     look = look or FigureStyle()
     for path in paths:
         if path.suffix.lower()[1:] not in FORMATS:
@@ -132,19 +143,22 @@ def figure(paths: Sequence[Path], width: float, height: float, look: FigureStyle
 
 
 def line_styles(places: Mapping[str, int]) -> dict[str, Style]:
-    """In the colours of the style that is in force."""
+    """Returns each variant's style in the colours of the style that is in force."""
     return palette.line_styles(places, matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", COLOURS))
 
 
 def draw_level(axes: Axes, value: float, style: Style) -> None:
-    """A line across the panel. It has many points, for its markers to pick from."""
+    """Draws a line across the panel. It has many points, for its markers to pick from."""
     axes.plot(np.linspace(0, 1, 41), np.full(41, value), transform=axes.get_yaxis_transform(), **as_level(style))
 
 
 def draw_band(
     axes: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, colour: Any, extent: tuple[float, float] | None = None
 ) -> None:
-    """The interval of two or three seeds can dwarf their curves, so the panel reaches little beyond their `extent`."""
+    """Draws a band.
+
+    The interval of two or three seeds can dwarf their curves, so the panel reaches little beyond their `extent`.
+    """
     limits = axes.dataLim.frozen()
     axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
     if extent:
@@ -155,7 +169,7 @@ def draw_band(
 
 
 def add_legend(canvas: Figure, styles: Mapping[str, Style], note: str | None = None) -> None:
-    """Below the panels, in as many columns as fit. `styles` maps each label to its line's style."""
+    """Puts a legend below the panels, in as many columns as fit. `styles` maps each label to its line's style."""
     styles = {label: style | {"markevery": None} for label, style in styles.items()}
     handles = [Line2D([], [], **style) for style in styles.values()]
     width, small = canvas.get_figwidth(), 0.875 * matplotlib.rcParams["font.size"]
@@ -174,7 +188,7 @@ def add_legend(canvas: Figure, styles: Mapping[str, Style], note: str | None = N
 
 
 def text_width(text: str) -> float:
-    """In inches, generously, at the font size that is in force."""
+    """Returns a text's width in inches, generously, at the font size that is in force."""
     return float(cell_len(text) * 0.56 * matplotlib.rcParams["font.size"] / 72)
 
 
@@ -194,7 +208,7 @@ def game_title(game: str) -> str:
 
 
 def suite_title(games: Sequence[str]) -> str | None:
-    """If these are exactly a suite's games, in the order of the alphabet."""
+    """Returns the suite's title if these are exactly a suite's games, in the order of the alphabet."""
     name = next((name for name, members in SUITES.items() if members == games), None)
     return name and f"the {len(games)} games of {name.replace('atari', 'Atari-').replace('-100k', ' 100k')}"
 

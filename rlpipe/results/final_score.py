@@ -1,4 +1,4 @@
-"""The one final score of a run, and the area under its curve.
+"""Computes the one final score of a run, and the area under its curve.
 
 `steps` are those at which the episodes ended, in order, and `end` is how far the run counts.
 """

@@ -1,4 +1,4 @@
-"""Human-normalised scores.
+"""Computes human-normalised scores.
 
 human_scores.csv holds the usual random and human scores of the 57 games (no-op starts, 108,000 frames), as
 DeepMind's dqn_zoo lists them.
@@ -21,6 +21,6 @@ def reference_scores() -> dict[str, tuple[float, float]]:
 
 
 def normalize(game: str, score: Score) -> Score:
-    """0 is random play and 1 is the human tester."""
+    """Returns the score on a scale where 0 is random play and 1 is the human tester."""
     random, human = reference_scores()[game]
     return (score - random) / (human - random)

@@ -1,4 +1,4 @@
-"""From two methods' scores to a verdict. Everything here is arithmetic on arrays."""
+"""Goes from two methods' scores to a verdict. Everything here is arithmetic on arrays."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -12,7 +12,9 @@ Outcome = Literal["better", "worse", "equivalent", "undecided"]
 
 
 class Judgement(NamedTuple):
-    """`ours` and `theirs` are the scores that the deciding look saw, or else the latest look.
+    """Holds a verdict with what it rests on.
+
+    `ours` and `theirs` are the scores that the deciding look saw, or else the latest look.
 
     Attributes:
         level: The chance of a false verdict that this look had.

@@ -1,4 +1,4 @@
-"""When a study looks at its results, and how much of the 5% chance of a false verdict each look may use.
+"""Plans when a study looks at its results, and how much of the 5% chance of a false verdict each look may use.
 
 The plan is kept in the experiment's compare.json. A verdict follows from that and from the scores alone, so a command
 that was killed, and a report made later, come to the same one.
@@ -28,7 +28,7 @@ class Look(NamedTuple):
 
 
 class Comparison(BaseModel):
-    """What an experiment has said of how its variants are to be judged.
+    """Holds what an experiment has said of how its variants are to be judged.
 
     Attributes:
         variants: All those that share the chance of a false verdict.

@@ -1,4 +1,4 @@
-"""What tells variants apart in a figure: a colour, and for print in grey, a marker."""
+"""Picks what tells variants apart in a figure: a colour, and for print in grey, a marker."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,7 +15,10 @@ _MARKERS = "os^DvPX<>*phd"  # one more than the colours, so that pairs of them d
 
 
 def palette_places(runs: Sequence[Run]) -> dict[str, int]:
-    """A variant of our own goes by its folder's place in its experiment, and so looks the same whichever are drawn."""
+    """Returns each variant's place in the palette.
+
+    A variant of our own goes by its folder's place in its experiment, and so looks the same whichever are drawn.
+    """
     homes: dict[str, Path | str] = {}
     for run in runs:
         if run.variant not in homes:
@@ -29,7 +32,10 @@ def palette_places(runs: Sequence[Run]) -> dict[str, int]:
 
 
 def line_styles(places: Mapping[str, int], colours: Sequence[Any]) -> dict[str, Style]:
-    """Each variant's markers start at another point, so that those of curves which coincide all show."""
+    """Returns each variant's colour and marker.
+
+    Each variant's markers start at another point, so that those of curves which coincide all show.
+    """
     return {
         variant: {
             "color": colours[place % len(colours)],
@@ -41,10 +47,10 @@ def line_styles(places: Mapping[str, int], colours: Sequence[Any]) -> dict[str, 
 
 
 def as_dot(style: Style) -> Style:
-    """For a variant that has points but no line."""
+    """Returns the style for a variant that has points but no line."""
     return style | {"marker": style["marker"] or "o", "linestyle": "none", "markevery": None}
 
 
 def as_level(style: Style) -> Style:
-    """For a score that is drawn across a whole panel."""
+    """Returns the style for a score that is drawn across a whole panel."""
     return style | {"linestyle": (0, (4, 2)), "linewidth": 0.9, "markerfacecolor": "white"}

@@ -1,4 +1,4 @@
-"""Learning curves: a panel per game, a colour per variant, a band over seeds."""
+"""Draws learning curves: a panel per game, a colour per variant, a band over seeds."""
 
 import math
 from collections import Counter
@@ -112,7 +112,7 @@ def _caption(plotted: Plotted, options: PlotOptions) -> str | None:
 
 
 def _select(runs: Sequence[Run], wanted: Sequence[str], places: dict[str, int]) -> tuple[list[Run], dict[str, int]]:
-    """The runs of the `wanted` variants under their labels, and the places of those in that order."""
+    """Returns the runs of the `wanted` variants under their labels, and the places of those in that order."""
     names, labels = list(dict.fromkeys(run.variant for run in runs)), dict[str, str]()
     for text in wanted or names:
         # A name may hold "=" too, so the longest that fits is the one.
@@ -158,7 +158,10 @@ def _draw_panel(
 
 
 def _draw_series(axes: Axes, series: Series, style: Style) -> None:
-    """Solid where every seed counts. Where fewer do, dotted and marked with their number."""
+    """Draws a variant's curve.
+
+    It is solid where every seed counts. Where fewer do, dotted and marked with their number.
+    """
     colour, joined = style["color"], series.band
     for level in series.levels:
         draw_level(axes, level, style)

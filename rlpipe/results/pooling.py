@@ -1,4 +1,4 @@
-"""Keeping apart the runs of one variant that differ in more than their seed."""
+"""Keeps apart the runs of one variant that differ in more than their seed."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

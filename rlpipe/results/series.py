@@ -1,4 +1,4 @@
-"""The numbers behind a figure of learning curves."""
+"""Computes the numbers behind a figure of learning curves."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,9 @@ from rlpipe.results.sources.run import Run
 
 @dataclass
 class Series:
-    """One variant in one panel: a `band` over its seeds, `dots` for those with one point, or `levels` for a table's."""
+    """Holds one variant in one panel: a `band` over its seeds, `dots` for those with one point, or `levels` for a
+    table's.
+    """
 
     seeds: int
     band: CurveBand | None = None
@@ -26,7 +28,10 @@ class Series:
 
 @dataclass
 class Panel:
-    """`references` are the scores of random and of human play, where the panel shows scores and the game has them."""
+    """Holds one metric on one game.
+
+    `references` are the scores of random and of human play, where the panel shows scores and the game has them.
+    """
 
     metric: str
     game: str
@@ -35,7 +40,7 @@ class Panel:
 
 
 class Plotted:
-    """A panel for each metric and game, with all curves smoothed by one `rule`.
+    """Holds a panel for each metric and game, with all curves smoothed by one `rule`.
 
     `x` is steps, frames or time. Each metric is a column of episodes.csv or metrics.csv, or `eval_score`.
     """
@@ -57,7 +62,7 @@ class Plotted:
             if not len(curve.y):
                 continue
             if table != "evaluations" and not _is_averaged(run, table):
-                units["games" if table == "episodes" else "updates"] = None
+                units["episodes" if table == "episodes" else "updates"] = None
                 spans.add(f"{format_count(float(f'{window_of(run.end):.2g}'))} steps")
                 steps = _curve(run, table, column, "steps").x
                 smoothed = smooth(curve, window) if window else smooth_to_final_score(curve, steps, run.end)
@@ -102,7 +107,7 @@ def _is_averaged(run: Run, table: str) -> bool:
 
 
 def _join(pairs: list[list[Curve]], band: str) -> Series:
-    """From each seed's curve as it was logged and as it is smoothed."""
+    """Joins the seeds into a series, from each seed's curve as it was logged and as it is smoothed."""
     lines = [smoothed for _, smoothed in pairs if len(smoothed.y)]
     dots = [logged for logged, smoothed in pairs if min(len(smoothed.y), len(logged.y)) < 2]  # too young for a line
     if not lines:

@@ -1,4 +1,4 @@
-"""The settings that runs were trained with. No plugin's code runs."""
+"""Reads the settings that runs were trained with. No plugin's code runs."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,12 +11,15 @@ _SHOWN_ALREADY = ("variant", "seed", "env.game", "env.id")
 
 
 def settings_of(run: Run) -> dict[str, Any]:
-    """Nothing for another program's run."""
+    """Returns a run's settings, of which another program's run has none."""
     return (run.record and run.record.settings) or {}
 
 
 def differing_settings(runs: Sequence[Run]) -> dict[str, np.ndarray]:
-    """A value for each run. Where a run lacks a setting, that is NaN among numbers, and else None."""
+    """Returns a column with each run's value, for each setting in which the runs differ.
+
+    Where a run lacks a setting, that is NaN among numbers, and else None.
+    """
     flat = [dict(flatten_settings(settings_of(run))) for run in runs]
     columns = {}
     for key in dict.fromkeys(key for each in flat for key in each if key not in _SHOWN_ALREADY):

@@ -1,4 +1,5 @@
-"""Aggregates over games and seeds, as Agarwal et al. (2021) define them, with intervals that hold for few seeds.
+"""Computes aggregates over games and seeds, as Agarwal et al. (2021) define them, with intervals that hold for few
+seeds.
 
 Scores are a list with an array for each game, whose last axis is its seeds. Games may differ in their number of
 seeds. Any axes before the last are carried along, which is how all resamples are computed at once.
@@ -16,29 +17,29 @@ ATARI_5 = {"battle_zone": 0.3820, "double_dunk": 0.0679, "name_this_game": 0.310
 
 
 def iqm(scores: Scores) -> np.ndarray:
-    """The mean of all runs, less the lowest and the highest quarter (rounded down)."""
+    """Returns the mean of all runs, less the lowest and the highest quarter (rounded down)."""
     runs = np.sort(np.concatenate(scores, -1))
     cut = runs.shape[-1] // 4
     return runs[..., cut : runs.shape[-1] - cut].mean(-1)
 
 
 def median(scores: Scores) -> np.ndarray:
-    """Of the games' means."""
+    """Returns the median of the games' means."""
     return np.median([game.mean(-1) for game in scores], axis=0)
 
 
 def mean(scores: Scores) -> np.ndarray:
-    """Of the games' means."""
+    """Returns the mean of the games' means."""
     return np.mean([game.mean(-1) for game in scores], axis=0)
 
 
 def iqm_of_means(scores: Scores) -> np.ndarray:
-    """What can be set beside a table that gives only each game's mean."""
+    """Returns the IQM of the games' means, which can be set beside a table that gives only those."""
     return iqm([game.mean(-1, keepdims=True) for game in scores])
 
 
 def optimality_gap(scores: Scores) -> np.ndarray:
-    """How far a run falls short of 1, on average."""
+    """Returns how far a run falls short of 1, on average."""
     return mean([np.maximum(1 - game, 0) for game in scores])
 
 
@@ -69,7 +70,7 @@ def profile(scores: Scores, thresholds: np.ndarray) -> Interval:
 
 
 def atari_5(scores: Scores) -> np.ndarray:
-    """The median over 57 games, estimated from those of ATARI_5 in its order (Aitchison et al. 2023)."""
+    """Returns the median over 57 games, estimated from those of ATARI_5 in its order (Aitchison et al. 2023)."""
     logs = [np.log10(1 + np.maximum(0, 100 * game.mean(-1))) for game in scores]
     return (10 ** np.tensordot(list(ATARI_5.values()), logs, 1) - 1) / 100
 
@@ -100,7 +101,7 @@ def aggregate(name: str, scores: Scores, resamples: int = RESAMPLES) -> Interval
 
 
 def told_apart(statistic: Callable[[Scores], np.ndarray], one: Scores, other: Scores, level: Level) -> bool:
-    """Whether the statistic differs between two methods by more than chance allows."""
+    """Returns whether the statistic differs between two methods by more than chance allows."""
 
     def difference(both: Scores) -> np.ndarray:
         return statistic(both[: len(one)]) - statistic(both[len(one) :])

@@ -1,4 +1,4 @@
-"""Which runs a report compares, and what each scored."""
+"""Decides which runs a report compares, and what each scored."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -22,14 +22,14 @@ from rlpipe.results.sources.load import read_sources, warnings_of
 from rlpipe.results.sources.published import on_own_games
 from rlpipe.results.sources.run import EVALUATION, Run
 
-# A log of whole games stops a little short of its budget, so lengths within this share count as equal.
+# A log of whole episodes stops a little short of its budget, so lengths within this share count as equal.
 TOLERANCE = 0.05
 
 
 class Study:
-    """A run's score is its final score after so many `steps`, or at its end.
+    """Holds the runs that are compared. A run's score is its final score after so many `steps`, or at its end.
 
-    With `last` it is the mean of so many last games, and with the score `auc` the mean height of the training curve.
+    With `last` it is the mean of so many last episodes, and with the score `auc` the mean height of the training curve.
     With the score `eval` or a `condition`, that of one of our own runs is the mean of what `rlpipe eval` played.
 
     Attributes:
@@ -60,9 +60,9 @@ class Study:
         if not (score or condition or last):
             score = self._comparison.score
         if condition and score not in (None, "eval"):
-            raise InputError("a condition is of evaluation games, so the score must be eval.")
+            raise InputError("a condition is of evaluation episodes, so the score must be eval.")
         if last and score == "auc":
-            raise InputError("the score auc covers a whole run, and not its last games. Leave out --last.")
+            raise InputError("the score auc covers a whole run, and not its last episodes. Leave out --last.")
         condition = condition or (DEFAULT_CONDITION if score == "eval" else None)
         self.steps, self.last, self.condition = steps, last, condition
         self.by_area = score == "auc"
@@ -97,15 +97,17 @@ class Study:
             return f"A run's final score is the mean of {how}, whole and unclipped, played {moment}{under}.{averages}"
         moment = f"that ended within its first {self.steps:,} steps" if self.steps else "of its training"
         if self.last:
-            return f"A run's final score is the mean of the last {self.last} whole, unclipped games {moment}.{averages}"
+            return (
+                f"A run's final score is the mean of the last {self.last} whole, unclipped episodes {moment}.{averages}"
+            )
         steps = f"its first {self.steps:,} steps" if self.steps else "its training"
         if self.by_area:
-            return f"A run's score is the mean height of its curve of whole, unclipped games over {steps}."
-        games = f"the whole, unclipped games that ended in the last tenth of {steps}"
-        return f"A run's final score is the mean of {games}.{averages}"
+            return f"A run's score is the mean height of its curve of whole, unclipped episodes over {steps}."
+        episodes = f"the whole, unclipped episodes that ended in the last tenth of {steps}"
+        return f"A run's final score is the mean of {episodes}.{averages}"
 
     def conditions(self, run: Run) -> dict[str, Played]:
-        """Empty, unless the study is of evaluations and the run is our own."""
+        """Returns what a run has played under each condition. That is nothing unless the study is of evaluations."""
         return self._played.get(run.name, {})
 
     def played(self, run: Run) -> Played | None:
@@ -148,15 +150,15 @@ class Study:
         return next(recorded, default_baseline(self.variants))
 
     def coverage(self, part: str) -> list[str]:
-        """The games behind a figure. Improvement needs only the order of scores, and so no human score."""
+        """Returns the games behind a figure. Improvement needs only the order of scores, and so no human score."""
         return {"improvement": self.common, "curves": self.games}.get(part, self.rated)
 
     def length(self, run: Run) -> float:
-        """The steps of a run that count."""
+        """Returns the steps of a run that count."""
         return 0 if "budget" in run.unknown else self._limit(run) or run.budget or run.end
 
     def score(self, run: Run) -> float:
-        """NaN if no game had ended."""
+        """Returns a run's score, or NaN if no episode had ended."""
         if self.has_diverged(run):
             return self._worst.get(run.game, np.nan)
         if played := self.played(run):
@@ -173,14 +175,17 @@ class Study:
         return np.array([self.score(run) for run in self.cells[variant, game]])
 
     def normalized(self, variant: str, games: Iterable[str] | None = None) -> list[np.ndarray]:
-        """For each of the `rated` games, [seeds]."""
+        """Returns the human-normalised scores [seeds] for each of the `rated` games."""
         return [normalize(game, self.raw(variant, game)) for game in games or self.rated]
 
     def episodes_logged(self, run: Run) -> int:
         return int(np.searchsorted(run.episodes["step"], self._limit(run) or np.inf, side="right"))
 
     def _limit(self, run: Run) -> int | None:
-        """A published score is taken at its own budget, which a warning then names."""
+        """Returns the steps at which a run is cut.
+
+        A published score is taken at its own budget, which a warning then names.
+        """
         return None if run.citation else self.steps
 
     def _usable(self, runs: Sequence[Run]) -> list[Run]:
@@ -210,13 +215,13 @@ class Study:
             "Diverged, and counted with the worst score of their game",
             (f"{run.name} (after {format_count(run.end)} steps, as {self.score(run):.4g})" for run in self.diverged),
         )
-        self._note("Left out, since no game had ended", (run.name for run in finished if np.isnan(self.score(run))))
+        self._note("Left out, since no episode had ended", (run.name for run in finished if np.isnan(self.score(run))))
         if usable := [run for run in finished if not np.isnan(self.score(run))]:
             return usable
         raise InputError(f"no run can be reported. {' '.join(self.omissions)} To compare runs part-way, pass --steps.")
 
     def _worst_score(self, game: str, whole: Sequence[Run], runs: Sequence[Run]) -> float:
-        """Returns the lowest of the runs' scores and random play's. The worst game may stand in for the latter."""
+        """Returns the lowest of the runs' scores and random play's. The worst episode may stand in for the latter."""
         scores = [self.score(run) for run in whole if run.game == game]
         if game in reference_scores():
             scores.append(reference_scores()[game][0])
@@ -265,6 +270,6 @@ def _has_failed(run: Run) -> bool:
 
 
 def sentence(heading: str, items: Iterable[str]) -> list[str]:
-    """One that lists the items, or none if there are none."""
+    """Returns a sentence that lists the items, or no sentence if there are none."""
     listed = "; ".join(items)
     return [f"{heading}: {listed}."] if listed else []

@@ -1,4 +1,4 @@
-"""Tables as CSV, Markdown, LaTeX and plain text. In each, a user's label stays text."""
+"""Writes tables as CSV, Markdown, LaTeX and plain text. In each, a user's label stays text."""
 
 import csv
 import io
@@ -12,7 +12,7 @@ Rows = Sequence[Sequence[str]]  # the first is the header
 
 
 class Best(str):
-    """A cell that cannot be told from the best, and is set in bold."""
+    """Marks a cell that cannot be told from the best, and is set in bold."""
 
 
 _LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
@@ -34,7 +34,7 @@ _LATEX |= {
 
 
 def as_csv(rows: Iterable[Sequence[object]]) -> str:
-    """An apostrophe keeps a spreadsheet from taking a label such as `=x` for a formula."""
+    """Writes rows as CSV. An apostrophe keeps a spreadsheet from taking a label such as `=x` for a formula."""
     text = io.StringIO()
     cells = ([re.sub(r"^(?=[-=+@\t])", "'", cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     csv.writer(text, lineterminator="\n").writerows(cells)

@@ -1,4 +1,4 @@
-"""Does a variant help? Its verdict against the baseline, as a value and as text."""
+"""Gives each variant its verdict against the baseline, as a value and as text."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ class GameDifference(NamedTuple):
 
 @dataclass(frozen=True)
 class Verdict:
-    """What the seeds so far say of one variant against the baseline. `str` gives what the command prints.
+    """Holds what the seeds so far say of one variant against the baseline. `str` gives what the command prints.
 
     Attributes:
         verdict: `better` or `worse` if the interval excludes 0, `equivalent` if it includes 0 and lies within the
@@ -187,5 +187,5 @@ def _numbers(interval: Interval) -> tuple[float, float | None, float | None]:
 
 
 def _signed(number: float) -> str:
-    """Two decimals, unless they would show a number that is not 0 as 0."""
+    """Writes a number with its sign and two decimals, unless they would show a number that is not 0 as 0."""
     return f"{number:+.2f}" if abs(number) >= 0.005 or abs(number) < 1e-9 else f"{number:+.1g}"

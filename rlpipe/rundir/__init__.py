@@ -1,1 +1,1 @@
-"""The run folder on disk."""
+"""Keeps the run folder on disk."""

@@ -1,4 +1,4 @@
-"""Every action of a run, and every seed of its environments. They are all that replaying a game takes.
+"""Logs every action of a run, and every seed of its environments. They are all that replaying an episode takes.
 
 actions.bin is an array [rows, environments, size]. seeds.bin has three int64 for each seeding: the rows that had been
 played, the environment, and the seed. Both are little-endian.
@@ -49,7 +49,9 @@ class ActionLog:
                 os.fsync(file.fileno())
 
     def leading_to(self, lane: int, end: int) -> tuple[int, np.ndarray] | None:
-        """An environment's last seed before it had played `end` rows, and its actions since, if they were logged."""
+        """Returns an environment's last seed before it had played `end` rows, and its actions since, if they were
+        logged.
+        """
         seedings, path = self._seedings(), self._folder.actions
         earlier = seedings[(seedings[:, 1] == lane) & (seedings[:, 0] < end)]
         if not len(earlier) or not path.exists() or path.stat().st_size < end * self._row.itemsize:

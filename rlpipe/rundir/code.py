@@ -1,4 +1,4 @@
-"""Finding all of the user's code that a run imports. None of it is run."""
+"""Finds all of the user's code that a run imports. None of it is run."""
 
 import importlib
 import importlib.metadata
@@ -24,7 +24,7 @@ _NOT_THE_USERS = {*sys.stdlib_module_names, *plugins.BUILT_IN, "numpy", "gymnasi
 
 
 class RunCode(UserCode):
-    """The user's code that one run imports, and what it means."""
+    """Holds the user's code that one run imports, and what it means."""
 
     def __init__(self, files: Mapping[Path, SourceFile], modules: Mapping[str, SourceFile], digests: CodeDigests):
         super().__init__(files, modules)
@@ -145,7 +145,10 @@ class CodeReader:
             yield from (f"{name}.{path.stem}" for path in folder.glob("[!_]*.py"))
 
     def _installed_version(self, place: Path) -> str | None:
-        """An editable distribution has none, since its version says nothing of its code."""
+        """Returns the distribution and version that hold `place`.
+
+        An editable distribution has none, since its version says nothing of its code.
+        """
         if place not in self._versions:
             self._versions[place] = _installed_version(place.parent if place.name == "__init__.py" else place)
         return self._versions[place]

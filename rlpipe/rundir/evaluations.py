@@ -1,4 +1,4 @@
-"""eval.json: a list with an entry for each evaluation of a run."""
+"""Reads and writes eval.json, which is a list with an entry for each evaluation of a run."""
 
 import json
 from pathlib import Path
@@ -16,7 +16,7 @@ EvaluationEntry = dict[str, Any]
 
 
 class EvaluationRequest(NamedTuple):
-    """What to play for one entry. `checkpoint` is a run's folder or one of its files."""
+    """Says what to play for one entry. `checkpoint` is a run's folder or one of its files."""
 
     checkpoint: Path
     condition: str
@@ -27,13 +27,13 @@ class EvaluationRequest(NamedTuple):
 
 
 def read_scores(folder: RunFolder) -> list[EvaluationEntry]:
-    """Oldest first."""
+    """Returns the entries of a run's eval.json, oldest first."""
     if not folder.scores.exists():
         return []
     try:
         entries = [*json.loads(read_text(folder.scores, MAX_BYTES))]
         if not all(int(entry["step"]) >= 0 and [float(score) for score in entry["scores"]] for entry in entries):
-            raise ValueError("an entry has no games")
+            raise ValueError("an entry has no episodes")
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise InputError(f"{folder.scores} is damaged ({error}). Restore it, or run rlpipe eval again.") from None
     protocol = folder.read_record().protocol
@@ -41,7 +41,7 @@ def read_scores(folder: RunFolder) -> list[EvaluationEntry]:
 
 
 def add_scores(folder: RunFolder, entry: EvaluationEntry) -> None:
-    """If the file is damaged, it is kept under another name."""
+    """Adds an entry to eval.json. If the file is damaged, it is kept under another name."""
     from filelock import FileLock
 
     with writing(folder.scores), FileLock(folder.path / ".eval.lock"):  # several commands may end at once
@@ -55,5 +55,5 @@ def add_scores(folder: RunFolder, entry: EvaluationEntry) -> None:
 
 
 def condition_name(name: str, protocol: str | None) -> str:
-    """What games are filed under that `--protocol` has changed."""
+    """Returns the name that episodes are filed under once `--protocol` has changed their condition."""
     return name if protocol is None else f"{name},protocol={protocol}".removeprefix(f"{DEFAULT_CONDITION},")

@@ -1,4 +1,4 @@
-"""Writing files so that a crash or a full disk leaves the old one whole."""
+"""Writes files so that a crash or a full disk leaves the old one whole."""
 
 import errno
 import os

@@ -1,4 +1,4 @@
-"""What a file of code means, as opposed to how it is written."""
+"""Works out what a file of code means, as opposed to how it is written."""
 
 import ast
 import functools
@@ -15,7 +15,7 @@ _IMPORTING = {"import_module", "__import__"}
 
 
 class Meaning(NamedTuple):
-    """The part of a file that a run can reach, with all that runs on import.
+    """Holds the part of a file that a run can reach, with all that runs on import.
 
     Attributes:
         digest: Layout, comments, docstrings, the order of imports and unused definitions do not count.
@@ -44,7 +44,7 @@ def words_of(*texts: str) -> frozenset[str]:
 
 @functools.lru_cache(maxsize=1024)
 def meaning_of(source: bytes, roots: frozenset[str]) -> Meaning:
-    """Follows the names in `roots` through a file. In warning, code counts."""
+    """Follows the names in `roots` through a file. Where in doubt, code counts."""
     try:
         statements = _statements(source)
     except (SyntaxError, ValueError):
@@ -78,7 +78,9 @@ def _statements(source: bytes) -> list[_Statement]:
 
 
 def _imports(statement: ast.stmt) -> Iterable[str]:
-    """Also those inside functions, and those that text such as "module:Class" leads to."""
+    """Yields the modules that a statement imports, also inside functions, and those that text such as "module:Class"
+    names.
+    """
     for node in ast.walk(statement):
         match node:
             case ast.Import(names=aliases):

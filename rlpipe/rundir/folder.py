@@ -1,4 +1,4 @@
-"""One run's folder: its files, its state and its lock."""
+"""Defines one run's folder: its files, its state and its lock."""
 
 import os
 from collections.abc import Iterator
@@ -19,7 +19,10 @@ class BusyError(RunError):
 
 
 def walk(path: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder at or below `path` once, with its files' names. It skips the trash, trials and a run's subfolders."""
+    """Yields each folder at or below `path` once, with its files' names.
+
+    It skips the trash, trials and a run's subfolders.
+    """
     seen = set()
     for folder, subfolders, files in os.walk(path, followlinks=True):
         fresh = (real := os.path.realpath(folder)) not in seen
@@ -57,13 +60,13 @@ class RunFolder:
 
     @classmethod
     def find_all(cls, path: Path) -> list["RunFolder"]:
-        """The run folders at or below `path`, with seeds in the order of their numbers."""
+        """Returns the run folders at or below `path`, with seeds in the order of their numbers."""
         found = [cls(folder) for folder, files in walk(path) if "run.json" in files and ".replaced" not in files]
         return sorted(found, key=lambda run: (run.path.parent, len(run.path.name), run.path.name))
 
     @classmethod
     def find_one(cls, path: Path) -> "RunFolder":
-        """The only run at or below `path`, or the run that holds the file `path`."""
+        """Returns the only run at or below `path`, or the run that holds the file `path`."""
         holders = (cls(parent) for parent in path.parents if path.is_file() and (parent / "run.json").exists())
         found = [*holders][:1] or cls.find_all(path)
         if not found and (path / "config.yaml").exists() and cls(path).has_progress():  # it has lost its run.json
@@ -107,14 +110,14 @@ class RunFolder:
         return sorted(int(name) for name in names if name.isdecimal())
 
     def checkpoint_at(self, steps: int) -> Path | None:
-        """The milestone of so many `steps`, or the run itself if that is its budget and it has finished."""
+        """Returns the milestone of so many `steps`, or the run itself if that is its budget and it has finished."""
         record = self.read_record()
         if record.steps == steps and record.state == "finished":
             return self.path
         return self.milestone(steps) if self.milestone(steps).exists() else None
 
     def has_progress(self) -> bool:
-        """Whether anything here took compute."""
+        """Returns whether anything here took compute."""
         if self.replaced.exists():
             return False
         saved = self.has_checkpoint() or self.damaged_checkpoint.exists() or self.scores.exists()

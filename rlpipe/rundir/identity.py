@@ -1,4 +1,7 @@
-"""The one answer to "is this the same run?". Resuming, tuning, the evaluation cache and pooling seeds all ask here."""
+"""Gives the one answer to "is this the same run?".
+
+Resuming, tuning, the evaluation cache and pooling seeds all ask here.
+"""
 
 import copy
 import functools
@@ -33,7 +36,9 @@ INSTALLED = "the installed "  # begins the key of a difference in a distribution
 
 @dataclass(frozen=True)
 class Identity:
-    """All that makes a run what it is. What a record does not tell, such as a digest that it lacks, is no difference.
+    """Holds all that makes a run what it is.
+
+    What a record does not tell, such as a digest that it lacks, is no difference.
 
     Attributes:
         settings: Each in one of its spellings.
@@ -116,7 +121,10 @@ class Identity:
                     yield Difference(INSTALLED + module, ours[module], theirs[module])
 
     def _warm_start_differences(self, other: "Identity") -> Iterator[Difference]:
-        """The weights decide. A path counts only where they are not known, since a run may have moved."""
+        """Yields how the weights that two runs started from differ.
+
+        The weights decide. A path counts only where they are not known, since a run may have moved.
+        """
         ours, theirs = self.warm_start, other.warm_start
         known = ours.keys() & theirs.keys()
         facts = ["weights"] if "weights" in known else sorted(known)
@@ -126,7 +134,7 @@ class Identity:
 
 
 class CodeDifference(Difference):
-    """The key is a file's name, and the values are short digests."""
+    """Says that a file's code has changed. The key is a file's name, and the values are short digests."""
 
     def describe(self) -> str:
         return f"the code in {self.key} has changed"
@@ -153,7 +161,10 @@ def _registered_names(kind: str) -> dict[str, str]:
 
 
 def _library_class(name: str) -> str:
-    """rlpipe and torch offer one class under several modules, as `rlpipe:PPO` and `rlpipe.learners.ppo:PPO`."""
+    """Returns one spelling for a class of a library.
+
+    rlpipe and torch offer one class under several modules, as `rlpipe:PPO` and `rlpipe.learners.ppo:PPO`.
+    """
     package = name.partition(":")[0].partition(".")[0]
     return f"{package}:{plugins.short_name(name)}" if ":" in name and package in plugins.BUILT_IN else name
 
@@ -173,14 +184,17 @@ def _simplify(settings: dict[str, Any]) -> None:
 
 
 def _without_only_key(settings: dict[str, Any], observations: list[str]) -> dict[str, Any]:
-    """A stage that names the only observation is one that names none."""
+    """Drops the `key` of each stage that names the only observation, since that is the same as naming none."""
     stages = settings.get("preprocessors") or ()
     stages = [stage | {"key": None} if [stage["key"]] == observations else stage for stage in stages]
     return settings | {"preprocessors": stages}
 
 
 def _schedules_follow_budget(learner: dict[str, Any]) -> bool:
-    """A learner without the built-in schedules may do anything with `task.steps`."""
+    """Returns whether the budget shapes the learner's schedules.
+
+    A learner without the built-in schedules may do anything with `task.steps`.
+    """
     if learner.get("anneal_steps"):
         return False
     schedules = [value for option, value in learner.items() if option.endswith("_schedule")]

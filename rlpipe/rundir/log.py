@@ -1,4 +1,7 @@
-"""The CSV logs of a run. They are written in the order of `step`, and read in it however they were saved since."""
+"""Reads and writes the CSV logs of a run.
+
+They are written in the order of `step`, and read in it however they were saved since.
+"""
 
 import csv
 import io
@@ -22,7 +25,10 @@ EPISODE_COLUMNS = ("step", "score", "length", "truncated", "env", "seconds")
 
 
 def read_log(path: Path) -> Columns:
-    """Columns of float64, with NaN for an empty cell, or none if there is no log. A user's notes are passed over."""
+    """Returns columns of float64, with NaN for an empty cell, or none if there is no log.
+
+    A user's notes are passed over.
+    """
     if (table := _read_table(path)) is None:
         return {}
     columns = _numeric(table)
@@ -31,7 +37,7 @@ def read_log(path: Path) -> Columns:
 
 
 def read_tail(path: Path, count: int) -> Columns:
-    """Up to `count` last rows of a log that a live run is writing, without reading all of it."""
+    """Returns up to `count` last rows of a log that a live run is writing, without reading all of it."""
     try:
         with path.open("rb") as file:
             header, size = file.readline(), path.stat().st_size
@@ -61,7 +67,7 @@ class Log:
         self._rewrite(rows)
 
     def append(self, rows: Sequence[Row]) -> None:
-        """A column that is new widens the file, and is empty in the rows before."""
+        """Appends rows. A column that is new widens the file, and is empty in the rows before."""
         self._restore()
         if new := [key for row in rows for key in row if key not in self._columns]:
             self._columns += dict.fromkeys(new)
@@ -128,13 +134,13 @@ def _numeric(table: Table) -> Columns:
 
 
 def _order(path: Path, columns: Columns) -> np.ndarray:
-    """Games that end at one step are logged in the order of their environments."""
+    """Returns the order of a log's rows. Episodes that end at one step go by their environments."""
     ties = [columns["env"]] if path.stem == "episodes" and "env" in columns else []
     return np.lexsort([*ties, columns["step"]])
 
 
 def _as_written(table: Table, step: int) -> list[Row]:
-    """The rows up to `step`, in our own order and spelling, with any columns that the user has added."""
+    """Returns the rows up to `step`, in our own order and spelling, with any columns that the user has added."""
     numbers = _numeric(table)
     cells: dict[str, Sequence[float | int | str]] = {}
     for position, (name, title) in enumerate(zip(table.names, table.titles, strict=True)):

@@ -1,4 +1,4 @@
-"""Reading format 1, in all its shapes, as format 2. No other module knows of format 1.
+"""Reads format 1, in all its shapes, as format 2. No other module knows of format 1.
 
 Files are migrated as they are read, so a read-only folder opens. They are rewritten only when the run goes on.
 """
@@ -132,7 +132,7 @@ def _settings_of_config(folder: Path) -> dict[str, Any] | None:
 
 
 def _digests_of_copies(settings: dict[str, Any], copies: dict[str, str], folder: Path) -> Iterator[tuple[str, str]]:
-    """A copy that has been edited since gets a digest that no code has."""
+    """Yields the digest of each copied plugin. A copy that has been edited since gets a digest that no code has."""
     for reference in Config.of(settings).references():
         if parts := plugins.split_file_name(reference.name):
             source = plugins.read_source(folder / parts[0])

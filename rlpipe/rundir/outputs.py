@@ -1,4 +1,4 @@
-"""Writing into a folder that may hold the user's own files. rlpipe replaces or deletes only what it wrote itself."""
+"""Writes into a folder that may hold the user's own files. rlpipe replaces or deletes only what it wrote itself."""
 
 import hashlib
 import itertools
@@ -14,7 +14,7 @@ LEDGER = ".rlpipe-files.json"
 
 
 class Outputs:
-    """A folder's ledger of the files that rlpipe wrote there. A file that has been edited since is the user's."""
+    """Keeps a folder's ledger of the files that rlpipe wrote there. A file that has been edited since is the user's."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

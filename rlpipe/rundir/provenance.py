@@ -1,4 +1,4 @@
-"""What a run was made with, for its run.json."""
+"""Records what a run was made with, for its run.json."""
 
 import platform
 import subprocess
@@ -34,7 +34,7 @@ def record_machine(folder: RunFolder, step: int, used: dict[str, Any]) -> list[s
 
 
 def git_commit(folder: Path) -> str | None:
-    """The commit of the checkout that `folder` is in, with `-dirty` if tracked files differ from it."""
+    """Returns the commit of the checkout that `folder` is in, with `-dirty` if tracked files differ from it."""
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:
         return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=10).stdout.strip() or None

@@ -1,4 +1,4 @@
-"""run.json: what a run is, and how far it has come. Nothing else reads or writes that file."""
+"""Defines run.json, which says what a run is and how far it has come. Nothing else reads or writes that file."""
 
 import json
 from pathlib import Path
@@ -21,7 +21,7 @@ class _Part(BaseModel):
 
 
 class KeptFile(_Part):
-    """A copy under `plugins/`. `module` is the name by which the code imports it, if it does."""
+    """Describes a copy under `plugins/`. `module` is the name by which the code imports it, if it does."""
 
     sha256: str
     origin: str | None = None
@@ -36,7 +36,7 @@ class Budget(_Part):
 
 
 class WarmStart(_Part):
-    """What `init_from` took.
+    """Says what `init_from` took.
 
     Attributes:
         fresh: The layers for which the source had nothing.
@@ -52,7 +52,7 @@ class WarmStart(_Part):
 
 
 class Machine(_Part):
-    """What trained the run from `step` on."""
+    """Says what trained the run from `step` on."""
 
     step: int = 0
     versions: dict[str, str] = Field(default_factory=dict)
@@ -60,7 +60,7 @@ class Machine(_Part):
 
 
 class RunRecord(_Part):
-    """The contents of run.json.
+    """Holds the contents of run.json.
 
     Attributes:
         id: Names the run in trackers.

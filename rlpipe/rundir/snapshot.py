@@ -1,4 +1,4 @@
-"""A run's settings and code as its folder keeps them: config.yaml, and the copies under `plugins/`."""
+"""Reads and writes a run's settings and code as its folder keeps them: config.yaml, and the copies under `plugins/`."""
 
 import hashlib
 import platform
@@ -22,7 +22,7 @@ from rlpipe.system.imports import SourceFile
 
 
 class Snapshot:
-    """Resolved settings, in which each `file.py` is named by its copy, and all the code that they import."""
+    """Holds resolved settings, in which each `file.py` is named by its copy, and all the code that they import."""
 
     def __init__(self, config: Config, code: RunCode, observations: Sequence[str] = ()) -> None:
         self.config, self.code, self.observations = config.model_copy(deep=True), code, list(observations)

@@ -1,4 +1,4 @@
-"""The one reader of tables, ours and other people's, also as a spreadsheet saves them."""
+"""Defines the one reader of tables, ours and other people's, also as a spreadsheet saves them."""
 
 import csv
 import functools
@@ -28,7 +28,10 @@ IsHeader = Callable[[list[str]], bool]  # is given a line's cells, in lower case
 
 
 class NoHeaderError(InputError):
-    """`candidates` has the cells of every line that was tried, under each delimiter."""
+    """Says that a table has no header.
+
+    `candidates` has the cells of every line that was tried, under each delimiter.
+    """
 
     def __init__(self, message: str, candidates: list[list[str]]) -> None:
         super().__init__(message)
@@ -36,7 +39,7 @@ class NoHeaderError(InputError):
 
 
 class Table:
-    """The rows below the first line that `is_header`. Blank rows and repeats of the header are left out.
+    """Holds the rows below the first line that `is_header`. Blank rows and repeats of the header are left out.
 
     If the file may be `growing`, so is a last line that has been written only in part.
 
@@ -74,7 +77,7 @@ class Table:
         return cells
 
     def numbers(self, column: str | int, *, whole: bool = False, gaps: bool = False) -> np.ndarray:
-        """A column as float64. With `gaps`, a cell that is empty or says that it has no value is NaN.
+        """Returns a column as float64. With `gaps`, a cell that is empty or says that it has no value is NaN.
 
         One decimal mark holds throughout. Where both would do and differ, and no cell settles it, nothing is guessed.
         """
@@ -104,7 +107,7 @@ class Table:
         self.rows[:], self.lines[:] = list(compress(self.rows, kept)), list(compress(self.lines, kept))
 
     def matrix(self) -> np.ndarray | None:
-        """[rows, columns], if the rows are as a program writes numbers. That is far quicker to read."""
+        """Returns [rows, columns], if the rows are as a program writes numbers. That is far quicker to read."""
         if self._delimiter != "," or not re.fullmatch(r"\d[-+\d.,e\n]*\n", self._body, re.ASCII):
             return None
         try:
@@ -118,7 +121,10 @@ class Table:
 
     @functools.cached_property
     def _decimal_mark(self) -> str | None:
-        """What the fractions of all columns agree on. A spreadsheet saves a whole table in one locale."""
+        """Returns the decimal mark that the fractions of all columns agree on.
+
+        A spreadsheet saves a whole table in one locale.
+        """
         marks = {found["mark"] for row in self.rows for cell in row if (found := _FRACTION.fullmatch(cell))}
         if len(marks) == 1:
             return marks.pop()
@@ -126,7 +132,7 @@ class Table:
 
     @functools.cached_property
     def _cells(self) -> tuple[list[list[str]], list[int]]:
-        """The rows, and the line of each."""
+        """Returns the rows, and the line of each."""
         width, rows, lines = len(self.titles), [], []
         reader = csv.reader(io.StringIO(self._body), delimiter=self._delimiter, skipinitialspace=True)
         try:
@@ -151,7 +157,7 @@ def has_columns(*wanted: str) -> IsHeader:
 
 
 def _find_header(path: Path, text: str, is_header: IsHeader) -> tuple[str, int, list[str]]:
-    """The delimiter, the line and the titles."""
+    """Returns the delimiter, the line and the titles."""
     candidates = []
     for number, line in enumerate(text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN], start=1):
         for delimiter in ",;\t|":
@@ -178,7 +184,7 @@ def _is_number(cell: str) -> bool:
 
 
 def _column(cells: Sequence[str], mark: str, whole: bool, gaps: bool) -> np.ndarray | int:
-    """The cells' values with this decimal mark, or the position of the first that has none."""
+    """Returns the cells' values with this decimal mark, or the position of the first that has none."""
     values = np.empty(len(cells))
     for position, cell in enumerate(cells):
         if (value := _number(cell, mark, whole, gaps)) is None:

@@ -1,4 +1,4 @@
-"""Emptying a run folder without losing the run.
+"""Empties a run folder without losing the run.
 
 At every moment the run is whole in its folder or in the trash: it is linked into the trash first, then one file
 disowns it, and only then do its old names go.
@@ -15,14 +15,14 @@ from rlpipe.rundir.folder import TRASH, RunFolder
 
 
 def new_bin(out: Path) -> Path:
-    """A folder that does not exist yet, for all that one command replaces."""
+    """Returns a folder that does not exist yet, for all that one command replaces."""
     now = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
     names = itertools.chain([now], (f"{now}_{number}" for number in itertools.count(2)))
     return next(path for name in names if not (path := out / TRASH / name).exists())
 
 
 def move_aside(folder: RunFolder, destination: Path) -> None:
-    """The caller holds the lock, and calls `clear` next."""
+    """Puts a run into the trash. The caller holds the lock, and calls `clear` next."""
     partial = destination.with_name(f".{destination.name}.partial")
     with writing(destination):
         ignore = shutil.ignore_patterns(".lock", ".*.partial", TRASH)
@@ -50,7 +50,7 @@ def clear(folder: RunFolder) -> None:
 
 
 def _link(source: str, destination: str) -> None:
-    """A second name costs no space. Not every file system has them."""
+    """Gives a file a second name, or else copies it. A second name costs no space. Not every file system has them."""
     try:
         os.link(source, destination)
     except OSError:

@@ -1,4 +1,4 @@
-"""Where tensors live."""
+"""Decides where tensors live."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ Module = TypeVar("Module", bound=torch.nn.Module)
 
 
 def pick_device(name: str) -> torch.device:
-    """`auto` never takes MPS, on which rlpipe has not been run."""
+    """Returns the device of that name. `auto` never takes MPS, on which rlpipe has not been run."""
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name == "auto":
         name = "cuda" if available["cuda"] else "cpu"
@@ -27,7 +27,10 @@ def pick_device(name: str) -> torch.device:
 
 @contextmanager
 def matrix_precision(precision: str) -> Iterator[None]:
-    """`tf32` lets CUDA round the factors of matrix products to 10 bits, as torch lets it in convolutions anyway."""
+    """Sets the precision of matrix products for the block.
+
+    `tf32` lets CUDA round the factors of matrix products to 10 bits, as torch lets it in convolutions anyway.
+    """
     if precision != "tf32":
         yield
         return

@@ -1,4 +1,4 @@
-"""Whether a module that the process has imported still is what its file says."""
+"""Finds out whether a module that the process has imported still is what its file says."""
 
 import ast
 import functools
@@ -14,7 +14,7 @@ _SCALARS = (bool, int, float, str)
 
 
 def holds_source(module: ModuleType, path: Path, source: bytes) -> bool:
-    """Whether `module` is the file at `path`, as it was when that held `source`."""
+    """Returns whether `module` is the file at `path`, as it was when that held `source`."""
     if not _may_hold(module, path, source) or first_difference(module, path, source):
         return False
     vars(module.__spec__)["rlpipe_source"] = source  # reloading the module gives it a new spec
@@ -87,6 +87,6 @@ def _definitions(source: bytes) -> tuple[dict[str, list[object]], dict[str, obje
 
 
 def _instructions(code: CodeType) -> object:
-    """What a function does, apart from the lines that it stands on."""
+    """Returns what a function does, apart from the lines that it stands on."""
     constants = [_instructions(each) if isinstance(each, CodeType) else each for each in code.co_consts]
     return code.co_code, code.co_names, constants

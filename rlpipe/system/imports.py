@@ -1,4 +1,4 @@
-"""Importing one fixed version of the user's code, whatever its files hold by now.
+"""Imports one fixed version of the user's code, whatever its files hold by now.
 
 A process may need several versions of one module: today's for a new run, and an older one for a loaded agent. So each
 version's modules stand in `sys.modules` only while that version is in use.
@@ -23,7 +23,7 @@ from rlpipe.system.imported import holds_source
 
 
 class SourceFile(NamedTuple):
-    """A file of the user's code.
+    """Describes a file of the user's code.
 
     Attributes:
         path: Where `source` was read, which may be a run's folder.
@@ -37,7 +37,7 @@ class SourceFile(NamedTuple):
 
 @dataclass
 class _Loaded:
-    """What running one version of the code has made: its modules, and the environments that it has registered."""
+    """Holds what running one version of the code has made: its modules, and the environments that it has registered."""
 
     modules: dict[str, ModuleType] = field(default_factory=dict)
     environments: dict[str, Any] = field(default_factory=dict)
@@ -49,7 +49,7 @@ _ONE_THREAD = threading.RLock()
 
 
 class UserCode(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """One version of the user's code.
+    """Holds one version of the user's code.
 
     Attributes:
         files: Each `file.py` that the settings name, by its path there.
@@ -157,7 +157,10 @@ def _execute(file: SourceFile, module: ModuleType) -> None:
 
 @contextmanager
 def _environments_swapped(loaded: _Loaded) -> Iterator[None]:
-    """Gymnasium has one registry, in which two versions of the code would give one id two meanings."""
+    """Gives the block this version's environments.
+
+    Gymnasium has one registry, in which two versions of the code would give one id two meanings.
+    """
     from gymnasium import registry
 
     before = dict(registry)

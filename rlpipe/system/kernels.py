@@ -1,4 +1,7 @@
-"""Every trick that is there to reach a CPU's faster kernels. Each gives what the plain torch that it replaces gives."""
+"""Holds every trick that is there to reach a CPU's faster kernels.
+
+Each gives what the plain torch that it replaces gives.
+"""
 
 import functools
 from collections.abc import Mapping
@@ -15,10 +18,13 @@ _SHORTEST_FUSED = 4  # steps between resets, on average; below that, the fused L
 
 
 class Dense(nn.Linear):
-    """torch gives matrix products to MKL and convolutions to oneDNN. MKL is faster on Intel, and oneDNN on AMD."""
+    """Is a linear layer that takes the faster kernel.
+
+    torch gives matrix products to MKL and convolutions to oneDNN. MKL is faster on Intel, and oneDNN on AMD.
+    """
 
     def forward(self, input: Tensor) -> Tensor:
-        """[B, in_features] to [B, out_features]."""
+        """Maps [B, in_features] to [B, out_features]."""
         if not (_AMD and _rearranges(input)):
             return super().forward(input)
         # The weights are the image and the rows are 1 x 1 filters, since oneDNN copies its filters at every call.
@@ -29,7 +35,10 @@ class Dense(nn.Linear):
 
 
 class Convolution(nn.Conv2d):
-    """Without padding. Reads the columns within one stride as channels, which makes the gradients cheaper."""
+    """Is a convolution without padding.
+
+    Reads the columns within one stride as channels, which makes the gradients cheaper.
+    """
 
     def __init__(self, inputs: int, outputs: int, kernel: tuple[int, int], stride: int, bias: bool = True) -> None:
         super().__init__(inputs, outputs, kernel, stride, bias=bias)
@@ -46,7 +55,7 @@ class Convolution(nn.Conv2d):
 
 
 def channels_last(images: Tensor) -> Tensor:
-    """`images` [B, C, H, W] in that memory format."""
+    """Returns `images` [B, C, H, W] in that memory format."""
     if not images.is_cpu or images.dtype != torch.uint8 or torch.compiler.is_compiling():
         return images.contiguous(memory_format=torch.channels_last)
     # The CPU copies that byte by byte. Shuffling the channels of one long pixel is the same move, vectorised.
@@ -56,7 +65,10 @@ def channels_last(images: Tensor) -> Tensor:
 
 
 def sum_samples(values: Tensor) -> Tensor:
-    """`values.sum(0)`. Images are summed in the order of memory, which is several times faster and keeps the layout."""
+    """Returns `values.sum(0)`.
+
+    Images are summed in the order of memory, which is several times faster and keeps the layout.
+    """
     if values.ndim == 4 and values.is_contiguous(memory_format=torch.channels_last):
         return values.permute(0, 2, 3, 1).sum(0).permute(2, 0, 1)
     return values.sum(0)
@@ -65,7 +77,7 @@ def sum_samples(values: Tensor) -> Tensor:
 def fused_lstm(
     inputs: Tensor, state: Tensor, first: Tensor, weights: Mapping[str, Tensor]
 ) -> tuple[Tensor, Tensor] | None:
-    """An LSTM layer as torch's fused kernel, run from reset to reset. None where a loop over time is faster.
+    """Runs an LSTM layer as torch's fused kernel, run from reset to reset. None where a loop over time is faster.
 
     That includes any GPU, where looking at `first` would make the host wait. Tensors are as for `Memory`, and
     `weights` has the names of `nn.LSTM`.
@@ -89,10 +101,13 @@ def _bare_lstm(features: int, size: int) -> nn.LSTM:
 
 
 def _fold(images: Tensor, columns: int) -> Tensor:
-    """[B, C, H, W] as [B, columns * C, H, W / columns]. In channels_last, that is the same memory."""
+    """Returns [B, C, H, W] as [B, columns * C, H, W / columns]. In channels_last, that is the same memory."""
     return images.permute(0, 2, 3, 1).unflatten(2, (-1, columns)).flatten(3).permute(0, 3, 1, 2)
 
 
 def _rearranges(tensor: Tensor) -> bool:
-    """Only for eager float32 on x86, where the gain was measured."""
+    """Returns whether to use a rearranged kernel.
+
+    That is only for eager float32 on x86, where the gain was measured.
+    """
     return _X86 and tensor.is_cpu and not torch.is_autocast_enabled("cpu") and not torch.compiler.is_compiling()

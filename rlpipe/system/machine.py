@@ -1,4 +1,4 @@
-"""What this process may really use, and the process-wide settings that make torch use it well."""
+"""Finds what this process may really use, and makes the process-wide settings under which torch uses it well."""
 
 import ctypes
 import math
@@ -10,7 +10,7 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
-    """The cores that affinity and any cgroup quota leave to this process."""
+    """Returns the cores that affinity and any cgroup quota leave to this process."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [_numbers(group / "cpu.max") for group in _cgroups()]
     quotas.append(_numbers(_CGROUP / "cpu/cpu.cfs_quota_us") + _numbers(_CGROUP / "cpu/cpu.cfs_period_us"))
@@ -18,7 +18,7 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> int:
-    """The machine's memory in bytes, or a cgroup's limit if that is lower."""
+    """Returns the machine's memory in bytes, or a cgroup's limit if that is lower."""
     import psutil
 
     files = [*(group / "memory.max" for group in _cgroups()), _CGROUP / "memory/memory.limit_in_bytes"]
@@ -47,14 +47,14 @@ def prepare_process() -> None:
 
 
 def _cgroups() -> list[Path]:
-    """This process's cgroup (v2) and its ancestors, any of which may set a limit."""
+    """Returns this process's cgroup (v2) and its ancestors, any of which may set a limit."""
     own = [line[4:] for line in _read(Path("/proc/self/cgroup")).splitlines() if line.startswith("0::/")]
     group = _CGROUP.joinpath(*own)
     return [path for path in (group, *group.parents) if path.is_relative_to(_CGROUP)]
 
 
 def _numbers(file: Path) -> list[int]:
-    """The numbers in a cgroup file. "max" and -1, which mean no limit, are left out."""
+    """Returns the numbers in a cgroup file. "max" and -1, which mean no limit, are left out."""
     return [int(word) for word in _read(file).split() if word.isdigit()]
 
 

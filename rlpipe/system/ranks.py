@@ -1,4 +1,4 @@
-"""The processes that share one run under `torchrun`. With one process, nothing here does anything."""
+"""Connects the processes that share one run under `torchrun`. With one process, nothing here does anything."""
 
 import atexit
 import os
@@ -25,7 +25,7 @@ class Ranks:
         return self.rank == 0
 
     def gather(self, tensor: Tensor, dim: int = 0) -> Tensor:
-        """Every rank's `tensor`, joined along `dim`."""
+        """Returns every rank's `tensor`, joined along `dim`."""
         if self.size == 1:
             return tensor
         raw = tensor.contiguous().flatten().view(torch.uint8)  # the backends do not know every dtype
@@ -43,7 +43,7 @@ class Ranks:
                 tensor.copy_(mean.view(tensor.shape))
 
     def to_host(self, *groups: Mapping[str, Tensor | float]) -> list[dict[str, float]]:
-        """Groups of scalars as floats. All tensors come back in one copy, averaged over the ranks."""
+        """Returns groups of scalars as floats. All tensors come back in one copy, averaged over the ranks."""
         tensors = [value for group in groups for value in group.values() if isinstance(value, Tensor)]
         device = next((tensor.device for tensor in tensors if not tensor.is_cpu), "cpu")
         stacked = torch.stack([tensor.detach().float().reshape(()).to(device) for tensor in tensors])
@@ -55,7 +55,7 @@ class Ranks:
         ]
 
     def share(self, value: T) -> list[T]:
-        """Every rank's `value`, which must pickle."""
+        """Returns every rank's `value`, which must pickle."""
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)

@@ -1,4 +1,4 @@
-"""Every random stream of a run, derived from its seed.
+"""Derives every random stream of a run from its seed.
 
 A stream is named by its purpose and position, such as the update's number, so a checkpoint holds no random state.
 """

@@ -1,4 +1,4 @@
-"""Turning signals into a request to stop at the next update."""
+"""Turns signals into a request to stop at the next update."""
 
 import signal
 import threading
@@ -14,7 +14,10 @@ SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SI
 
 
 class StopRequest:
-    """Inside its block, a signal only sets `number`. A second Ctrl-C raises Interrupted at once."""
+    """Turns signals into a request.
+
+    Inside its block, a signal only sets `number`. A second Ctrl-C raises Interrupted at once.
+    """
 
     def __init__(self) -> None:
         self.number = 0  # the first signal that has come
@@ -44,7 +47,7 @@ class StopRequest:
 
 @contextmanager
 def deferred() -> Iterator[None]:
-    """A signal takes effect when the block has ended."""
+    """Holds signals back. A signal takes effect when the block has ended."""
     stop = StopRequest()
     try:
         with stop:
@@ -55,14 +58,19 @@ def deferred() -> Iterator[None]:
 
 
 def block(blocked: bool = True) -> None:
-    """For this thread, and for the processes that it starts, which then get these signals only once they unblock."""
+    """Blocks our signals for this thread, and for the processes that it starts, which then get these signals only once
+    they unblock.
+    """
     if hasattr(signal, "pthread_sigmask"):
         signal.pthread_sigmask(signal.SIG_BLOCK if blocked else signal.SIG_UNBLOCK, SIGNALS)
 
 
 @contextmanager
 def sparing_children() -> Iterator[None]:
-    """Processes that start in the block are not hit by a signal to the whole group while they import."""
+    """Blocks signals while children start.
+
+    Processes that start in the block are not hit by a signal to the whole group while they import.
+    """
     with deferred():
         block()
         try:

@@ -1,1 +1,1 @@
-"""Building a run, the training loop, and what it saves and logs."""
+"""Builds a run, trains it, and saves and logs what it does."""

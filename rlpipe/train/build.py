@@ -1,4 +1,4 @@
-"""The one way from settings to objects, for training, evaluation, validation, checks and previews."""
+"""Is the one way from settings to objects, for training, evaluation, validation, checks and previews."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ from rlpipe.train.compiled import CompiledTask
 
 @dataclass(frozen=True)
 class Assembly:
-    """A run's parts. `config` has every default written out, those of its plugins too."""
+    """Holds a run's parts. `config` has every default written out, those of its plugins too."""
 
     config: Config
     spaces: Spaces
@@ -44,7 +44,7 @@ class Assembly:
 
     @property
     def culprit(self) -> str:
-        """How an error names the learner."""
+        """Returns how an error names the learner."""
         return _culprit(self.config)
 
     def blamed_for(self, frames: Sequence[FrameSummary]) -> str:
@@ -59,7 +59,7 @@ class Assembly:
         return " or ".join(dict.fromkeys(own.values())) or self.culprit
 
     def describe(self) -> str:
-        """Each observation's shapes from the environment to the network, and the numbers of parameters."""
+        """Returns each observation's shapes from the environment to the network, and the numbers of parameters."""
         chain, paths = self.chain, []
         for key, observation in chain.observations.items():
             shapes = dict.fromkeys([observation.stacked_shape, chain.cast(key).shape, chain.shapes[key]])
@@ -72,11 +72,11 @@ class Assembly:
         return f"{description}, and {own:,} of the stages' own" if own else description
 
     def on(self, env: EnvConfig) -> "Assembly":
-        """The same agent, to play in another environment with the same spaces."""
+        """Returns the same agent, to play in another environment with the same spaces."""
         return replace(self, config=self.config.model_copy(update={"env": env}))
 
     def buffer_layout(self, rollout: int | None = None) -> tuple[dict[str, Field], int]:
-        """The fields and capacity for training, or for a bare `rollout` of play."""
+        """Returns the fields and capacity for training, or for a bare `rollout` of play."""
         actions, learner = self.spaces.actions, self.learner
         fields = self.chain.fields | {key: Field((), torch.bool) for key in ("first", *OUTCOME)} | {"reward": Field()}
         fields |= {stage.bonus_field: Field() for stage in self.chain.bonuses}
@@ -88,7 +88,10 @@ class Assembly:
 
 
 def assemble(settings: Config, device: torch.device, ranks: Ranks = ALONE) -> Assembly:
-    """The first weights depend on the seed alone, so variants of the chain start from the same network."""
+    """Builds a run's parts from its settings.
+
+    The first weights depend on the seed alone, so variants of the chain start from the same network.
+    """
     config = settings.model_copy(deep=True)
     components.complete(config)
     spaces = probe_spaces(config.env)
@@ -120,7 +123,9 @@ def users_own(config: Config) -> set[str]:
 
 
 def _chain(config: Config, spaces: Spaces, device: torch.device) -> Chain:
-    """Also writes out the environment's default stages in `config`, which depend on what the filters return."""
+    """Builds the chain, and writes out the environment's default stages in `config`, which depend on what the filters
+    return.
+    """
     written = [PreprocessorConfig(type=INHERITED)] if config.preprocessors is None else config.preprocessors
     entries = {
         place: build_entry(stage, "preprocessors", place)
@@ -143,7 +148,7 @@ def _chain(config: Config, spaces: Spaces, device: torch.device) -> Chain:
 
 
 def _must_measure_range(stage: PreprocessorConfig, chain: Chain, entry: StageEntry) -> bool:
-    """Whether the floor of a `standardize_obs` at the end of the chain depends on a range that is not 0..255."""
+    """Returns whether the floor of a `standardize_obs` at the chain's end depends on a range other than 0..255."""
     keys = [key for key in chain.keys_for(entry) if stage.options.get("floor") or len(chain.shapes[key]) == 3]
     return not stage.options.get("epsilon") and not all(map(chain.gives_bytes, keys))
 

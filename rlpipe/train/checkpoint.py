@@ -1,4 +1,4 @@
-"""Saving and loading checkpoints: tensors and plain values only."""
+"""Saves and loads checkpoints, which hold tensors and plain values only."""
 
 import hashlib
 import io
@@ -84,7 +84,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def load_checkpoint(folder: RunFolder, warn: Callable[[str], None], *, repair: bool = False) -> Checkpoint | None:
-    """The newest checkpoint that is whole, or None if the run has never saved one.
+    """Returns the newest checkpoint that is whole, or None if the run has never saved one.
 
     With `repair`, a damaged one is set aside, so that the next save cannot keep it in place of the good one.
     """
@@ -113,7 +113,7 @@ def _is_optimizer(state: Any) -> bool:
 
 
 def portable(value: Any, where: str) -> Any:
-    """`value` on the CPU. Anything that `weights_only=True` would not load is refused now, not on resuming."""
+    """Returns `value` on the CPU. Anything that `weights_only=True` would not load is refused now, not on resuming."""
     if isinstance(value, torch.Tensor):
         return value.detach().cpu()
     if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""Playing a policy into the buffer."""
+"""Plays a policy into the buffer."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -20,7 +20,7 @@ from rlpipe.rundir.migrate import migrate_rows
 from rlpipe.train.build import Assembly
 from rlpipe.train.metrics import require_finite_stages
 
-Entropy = tuple[int, ...]  # decides the seeds of all games
+Entropy = tuple[int, ...]  # decides the seeds of all episodes
 
 
 @dataclass
@@ -92,7 +92,7 @@ class Collector:
         return [(np.array(actions), seedings) for actions, seedings in drained]
 
     def state_dict(self) -> dict[str, Any]:
-        """All but the buffer's older rows, as tensors and plain values."""
+        """Returns all but the buffer's older rows, as tensors and plain values."""
         time, stack = int(self.buffer.cursor[0]), self.buffer.stack
         trackers = [group.tracker.state_dict() for group in self._groups]
         return {
@@ -169,7 +169,7 @@ class Collector:
         return self._upload(group, outcome)
 
     def _upload(self, group: _EnvGroup, outcome: Arrays) -> Batch:
-        """The last action's `outcome` and the new observation, in one copy."""
+        """Uploads the last action's `outcome` and the new observation, in one copy."""
         arrays = outcome | group.tracker.now
         if group.upload is None or group.upload.spans.keys() != arrays.keys():
             group.upload = Uploader(arrays, self.buffer.device)
@@ -180,6 +180,6 @@ class Collector:
 def playing(
     parts: Assembly, entropy: Entropy, lanes: int, rollout: int, time_limit: int | None = None
 ) -> Iterator[Collector]:
-    """A collector that has started in environments of its own, for play that is not training."""
+    """Yields a collector that has started in environments of its own, for play that is not training."""
     with closing(make_envs(parts.config.env, lanes, torch.get_num_threads(), time_limit)) as envs:
         yield Collector(parts, [envs], entropy, rollout).start()

@@ -1,4 +1,5 @@
-"""All of `compile: true`: each acting step and each gradient step becomes one graph, which CUDA replays as one launch.
+"""Implements `compile: true`: each acting step and each gradient step becomes one graph, which CUDA replays as one
+launch.
 
 Dynamo traces a step, and checks before each call that the Python state it read is unchanged. A graph that was captured
 without that check would go on with a plugin's old attributes, and say nothing.
@@ -30,7 +31,7 @@ _VERSIONS = 4  # of one function: two sizes of minibatch, each before and after 
 
 
 class CompileError(NamedTuple):
-    """Why some `work` is no graph, in torch's words. `frames` lead to the line that it could not trace, if any."""
+    """Says why some `work` is no graph, in torch's words. `frames` lead to the line that it could not trace, if any."""
 
     work: str
     reason: str

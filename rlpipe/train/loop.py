@@ -1,4 +1,4 @@
-"""The training loop: collect a rollout, learn from it, update the preprocessors' statistics, and yield the results."""
+"""Defines the training loop: collect a rollout, learn from it, update the statistics, and yield the results."""
 
 import itertools
 import math
@@ -32,7 +32,7 @@ ATTRIBUTES = "(attributes)"  # holds the plain attributes among the weights that
 
 
 class Update(NamedTuple):
-    """What one pass through the loop did, over all ranks. It took the run from the step `start` to `step`.
+    """Says what one pass through the loop did, over all ranks. It took the run from the step `start` to `step`.
 
     Attributes:
         episodes: Those that ended, each with the run's step at its end.

@@ -1,4 +1,4 @@
-"""What a run will need, worked out before anything large is allocated."""
+"""Estimates what a run will need, before anything large is allocated."""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from rlpipe.train.loop import STATISTICS_BATCH
 from rlpipe.train.stage_training import SLICE_ROWS, passes
 
 _PROCESS = 400e6  # Python, torch and the emulator's library
-_EMULATOR = 1e6  # one game
+_EMULATOR = 1e6  # one emulator
 _SUBPROCESS = 60e6
 _COPIES_OF_A_BATCH = 6  # in float32: the stages' outputs, and the network's activations and their gradients
 _ROW_OF_METRICS = 250  # bytes
@@ -22,7 +22,7 @@ _LIGHT = 2**25  # multiplications in one matrix product
 
 @dataclass(frozen=True)
 class MemoryEstimate:
-    """Bytes. `buffer` is exact; the rest are estimates. `buffer` and `learning` are on the device."""
+    """Holds sizes in bytes. `buffer` is exact; the rest are estimates. `buffer` and `learning` are on the device."""
 
     buffer: int
     learning: int
@@ -100,7 +100,10 @@ def _drivers(parts: Assembly) -> str:
 
 
 def is_light(parts: Assembly) -> bool:
-    """Whether no product is worth sharing out. Threads would then only wait for each other, and long on a busy CPU."""
+    """Returns whether no product is worth sharing out.
+
+    Threads would then only wait for each other, and long on a busy CPU.
+    """
     weights = list(parts.learner.parameters())
     if any(len(field.shape) > 1 for field in parts.chain.fields.values()) or any(each.ndim > 2 for each in weights):
         return False

@@ -1,4 +1,4 @@
-"""Measuring what the network receives, and finding the stage that made a NaN."""
+"""Measures what the network receives, and finds the stage that made a NaN."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -22,7 +22,9 @@ Scalars = Mapping[str, Tensor | float]
 
 
 class InputRanges(NamedTuple, Generic[Scalar]):
-    """For each observation of bytes, how far apart its raw values are, and the extremes that the network receives."""
+    """Holds, for each observation of bytes, how far apart its raw values are, and the extremes that the network
+    receives.
+    """
 
     raw_span: dict[str, Scalar]
     low: dict[str, Scalar]
@@ -30,7 +32,10 @@ class InputRanges(NamedTuple, Generic[Scalar]):
 
 
 class UpdateMetrics(NamedTuple):
-    """What learning from one rollout has to tell, still on the device. Only the stages' own metrics may be NaN."""
+    """Holds what learning from one rollout has to tell, still on the device.
+
+    Only the stages' own metrics may be NaN.
+    """
 
     learner: Scalars
     inputs: Scalars

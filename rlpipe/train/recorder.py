@@ -1,4 +1,4 @@
-"""Writing a run's logs, and passing its numbers on to its loggers."""
+"""Writes a run's logs, and passes its numbers on to its loggers."""
 
 import time
 from collections import deque
@@ -75,7 +75,7 @@ class Recorder:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """The block's time is not training."""
+        """Stops the run's clock for the block."""
         start = time.perf_counter()
         yield
         self._zero += time.perf_counter() - start

@@ -1,4 +1,4 @@
-"""The replay ring on disk, as files that are written once each, so that a save writes only the new rows."""
+"""Keeps the replay ring on disk, as files that are written once each, so that a save writes only the new rows."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The stages' own work on a rollout: paying bonuses, and descending their losses.
+"""Does the stages' own work on a rollout: paying bonuses, and descending their losses.
 
 Every rank gathers the same rows and draws the same random numbers, so a stage's state is the same on all.
 """
@@ -61,7 +61,10 @@ class StageTraining:
         return means
 
     def _read(self, stage: Stage, rollout: Rollout, time: Tensor, lane: Tensor) -> Transitions:
-        """`time` and `lane` broadcast to [T, N] or [B]. The ranks' rows are joined along the last of those axes."""
+        """Reads a stage's transitions.
+
+        `time` and `lane` broadcast to [T, N] or [B]. The ranks' rows are joined along the last of those axes.
+        """
         keys = list(self._chain.fields)
         rows = rollout.buffer.read(rollout.start + time, lane, [*keys, *TRANSITION]), rollout.at(time + 1, lane, keys)
         joined = (batches.map(lambda value: self._ranks.gather(value, time.ndim - 1), each) for each in rows)
@@ -69,7 +72,10 @@ class StageTraining:
 
 
 def gradient_step(stage: Stage, ranks: Ranks) -> GradientStep[[Transitions]]:
-    """A step on the mean of the stage's loss over the valid rows, which it returns as `loss`. It is never compiled."""
+    """Returns a step on the mean of the stage's loss over the valid rows, which it returns as `loss`.
+
+    It is never compiled.
+    """
 
     def loss(transitions: Transitions) -> tuple[Tensor, Batch]:
         mean = masked_mean(stage.loss(transitions), transitions.valid)
@@ -83,7 +89,7 @@ def gradient_step(stage: Stage, ranks: Ranks) -> GradientStep[[Transitions]]:
 
 
 def passes(stage: Stage) -> tuple[int, int]:
-    """Its epochs, and the rows of a minibatch."""
+    """Returns a stage's epochs, and the rows of its minibatch."""
     epochs, minibatch = stage.plugin.epochs, stage.plugin.minibatch
     if not (isinstance(epochs, int) and isinstance(minibatch, int) and min(epochs, minibatch) >= 1):
         message = f"epochs and minibatch of {stage.name} must be at least 1, not {epochs} and {minibatch}."

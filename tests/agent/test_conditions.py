@@ -145,6 +145,7 @@ def test_a_milestone_is_the_run_as_it_was_then_and_can_be_reported_on(monkeypatc
     assert not (folder / "checkpoints").exists() and len(list(Path("results/.trash").rglob("step-*.pt"))) == 2
 
 
+@pytest.mark.slow
 def test_jobs_play_the_same_games_and_a_damaged_run_stops_no_other():
     folders = rlpipe.run(settings(TINY_CARTPOLE, steps=64, sweep={"seed": [1, 2, 3]}))
     (folders[0] / "checkpoint.pt").write_text("cut")
@@ -157,6 +158,6 @@ def test_jobs_play_the_same_games_and_a_damaged_run_stops_no_other():
 def test_eval_and_a_loaded_agent_play_as_the_evaluation_section_says(played):
     evaluation = {"every_steps": 999, "episodes": 3, "greedy": True}
     (folder,) = rlpipe.run(settings(TINY_CARTPOLE, steps=64, evaluation=evaluation))
-    assert "3 games (greedy)" in cli("eval", folder).stdout
+    assert "3 episodes (greedy)" in cli("eval", folder).stdout
     agent = rlpipe.load_agent(folder)
     assert agent.evaluate() == agent.evaluate(3, greedy=True) != agent.evaluate(3, greedy=False)

@@ -21,6 +21,7 @@ print(json.dumps(found))
 """
 
 
+@pytest.mark.slow
 def test_onnx_holds_the_filter_the_statistics_and_the_memory():
     network = TINY_FRAMES["network"] | {"memory": {"type": "lstm", "size": 4}}
     (folder,) = rlpipe.run(

@@ -49,6 +49,7 @@ def test_evaluation_updates_nothing():
     torch.testing.assert_close(agent.learner.state_dict(), before, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_new_process_gets_identical_logits():
     batch = "{'obs/state': torch.ones(1, 1, 4), 'first': torch.ones(1, 1).bool(), 'state': torch.zeros(1, 0)}"
     logits = f"learner({batch})[0].log_probs.tolist()"
@@ -137,7 +138,7 @@ def test_scores_are_saved_before_they_are_printed(monkeypatch):
 def test_games_that_are_all_the_same_give_no_interval():
     (folder,) = rlpipe.run(settings(TINY_CARTPOLE, env=toy("Scripted", lengths=[5]) | {"num_envs": 4}))
     shown = cli("eval", folder, "--greedy").stdout
-    assert "All 10 games were identical" in shown and "95%" not in shown
+    assert "All 10 episodes were identical" in shown and "95%" not in shown
     assert json.loads((folder / "eval.json").read_text())[0]["low"] is None
 
 

@@ -41,7 +41,7 @@ def test_an_atari_game_under_sticky_actions_is_filmed_in_colour_from_a_byte_a_st
     env = TINY_PONG["env"] | {"game": "breakout", "protocol": "sticky", "max_frames": 240}
     (folder,) = rlpipe.run(settings(TINY_PONG, env=env, steps=256))
     assert (folder / "actions.bin").stat().st_size == 256
-    assert "game 4 of 4" in cli("replay", folder, "--game", "last", "-o", "last.mp4").stdout
+    assert "episode 4 of 4" in cli("replay", folder, "--game", "last", "-o", "last.mp4").stdout
     pictures = frames("last.mp4")
     assert len(pictures) == 61 and (pictures[-1][..., 2].astype(int) - pictures[-1][..., 0]).max() > 80
 
@@ -62,5 +62,5 @@ def test_a_run_without_the_log_is_told_so_and_keeps_one_from_its_next_seed_on(un
         (folder / name).unlink()
     assert "no log of its actions" in cli("replay", folder).stderr
     rlpipe.run(values)
-    assert "Pick a later game" in cli("replay", folder, "--game", 1).stderr
+    assert "Pick a later episode" in cli("replay", folder, "--game", 1).stderr
     assert cli("replay", folder, "--game", "last").exit_code == 0

@@ -76,6 +76,7 @@ def test_custom_encoders_and_learners_load_the_same_way():
     assert [row["action"] for row in rows(folder / "metrics.csv")] == ["1", "1"]
 
 
+@pytest.mark.slow
 def test_a_separate_pip_package_works_by_its_name_and_a_broken_plugin_breaks_nothing_else(monkeypatch):
     Path("package").mkdir()
     Path("package/stranger.py").write_text(IDEA)

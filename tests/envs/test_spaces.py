@@ -98,6 +98,7 @@ def test_subprocesses_give_the_same_run():
     assert outcome(here) == outcome(there)
 
 
+@pytest.mark.slow
 def test_a_crashed_subprocess_is_an_error_and_not_a_hang():
     with pytest.raises(RunError, match="an environment subprocess died"):
         rlpipe.run(on(toy("Scripted", fault="crash", fault_at=20) | {"subprocesses": True}))

@@ -96,6 +96,7 @@ def test_a_device_without_float64_is_given_none(monkeypatch):
     assert torch.float64 not in {tensor.dtype for tensor in kept}
 
 
+@pytest.mark.slow
 def test_every_compiled_run_of_a_sweep_is_compiled(monkeypatch):
     graphs, compile = [], torch.compile
 

@@ -48,6 +48,7 @@ def assert_same_as_in_turn():
     assert [outcome(Path("results", *twin.parts[1:])) for twin in twins] == list(map(outcome, twins))
 
 
+@pytest.mark.slow
 def test_jobs_give_the_same_runs_and_a_killed_one_stops_no_other():
     write_study(signal.SIGKILL)
     Path("study.yaml").write_text(json.dumps(json.loads(Path("study.yaml").read_text()) | {"variants": {"a": {}}}))
@@ -76,6 +77,7 @@ def test_every_run_is_validated_before_the_first_starts():
     assert result.exit_code == 2 and "needs an image" in result.stderr and not Path("results").exists()
 
 
+@pytest.mark.slow
 def test_a_signal_to_the_command_saves_every_running_job():
     write_study(steps="10M", checkpoint={})
     with running("run", "study.yaml", "--jobs", "2") as process:
@@ -87,6 +89,7 @@ def test_a_signal_to_the_command_saves_every_running_job():
     assert len(list(Path().rglob("checkpoint.pt"))) == 2 and cli("status", "results").stdout.count("interrupted") == 2
 
 
+@pytest.mark.slow
 def test_on_ray_a_killed_workers_run_resumes_and_ends_the_same(on_loopback_only):
     pytest.importorskip("ray")
     write_study(signal.SIGKILL)
@@ -103,6 +106,7 @@ def test_on_ray_a_killed_workers_run_resumes_and_ends_the_same(on_loopback_only)
     assert_same_as_in_turn()
 
 
+@pytest.mark.slow
 def test_through_submitit_a_job_that_is_warned_saves_requeues_and_ends_the_same():
     pytest.importorskip("submitit")
     from rlpipe.launch.engines.slurm import Slurm

@@ -83,6 +83,7 @@ def test_a_dry_run_gives_the_least_and_the_most(monkeypatch):
     assert not Path("results").exists()
 
 
+@pytest.mark.slow
 def test_a_study_that_is_killed_comes_to_the_same_verdict():
     Path("killer.py").write_text(KILLER)
     study = write_study({"baseline": {}, "same": {"preprocessors": ["killer.py:Killer"]}})
@@ -144,11 +145,13 @@ def test_a_study_that_cannot_give_a_verdict_is_refused(changes, message):
     assert result.exit_code == 2 and message in result.stderr and not Path("results").exists()
 
 
+@pytest.mark.slow
 def test_rounds_work_with_jobs():
     (found,) = rlpipe.compare(write_study({"baseline": {}, "rich": paying(3)}), jobs=2, max_seeds=2, quiet=True)
     assert found.seeds == 2 and found.difference > 30
 
 
+@pytest.mark.slow
 def test_rounds_work_on_ray(on_loopback_only):
     pytest.importorskip("ray")
     prefix, environment = on_loopback_only

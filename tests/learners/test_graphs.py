@@ -41,6 +41,7 @@ def losses(metrics):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_a_step_is_one_graph_on_memory_that_stays_put_and_gives_the_eager_results(case):
     with compiling() as graphs, trainer_for(settings(CASES[case], compile=True)) as trainer:
         compiled = [losses(trainer.update().metrics) for _ in range(2)]

@@ -8,7 +8,7 @@ import torch
 import rlpipe
 from rlpipe.learners.losses import value_loss
 from rlpipe.learners.options import scheduled
-from rlpipe.learners.ppo import Output
+from rlpipe.learners.ppo import NetworkOutput
 from support import TINY_CARTPOLE, assembled, rows, settings, toy, trainer_for
 
 
@@ -43,7 +43,7 @@ def test_gae_and_the_loss_agree_with_stable_baselines3():
     # Our loss, on their network's output. Their value loss has no factor of one half.
     learner = assembled(settings(TINY_CARTPOLE, learner={"clip_value": False, "value_weight": 1})).learner
     policy = SimpleNamespace(log_prob=lambda action: log_prob, entropy=lambda: entropy)
-    learner.forward = lambda batch, augment: Output(policy, {"value": new_value.flatten()}, None, None)
+    learner.forward = lambda batch, augment: NetworkOutput(policy, {"value": new_value.flatten()}, None, None)
     loss, parts = learner.loss(batch, {"clip": 0.2, "entropy_weight": 0.01})
     model.train()
     theirs = {key.removeprefix("train/"): float(value) for key, value in model.logger.name_to_value.items()}
@@ -142,6 +142,7 @@ def test_with_memory_the_first_ratio_is_one_and_each_encoder_runs_once_per_minib
 
 
 @pytest.mark.parametrize(("memory", "low", "high"), [("lstm", 0.95, 1), ("gru", 0.95, 1), ("none", 0.35, 0.65)])
+@pytest.mark.slow
 def test_recall_is_solved_with_memory_and_not_without(memory, low, high):
     learner = {"rollout": 16, "minibatch": 128, "lr": 5e-3, "clip": 0.2}
     network = {"encoder": {"type": "mlp", "hidden": [16]}, "memory": {"type": memory, "size": 16}, "share": "all"}

@@ -9,6 +9,7 @@ from support import TINY_CARTPOLE, TINY_Q, rows, settings, toy, trainer_for
 
 
 @pytest.mark.parametrize(("memory", "low", "high"), [("lstm", 0.95, 1), ("none", 0.35, 0.65)])
+@pytest.mark.slow
 def test_recall_is_solved_with_memory_and_not_without(memory, low, high):
     learner = {
         "type": "recurrent_q",

@@ -91,6 +91,7 @@ def test_an_optimiser_that_cannot_work_is_refused_before_anything_is_created(opt
     assert not Path("results").exists()
 
 
+@pytest.mark.slow
 def test_compile_can_be_switched_on_and_off_between_resumes():
     values = settings(
         TINY_CARTPOLE, learner__anneal_steps=192, steps=192, network={"encoder": {"type": "mlp", "hidden": [4]}}

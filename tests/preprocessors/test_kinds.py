@@ -190,6 +190,7 @@ def furthest_cell(bonus, seed):
 
 
 @pytest.mark.parametrize("bonus", ["count_bonus", "rnd", "e3b", "re3"])
+@pytest.mark.slow
 def test_each_bonus_explores_a_corridor_further_than_plain_ppo(bonus):
     assert min(furthest_cell(bonus, seed) for seed in (1, 2)) > max(furthest_cell(None, seed) for seed in (1, 2)) + 3
 

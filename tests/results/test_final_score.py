@@ -134,7 +134,7 @@ def test_each_set_of_weights_has_its_own_scores_and_a_report_uses_only_the_runs(
     before = reported("--score", "eval")[0]
     shutil.copy(other / "checkpoint.pt", one / "other.pt")
     shown = cli("eval", one / "other.pt", "--episodes", 3).stdout
-    assert "played before" not in shown and "no report counts these games" in shown
+    assert "played before" not in shown and "no report counts these episodes" in shown
     cli("eval", one / "other.pt", "--episodes", 5)
     shutil.copy(other / "checkpoint.pt", one / "checkpoint.pt")
     cli("eval", one, "--episodes", 6)

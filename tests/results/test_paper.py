@@ -97,7 +97,7 @@ def test_a_comparison_with_published_scores_names_each_way_in_which_it_is_unlike
         return " ".join(caveats(Study(read_sources(["study", f"published:{source}"]), last=5, **options)))
 
     assert not re.search("Unequal|Mixed|left out", warnings("SPR", condition="default"))
-    assert "a: training games; SPR: evaluation games" in warnings("SPR")
+    assert "a: training episodes; SPR: evaluation episodes" in warnings("SPR")
     assert all(part in warnings("DQN", steps=50_000) for part in ("a: 50k steps; DQN: 50M steps", "DQN: sticky"))
 
 

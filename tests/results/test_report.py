@@ -124,7 +124,7 @@ def test_a_report_has_every_part_and_labels_stay_text():
     ]
     assert (summary["base", "iqm"], summary["base", "optimality_gap"], summary["base", "atari_5"]) == (0, 1, 0)
     assert r"Game & =A\_1 \$5 \& 9\% \textless{}b\textgreater{} & base & Random" in (out / "games.tex").read_text()
-    assert r"| Game | =A\_1 \$5 \& 9% \<b\> | base |" in (out / "games.md").read_text()
+    assert r"| Game | =A\_1 \$5 \& 9% \<b\> | base |" in " ".join((out / "games.md").read_text().split())
     page = (out / "index.html").read_text()
     assert "mean of the last 2 whole" in page and "9% <b>" not in page
     for name in ("differences", "aggregates", "improvement", "profiles", "iqm", "curves"):

@@ -81,6 +81,7 @@ def test_an_edited_helper_is_refused_and_a_moved_run_plays_its_own_copy(name, to
     assert [row["obs_mean"] for row in rows(Path("moved/metrics.csv"))] == ["2", "2"]
 
 
+@pytest.mark.slow
 def test_a_helper_beside_the_plugin_imports_from_any_folder_and_in_any_process():
     write(project__idea=PLAIN_IDEA, project__maths=MATHS)
     Path("project/exp.yaml").write_text(json.dumps(settings(SHORT, preprocessors=["idea.py:Idea"])))

@@ -93,6 +93,7 @@ print(json.dumps([run.info.status, run.data.tags, run.data.params, history]))
 """
 
 
+@pytest.mark.slow
 def test_a_resumed_run_is_one_run_in_wandb_and_in_mlflow():
     values = settings(TINY_CARTPOLE, loggers=[{"type": "wandb", "mode": "offline"}, "mlflow"])
     quiet = {"WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true", "HOME": str(Path.cwd())}

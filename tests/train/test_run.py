@@ -65,6 +65,7 @@ def test_one_group_is_emulated_while_the_policy_acts_for_the_other(monkeypatch):
     assert events == ["send 0", "send 2", "recv 0", "send 0", "recv 2", "send 2", "recv 0", "recv 2"]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_bar():
     Path("exp.yaml").write_text(str(TINY_CARTPOLE))
     ours, theirs = pty.openpty()
@@ -110,6 +111,7 @@ def test_tensorboard_gets_the_scores_and_the_metrics():
     assert [event.step for event in board.Scalars("update/entropy")] == [64, 128, 192, 256]
 
 
+@pytest.mark.slow
 def test_two_ranks_keep_identical_weights_and_statistics_and_resume_exactly():
     """Each rank is made to see its own number twice over: [0, 0] and [2, 2] must merge to mean 1 and variance 1."""
     Path("ranked.py").write_text(

@@ -42,6 +42,7 @@ def start():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_checkpoints_at_the_next_update_and_exits(number, start):
     process = start(LONG)
     process.send_signal(number)
@@ -76,6 +77,7 @@ def test_a_second_ctrl_c_exits_at_once_and_a_second_process_stays_out(start):
 @pytest.mark.parametrize(
     "changes", [{"network": {"memory": {"type": "lstm", "size": 8}}}, {"learner": TINY_Q}], ids=["lstm", "replay"]
 )
+@pytest.mark.slow
 def test_after_kill_9_at_any_moment_the_run_ends_as_its_twin_does(changes, start):
     values = settings(LONG, steps=64 * 24, checkpoint={"every_steps": 64}, **changes)
     process = start(values)
@@ -107,6 +109,7 @@ def test_a_signal_cuts_an_evaluation_short_and_resuming_makes_up_for_it(monkeypa
     assert "interrupted" in cli("status", "results").stdout and outcome(rlpipe.run(values)[0]) == twin
 
 
+@pytest.mark.slow
 def test_a_hang_up_of_the_whole_group_saves_a_run_with_subprocesses(start):
     process = start(settings(LONG, steps="1M", env__num_envs=1, env__subprocesses=True, learner__rollout=64))
     os.killpg(process.pid, signal.SIGHUP)
@@ -115,6 +118,7 @@ def test_a_hang_up_of_the_whole_group_saves_a_run_with_subprocesses(start):
 
 
 @pytest.mark.parametrize("flags", [("--jobs", "2"), ("--set", "env.subprocesses=true")])
+@pytest.mark.slow
 def test_ctrl_c_while_processes_start_is_no_failure(flags):
     Path("exp.yaml").write_text(str(settings(LONG, steps="1M", env__num_envs=2, sweep={"seed": [1, 2]})))
     with running("run", "exp.yaml", *flags) as process:

@@ -1,1 +1,1 @@
-"""What `rlpipe plugins new` copies, a file for each kind."""
+"""Holds what `rlpipe plugins new` copies, a file for each kind."""

@@ -13,7 +13,7 @@ class Idea(rlpipe.Bonus):
 
     def bonus(self, transitions: rlpipe.Transitions) -> torch.Tensor:  # [T, N, ...] to [T, N]; it may change state
         change = (transitions.next_obs - transitions.obs).abs().flatten(2).mean(2)
-        self.usual.update(change, transitions.valid)  # where valid is false, next_obs is of the next game
+        self.usual.update(change, transitions.valid)  # where valid is false, next_obs is of the next episode
         return self.weight * change / (self.usual.mean + 1e-8)
 
     # To train a network of its own, add loss(self, transitions), from [B, ...] to [B].

@@ -7,7 +7,7 @@ import rlpipe
 
 
 class Idea(rlpipe.Representation):
-    """Features that are trained to predict the next observation. Replace it with your idea."""
+    """Learns features that are trained to predict the next observation. Replace it with your idea."""
 
     def __init__(self, features: int = 64) -> None:  # keyword arguments are the options in YAML
         super().__init__()

@@ -1,1 +1,1 @@
-"""The presets that an experiment file can extend."""
+"""Defines the presets that an experiment file can extend."""

@@ -1,4 +1,4 @@
-"""Engines, which decide where and when jobs run."""
+"""Defines the engines, which decide where and when jobs run."""
 
 import importlib.util
 import pkgutil

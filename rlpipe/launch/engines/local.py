@@ -1,4 +1,4 @@
-"""The local engine: jobs on this machine, one after another or several at once."""
+"""Defines the local engine: jobs on this machine, one after another or several at once."""
 
 import gc
 import os
@@ -78,7 +78,10 @@ class Local(Engine):
 
 
 class _Worker:
-    """A process that runs one job after another, and so imports torch once. If it dies, the next job gets a new one."""
+    """Controls a process that runs one job after another, and so imports torch once.
+
+    If it dies, the next job gets a new one.
+    """
 
     def __init__(self, cores: int, gpu_slot: int | None, output: Output) -> None:
         self._cores, self._gpu_slot, self._output = cores, gpu_slot, output

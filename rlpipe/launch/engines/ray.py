@@ -1,4 +1,4 @@
-"""The Ray engine: a task for each job, on the cluster that RAY_ADDRESS names or on a local one."""
+"""Defines the Ray engine: a task for each job, on the cluster that RAY_ADDRESS names or on a local one."""
 
 import logging
 import os
@@ -78,7 +78,10 @@ class Ray(Engine):
 
 
 def resources(config: Config, nodes: Sequence[Mapping[str, float]], jobs: int) -> tuple[int, int]:
-    """The CPUs and GPUs for one of `jobs` runs. No more runs share the CPUs of GPU nodes than those have GPUs."""
+    """Returns the CPUs and GPUs for one of `jobs` runs.
+
+    No more runs share the CPUs of GPU nodes than those have GPUs.
+    """
     with_gpus = [node for node in nodes if node.get("GPU")]
     if config.device == "cuda" and not with_gpus:
         raise InputError("device is cuda, but no node of the Ray cluster has a GPU. Add one, or use device: auto.")

@@ -1,4 +1,4 @@
-"""The Slurm engine: a job array, submitted through submitit."""
+"""Defines the Slurm engine: a job array, submitted through submitit."""
 
 import json
 import re
@@ -41,7 +41,10 @@ class Slurm(Engine):
         yield from ()
 
     def queued(self, folders: Sequence[RunFolder]) -> list[RunFolder]:
-        """A job that was cancelled has left the queue. If the queue does not answer, this command's jobs have not."""
+        """Returns the folders that have a job in the queue.
+
+        A job that was cancelled has left the queue. If the queue does not answer, this command's jobs have not.
+        """
         in_queue = _queued_jobs()
         if in_queue is None:
             return [folder for folder in folders if folder.path in self._submitted]
@@ -87,7 +90,7 @@ class Slurm(Engine):
 
 
 class _SlurmTask(submitit.helpers.Checkpointable):
-    """It is requeued as it is, since the run's folder holds all of its state."""
+    """Runs one job under Slurm. It is requeued as it is, since the run's folder holds all of its state."""
 
     def __init__(self, cores: int, search_path: list[str]) -> None:
         self.cores, self.search_path = cores, search_path
@@ -130,7 +133,10 @@ def _queued_jobs() -> set[str] | None:
 
 
 def _largest_array() -> int:
-    """An array's indices must stay below MaxArraySize, which is 1001 unless the cluster says otherwise."""
+    """Returns the most jobs that one array may have.
+
+    An array's indices must stay below MaxArraySize, which is 1001 unless the cluster says otherwise.
+    """
     found = re.search(r"^MaxArraySize\s*=\s*(\d+)", _ask("scontrol", "show", "config"), re.MULTILINE)
     return max(1, int(found[1])) if found else 1001
 

@@ -1,4 +1,4 @@
-"""Running jobs in a process of their own. As a program, this is a worker of the local engine."""
+"""Runs jobs in a process of their own. As a program, this is a worker of the local engine."""
 
 import gc
 import os
@@ -39,7 +39,10 @@ def serve(connection: Connection, cores: int) -> None:
 
 
 def _stop_with_parent() -> None:
-    """The parent holds the other end of our input, so that closes when the parent dies."""
+    """Stops this process once its parent has died.
+
+    The parent holds the other end of our input, so that closes when the parent dies.
+    """
     os.read(sys.stdin.fileno(), 1)
     os.kill(os.getpid(), signal.SIGTERM)
 

@@ -1,1 +1,1 @@
-"""`rlpipe tune`."""
+"""Implements `rlpipe tune`."""

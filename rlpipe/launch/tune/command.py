@@ -1,4 +1,4 @@
-"""Searching every variant's space on one budget.
+"""Searches every variant's space on one budget.
 
 Trials go in batches. All of a batch train for a third of the steps, and its better half goes on to the end. So each
 variant gets as many trials and as many steps, whatever its scores.
@@ -127,7 +127,7 @@ class _Tuner:
                 trial.state = "no_episode" if trial.value is None else "complete"
 
     def _plan(self, search: Search, trial: Trial, steps: int) -> list[PlannedRun]:
-        """None for a trial whose values do not go together."""
+        """Plans a trial's runs. A trial whose values do not go together has none."""
         try:
             return self.launcher.planner.plan(search.runs(trial, steps), self.home)
         except InputError as error:

@@ -1,4 +1,4 @@
-"""What a search leaves: best.yaml, and its trials as a table and a figure."""
+"""Writes what a search leaves: best.yaml, and its trials as a table and a figure."""
 
 import json
 import math
@@ -75,7 +75,7 @@ def describe(search: Search, trial: Trial | None) -> str:
     values = ", ".join(f"{key}={_text(node)}" for key, node in search.values(trial).items())
     outcome = {
         "pruned": "pruned" if trial.early is None else f"pruned at {trial.early:.4g}",
-        "no_episode": "no game ended",
+        "no_episode": "no episode ended",
     }
     result = f"{trial.value:.4g}" if trial.value is not None else outcome.get(trial.state, trial.state)
     count = max(search.tuning.trials, len(search.trials))
@@ -83,7 +83,7 @@ def describe(search: Search, trial: Trial | None) -> str:
 
 
 def _settings(search: Search, best: Trial, specs: Sequence[RunSpec]) -> dict[str, Any]:
-    """The variant in full, so that the file needs no other."""
+    """Returns the variant in full, so that the file needs no other."""
     root = search.tuned(specs[0], best)
     settings = {key: value for key, value in root.plain().items() if key not in ("name", "variant", "seed", "compare")}
     config = make_spec(root).config

@@ -1,4 +1,4 @@
-"""One variant's search: its trials, the runs of each, and what Optuna proposes next."""
+"""Defines one variant's search: its trials, the runs of each, and what Optuna proposes next."""
 
 import itertools
 import json
@@ -39,7 +39,7 @@ _ATTEMPTS = 20  # that Optuna has at proposing a setting that has not been tried
 
 @dataclass
 class Trial:
-    """`params` has a number from each range, and a position in each list of choices.
+    """Is one setting that is tried. `params` has a number from each range, and a position in each list of choices.
 
     `state` is new, promoted (past its early look), or one of complete, pruned, diverged, invalid and no_episode.
     """
@@ -57,7 +57,10 @@ class Trial:
 
 
 class Search:
-    """`specs` has one run of the variant on each game. Its trials are kept in `home`, under the variant's name."""
+    """Searches one variant's space.
+
+    `specs` has one run of the variant on each game. Its trials are kept in `home`, under the variant's name.
+    """
 
     def __init__(self, specs: Sequence[RunSpec], tuning: Tuning, home: Path, reader: CodeReader) -> None:
         self.specs, self.tuning, self.variant = specs, tuning, specs[0].config.variant
@@ -71,7 +74,10 @@ class Search:
 
     @property
     def can_stop_early(self) -> bool:
-        """A run that is cut short and extended equals a whole one only if its schedules can be told their length."""
+        """Returns whether a trial can be stopped early.
+
+        A run that is cut short and extended equals a whole one only if its schedules can be told their length.
+        """
         return "anneal_steps" in self.completed.learner.options
 
     def load(self) -> None:
@@ -133,7 +139,7 @@ class Search:
         return root
 
     def runs(self, trial: Trial, steps: int) -> list[RunSpec]:
-        """Its runs as far as `steps`. They go to no logger, and are not evaluated."""
+        """Returns a trial's runs as far as `steps`. They go to no logger, and are not evaluated."""
         fixed: dict[str, Any] = {"name": self.variant, "variant": f"trial-{trial.number}", "steps": steps}
         if (
             self.can_stop_early
@@ -150,11 +156,11 @@ class Search:
         return runs
 
     def score(self, folders: Sequence[RunFolder]) -> float | None:
-        """Returns the mean of the runs' final scores, or None if some run has ended no game."""
+        """Returns the mean of the runs' final scores, or None if some run has ended no episode."""
         scores = []
         for folder in folders:
-            games, record = read_log(folder.episodes), folder.read_record()
-            score = final_score(games["step"], games["score"], record.checkpoint_step, self.tuning.last)
+            episodes, record = read_log(folder.episodes), folder.read_record()
+            score = final_score(episodes["step"], episodes["score"], record.checkpoint_step, self.tuning.last)
             if math.isnan(score):
                 return None
             scores.append(normalize(record.game, score) if len(self.specs) > 1 else score)

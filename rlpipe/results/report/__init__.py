@@ -1,1 +1,1 @@
-"""A study's statistics, tables and figures, and the page that shows them."""
+"""Defines a study's statistics, tables and figures, and the page that shows them."""

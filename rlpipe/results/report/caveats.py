@@ -1,4 +1,4 @@
-"""All that a report's reader must be warned of: what was left out, and what is not like for like."""
+"""Finds all that a report's reader must be warned of: what was left out, and what is not like for like."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -69,10 +69,10 @@ def _of_logs(study: Study) -> Iterator[str]:
         if not run.is_summary and not run.averages and not study.played(run) and not study.has_diverged(run)
     ]
     even = dict.fromkeys(run.variant for run in logs if "rows" in run.unknown and _evenly_spaced(run.episodes["step"]))
-    heading = "Rows are read as single games, yet come at even steps. If they are means, pass --rows averages"
+    heading = "Rows are read as single episodes, yet come at even steps. If they are means, pass --rows averages"
     yield from sentence(heading, even)
     few = (f"{run.name} ({count})" for run in logs if (count := study.episodes_logged(run)) < (study.last or 0))
-    yield from sentence(f"Fewer than {study.last} games, so the final score covers the whole run (see --last)", few)
+    yield from sentence(f"Fewer than {study.last} episodes, so the final score covers the whole run (see --last)", few)
 
 
 def _of_evaluations(study: Study) -> Iterator[str]:
@@ -86,7 +86,7 @@ def _of_evaluations(study: Study) -> Iterator[str]:
             for run, each in alike
             if each.truncated and run.is_atari
         )
-        yield from sentence(f'Under "{name}", games were stopped at the time limit in', cut)
+        yield from sentence(f'Under "{name}", episodes were stopped at the time limit in', cut)
     if len({each.how for _, _, each in played}) > 1:
         hows = _groups(
             study, lambda run: " or ".join(dict.fromkeys(e.how for e in study.conditions(run).values())) or "-"
@@ -98,7 +98,7 @@ def _of_evaluations(study: Study) -> Iterator[str]:
 
 
 def _groups(study: Study, describe: Callable[[Run], str]) -> list[str]:
-    """Each variant's value, or each of its runs' where they differ."""
+    """Returns each variant's value, or each of its runs' where they differ."""
     parts = []
     for variant in study.variants:
         values = {run.name: describe(run) for run in study.runs if run.variant == variant}

@@ -1,4 +1,4 @@
-"""The figures of a report that aggregate over games. Each is as wide as a paper's column, or as its page."""
+"""Draws the figures of a report that aggregate over games. Each is as wide as a paper's column, or as its page."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -37,7 +37,7 @@ _LABEL = 26  # letters on a line of a row's label
 
 
 class Target(NamedTuple):
-    """The files that a figure goes to, and whether it says in words what it shows."""
+    """Holds the files that a figure goes to, and whether it says in words what it shows."""
 
     paths: Sequence[Path]
     captions: bool
@@ -112,7 +112,7 @@ def draw_profiles(study: Study, target: Target) -> None:
 
 
 def draw_iqm_curves(study: Study, target: Target) -> None:
-    """Each variant's logs from where all its runs have ended a game, as far as its shortest run."""
+    """Draws each variant's logs from where all its runs have ended an episode, as far as its shortest run."""
     curves = {}
 
     def at(steps: np.ndarray, run: Run) -> np.ndarray:
@@ -139,7 +139,7 @@ def draw_iqm_curves(study: Study, target: Target) -> None:
 
 
 def _panels(canvas: Figure, study: Study, titled: Mapping[str, Mapping[str, Interval]], columns: int) -> list[Axes]:
-    """A row for each variant, with its marker at the value and a bar over the interval."""
+    """Draws a row for each variant, with its marker at the value and a bar over the interval."""
     styles, panels = line_styles(study.places), []
     canvas.get_layout_engine().set(wspace=0.08)  # type: ignore[union-attr, call-arg]
     for number, (title, estimates) in enumerate(titled.items()):

@@ -1,4 +1,4 @@
-"""What a report says of how its runs were made."""
+"""Writes what a report says of how its runs were made."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -136,7 +136,10 @@ def _start(record: RunRecord) -> str:
 
 
 def _installed(record: RunRecord) -> list[str]:
-    """A distribution's name and version have a space between them, which no digest has."""
+    """Lists the distributions that a run's plugins come from.
+
+    A distribution's name and version have a space between them, which no digest has.
+    """
     return [each for digests in record.code.values() for each in digests.values() if " " in each]
 
 
@@ -150,7 +153,10 @@ def _hardware(machine: Machine) -> str:
 
 
 def _training_time(runs: list[Run]) -> str:
-    """A run's last game is close enough to its end, and its metrics may not have been kept."""
+    """Returns the time that the runs took in all.
+
+    A run's last episode is close enough to its end, and its metrics may not have been kept.
+    """
     times = [run.episodes["seconds"][-1] for run in runs if len(run.episodes.get("seconds", ()))]
     return format_roughly(sum(times)) if len(times) == len(runs) else "unknown"
 

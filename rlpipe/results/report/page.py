@@ -1,4 +1,4 @@
-"""The page that shows a whole report."""
+"""Renders the page that shows a whole report."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""How much of its score each variant keeps under each condition."""
+"""Measures how much of its score each variant keeps under each condition."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,10 @@ _UNKNOWN = Interval(*np.full(3, np.nan))
 
 
 class Robustness(NamedTuple):
-    """`scores` and `kept` go by condition, then by variant. What was not played, or means nothing, is NaN."""
+    """Holds each variant's scores under each condition.
+
+    `scores` and `kept` go by condition, then by variant. What was not played, or means nothing, is NaN.
+    """
 
     games: list[str]
     normalized: bool
@@ -32,7 +35,10 @@ class Robustness(NamedTuple):
 
 
 def measure_robustness(study: Study) -> Robustness | None:
-    """Each condition is measured on the runs that have been played under it, if they cover all the games."""
+    """Measures the share that each variant keeps.
+
+    Each condition is measured on the runs that have been played under it, if they cover all the games.
+    """
     own = [run for run in study.runs if DEFAULT_CONDITION in study.conditions(run)]
     names = sorted({name for run in own for name in study.conditions(run)} - {DEFAULT_CONDITION})
     if not names:

@@ -1,4 +1,4 @@
-"""A report's estimates, and the tables that show them."""
+"""Computes a report's estimates, and the tables that show them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -31,7 +31,10 @@ _STATISTICS = AGGREGATES | {"iqm_of_means": iqm_of_means, "atari_5": atari_5}
 
 
 def estimate(study: Study) -> tuple[Estimates, Estimates]:
-    """The four aggregates, and whichever of the other metrics apply. A table of means has NaN for its intervals."""
+    """Returns the four aggregates, and whichever of the other metrics apply.
+
+    A table of means has NaN for its intervals.
+    """
     scores = {variant: study.normalized(variant) for variant in study.variants} if study.rated else {}
     summary = {name: {key: aggregate(name, scores[key]) for key in scores} for name in AGGREGATES}
     five = [variant for variant in study.variants if all((variant, game) in study.cells for game in ATARI_5)]
@@ -105,7 +108,7 @@ def robustness_table(robustness: Robustness) -> Rows:
 
 
 def game_table(study: Study) -> Rows:
-    """The last two columns are random and human play, if any game has those scores."""
+    """Returns a row for each game. The last two columns are random and human play, if any game has those scores."""
     references = ["Random", "Human"] if reference_scores().keys() & study.games else []
     rows = [["Game", *study.variants, *references]]
     for game in study.games:

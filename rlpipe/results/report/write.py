@@ -1,4 +1,4 @@
-"""Writing a report: tables, figures, and one page that shows them all."""
+"""Writes a report: tables, figures, and one page that shows them all."""
 
 import re
 import tempfile
@@ -59,7 +59,10 @@ def write_report(study: Study, out: Path, captions: bool = True) -> WrittenRepor
 
 
 def _of_a_report_without_ledger(out: Path) -> dict[str, bytes]:
-    """A report's page links to all its files, so they can be told even where the ledger has not come along."""
+    """Returns the files of an earlier report that has no ledger.
+
+    A report's page links to all its files, so they can be told even where the ledger has not come along.
+    """
     page = out / "index.html"
     if (out / LEDGER).exists() or not page.is_file() or SIGNATURE not in (text := page.read_text(errors="replace")):
         return {}

@@ -1,4 +1,4 @@
-"""Reading Dopamine's baselines: a JSON file for each game, with a mean score for each iteration."""
+"""Reads Dopamine's baselines: a JSON file for each game, with a mean score for each iteration."""
 
 import json
 from pathlib import Path
@@ -14,7 +14,10 @@ ITERATION = 250_000  # agent steps, in Dopamine's published runs
 
 
 def read_dopamine(path: Path) -> list[Run]:
-    """There are no seeds: an agent's runs follow one another, and each counts its iterations from 0."""
+    """Reads one game's file.
+
+    There are no seeds: an agent's runs follow one another, and each counts its iterations from 0.
+    """
     text, agents = read_text(path, MAX_BYTES), dict[str, list[list[tuple[float, float]]]]()
     try:
         for row in json.loads(text):

@@ -1,4 +1,4 @@
-"""What a source does not say: taking the user's word for it, and telling what was assumed without that."""
+"""Takes the user's word for what a source does not say, and tells what was assumed without that."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,7 +18,9 @@ def restate(run: Run, fact: str, value: str) -> Run:
 
 
 def assumptions(runs: Sequence[Run]) -> list[str]:
-    """A sentence for each thing that was assumed, with the variants that it concerns and the flag that changes it."""
+    """Returns a sentence for each thing that was assumed, with the variants that it concerns and the flag that changes
+    it.
+    """
     variants: dict[str, dict[str, None]] = {}
     games: dict[str, dict[str, None]] = {}
     for run in runs:

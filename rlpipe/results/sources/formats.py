@@ -1,4 +1,4 @@
-"""Which reader a file or a folder needs."""
+"""Decides which reader a file or a folder needs."""
 
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatch
@@ -36,7 +36,7 @@ def read_path(path: Path) -> list[Run]:
 
 
 def _read_folder(path: Path) -> list[Run]:
-    """Our runs, and other programs' in the first format that has any, since one run often writes several."""
+    """Returns our runs, and other programs' in the first format that has any, since one run often writes several."""
     files = [folder / name for folder, names in walk(path) if "run.json" not in names for name in names]
     ours = [read_run(folder) for folder in RunFolder.find_all(path)]
     for file in files:

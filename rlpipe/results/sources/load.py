@@ -1,4 +1,4 @@
-"""Finding results wherever the user points, and naming them apart."""
+"""Finds results wherever the user points, and names them apart."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -31,7 +31,7 @@ def load_results(
     budget: Stated = None,
     settings: bool = False,
 ) -> dict[str, np.ndarray]:
-    """Tidy columns of equal length, which `pandas.DataFrame` takes as they are.
+    """Returns tidy columns of equal length, which `pandas.DataFrame` takes as they are.
 
     They are `variant`, `game` and `seed`, then those of the `table`, with NaN where a run lacks one. Sources are
     as for `rlpipe plot`, each optionally as `LABEL=PATH`. `game`, `unit`, `rows` and `budget` are as its flags: a
@@ -61,7 +61,7 @@ def load_results(
 
 
 def read_sources(sources: Iterable[str | os.PathLike[str]], stated: Statements | None = None) -> list[Run]:
-    """The runs of all sources. Variants of one name from different experiments get their experiment's name."""
+    """Returns the runs of all sources. Variants of one name from different experiments get their experiment's name."""
     runs: dict[tuple[Path, str], Run] = {}
     unused = {(fact, about) for fact, values in (stated or {}).items() for about in values}
     for source in sources:
@@ -95,7 +95,9 @@ def read_sources(sources: Iterable[str | os.PathLike[str]], stated: Statements |
 
 
 def home_of(source: str | os.PathLike[str]) -> Path:
-    """Where what is made of it goes: into the source if that is a folder, and else into the current one."""
+    """Returns where the things that are made of a source go: into the source if that is a folder, else into the current
+    one.
+    """
     return path if os.path.isdir(path := as_path("PATH", source)) else Path()  # noqa: PTH112 - this never raises
 
 
@@ -104,7 +106,7 @@ def warnings_of(runs: Sequence[Run]) -> list[str]:
 
 
 def _split(source: str) -> tuple[str | None, Path]:
-    """A label may hold "=" and so may a path. The longest path that exists wins."""
+    """Splits LABEL=PATH. A label may hold "=" and so may a path. The longest path that exists wins."""
     cuts = [position for position, letter in enumerate(source) if letter == "=" and 0 < position < len(source) - 1]
     for label, path in [(None, source), *((source[:cut], source[cut + 1 :]) for cut in cuts)]:
         if os.path.exists(path := os.path.expanduser(path)) or path.startswith(PREFIX):  # noqa: PTH110, PTH111 - these never raise
@@ -113,7 +115,10 @@ def _split(source: str) -> tuple[str | None, Path]:
 
 
 def _require_same(one: Run, other: Run) -> None:
-    """A source may be named twice, but two runs in one file must not hide each other."""
+    """Refuses two different runs of one name.
+
+    A source may be named twice, but two runs in one file must not hide each other.
+    """
     if not np.array_equal(one.episodes["score"], other.episodes["score"]):
         raise InputError(f"{one.path} holds two runs that are both {one.name}. Rename one, or remove it.")
 

@@ -1,4 +1,4 @@
-"""Reading a table as papers print it: a row for each game, and a column for each agent."""
+"""Reads a table as papers print it: a row for each game, and a column for each agent."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""`published:NAME`: the scores that papers give, and those of the preset `sprint`, as a mean for each game.
+"""Reads `published:NAME`: the scores that papers give, and those of the preset `sprint`, as a mean for each game.
 
 published_agents.csv says where each column of published_scores.csv is from, and what it measured.
 """
@@ -18,15 +18,15 @@ PREFIX = "published:"
 
 
 def read_published(name: str) -> list[Run]:
-    """`name` is an agent, with `@STEPS` where it has several budgets."""
+    """Reads one agent's published scores. `name` is an agent, with `@STEPS` where it has several budgets."""
     agent = _find(name)
     steps, runs = int(agent["steps"]), []
     how_many = f"Runs a game: {agent['runs']}. " if agent["runs"] else ""
     citation = f"{agent['citation']}. {how_many}{agent['note']}."
     for row in _table("scores"):
         if score := row[f"{agent['agent']}@{steps}"]:
-            games = {"step": np.array([float(steps)]), "score": np.array([float(score)])}
-            facts = agent["label"], row["game"], 0, games, steps, Path(PREFIX + agent["label"]), "published", steps
+            episodes = {"step": np.array([float(steps)]), "score": np.array([float(score)])}
+            facts = agent["label"], row["game"], 0, episodes, steps, Path(PREFIX + agent["label"]), "published", steps
             run = Run(
                 *facts, agent["protocol"], averages=True, is_mean=True, kind=agent["kind"] or None, citation=citation
             )
@@ -35,7 +35,7 @@ def read_published(name: str) -> list[Run]:
 
 
 def on_own_games(runs: Sequence[Run]) -> list[Run]:
-    """Without the published scores of games that no other source has, unless there is no other source."""
+    """Returns the runs without the published scores of games that no other source has, if there is another."""
     games = {run.game for run in runs if not run.citation} or {run.game for run in runs}
     kept = [run for run in runs if run.game in games]
     if lost := {run.variant for run in runs} - {run.variant for run in kept}:

@@ -1,4 +1,4 @@
-"""A run's results, whichever program made them."""
+"""Defines a run's results, whichever program made them."""
 
 import os
 import re
@@ -20,10 +20,10 @@ TRAINING, EVALUATION = "training episodes", "evaluation episodes"
 
 @dataclass(frozen=True)
 class Run:
-    """One seed of one variant on one game.
+    """Holds one seed of one variant on one game.
 
     Attributes:
-        episodes: A row per whole game in the order of `step`, with `score` and whatever else was logged.
+        episodes: A row per whole episode in the order of `step`, with `score` and whatever else was logged.
         end: The steps that it has trained for.
         budget: The steps that it is meant to train for, where that is known.
         protocol: None where it is unknown, or the game is not Atari's.
@@ -70,7 +70,7 @@ class Run:
 
     @property
     def is_summary(self) -> bool:
-        """Whether it is one row of a table, such as a paper's final score, and not a log of episodes."""
+        """Returns whether it is one row of a table, such as a paper's final score, and not a log of episodes."""
         return self.episodes.keys() == {"step", "score"} and len(self.episodes["step"]) == 1
 
     @property
@@ -78,12 +78,15 @@ class Run:
         return self.record is not None and self.record.has_diverged
 
     def table(self, name: str) -> Columns:
-        """`episodes`, `metrics` or `evaluations`. Most other programs' results have only the first."""
+        """Returns the table `episodes`, `metrics` or `evaluations`.
+
+        Most other programs' results have only the first.
+        """
         return self.episodes if name == "episodes" else self.read_log(name)
 
 
 class Name(NamedTuple):
-    """What the name of another program's run tells. `env_id` may be any text."""
+    """Holds what the name of another program's run tells. `env_id` may be any text."""
 
     variant: str
     env_id: str
@@ -92,7 +95,7 @@ class Name(NamedTuple):
 
     @classmethod
     def of_folder(cls, folder: Path) -> "Name":
-        """CleanRL's ENV-ID__VARIANT__SEED__TIME, or else the RL Zoo's VARIANT/ENV-ID_SEED."""
+        """Reads CleanRL's ENV-ID__VARIANT__SEED__TIME, or else the RL Zoo's VARIANT/ENV-ID_SEED."""
         folder = Path(os.path.normpath(folder.absolute()))
         stem, seed = re.split(r"[_-](?=\d{1,18}$)|$", folder.name, maxsplit=1)
         zoo = cls(folder.parent.name, stem, int(seed) if seed else folder.name, folder.parent.parent.name)
@@ -105,7 +108,7 @@ class Name(NamedTuple):
 
 
 def foreign_run(path: Path, name: Name, episodes: Columns, unknown: tuple[str, ...], **more: Any) -> Run:
-    """From at least one row of another program, in any order, and with steps in the source's own unit."""
+    """Makes a run from at least one row of another program, in any order, and with steps in the source's own unit."""
     order = np.argsort(episodes["step"], kind="stable")
     episodes = {column: values[order] for column, values in episodes.items()}
     run = Run(name.variant, "", name.seed, episodes, episodes["step"][-1], path, name.experiment, unknown=unknown)
@@ -113,7 +116,9 @@ def foreign_run(path: Path, name: Name, episodes: Columns, unknown: tuple[str, .
 
 
 def near_twin(variants: Iterable[str]) -> tuple[str, str] | None:
-    """A name that a slip of the hand may have made of another, which would split its runs in two, and what to say."""
+    """Returns a name that a slip of the hand may have made of another, which would split its runs in two, and what to
+    say.
+    """
     seen: dict[str, str] = {}
     for variant in dict.fromkeys(variants):
         plain = "".join(unicodedata.normalize("NFKC", variant).casefold().rstrip(".").split())

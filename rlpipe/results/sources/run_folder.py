@@ -1,4 +1,4 @@
-"""Reading our own run folders."""
+"""Reads our own run folders."""
 
 import functools
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _NO_EPISODES = {"step": np.empty(0), "score": np.empty(0)}
 
 
 def read_run(folder: RunFolder, log: Path | None = None) -> Run:
-    """Its episodes are those of `log`, which by default is episodes.csv."""
+    """Reads a run's folder. Its episodes are those of `log`, which by default is episodes.csv."""
     record, log = folder.read_record(), log or folder.episodes
     variant, game, seed = identify(folder, record)
     episodes, budget = _NO_EPISODES | read_log(log), record.steps
@@ -53,7 +53,10 @@ def lost_rows(log: Path, columns: Columns, record: RunRecord) -> Iterator[str]:
 
 
 def identify(folder: RunFolder, record: RunRecord) -> tuple[str, str, int]:
-    """A run's variant, game and seed. Its place in a results tree wins, so that renaming a folder renames a curve."""
+    """Returns a run's variant, game and seed.
+
+    Its place in a results tree wins, so that renaming a folder renames a curve.
+    """
     path, game = folder.path.absolute(), record.game
     seed, recorded = path.name.removeprefix("seed-"), path.parent.name == folder_name(game)
     if (
@@ -66,17 +69,20 @@ def identify(folder: RunFolder, record: RunRecord) -> tuple[str, str, int]:
 
 
 def _silence(log: Path, episodes: Columns, record: RunRecord) -> Iterator[str]:
-    """For a run that counted no rows. An environment's episodes follow one another, so a hole between them shows."""
+    """Yields a warning for a hole in the log of a run that counted no rows.
+
+    An environment's episodes follow one another, so a hole between them shows.
+    """
     if record.rows is not None or log.stem != "episodes" or not {"env", "length"} <= episodes.keys():
         return
     if not len(episodes["step"]) and record.state == "finished":
-        yield f"{log} has no rows: they have been lost, or no game ended."
+        yield f"{log} has no rows: they have been lost, or no episode ended."
     elif len(episodes["step"]):
         steps = np.array([0, *episodes["step"], max(record.checkpoint_step, episodes["step"][-1])])
         gaps, usual = np.diff(steps), (episodes["length"].max() + 1) * (episodes["env"].max() + 1)
         if gaps[widest := gaps.argmax()] > 2 * usual:
             span = f"from step {steps[widest]:,.0f} to {steps[widest + 1]:,.0f}"
-            yield f"{log} may have lost rows: it has no game {span}, which is over twice as long as any game took."
+            yield f"{log} may have lost rows: it has no episode {span}, which is over twice as long as any took."
 
 
 def _read_checked(folder: RunFolder, record: RunRecord, name: str) -> Columns:
@@ -87,7 +93,7 @@ def _read_checked(folder: RunFolder, record: RunRecord, name: str) -> Columns:
 
 
 def _as_game(run: Run, folder: RunFolder) -> Run:
-    """A run of a game that was named under `env.id`."""
+    """Returns a run whose game was named under `env.id` as a run of that game."""
     run = replace(run, game=game_of_id(run.game) or run.game)
     with suppress(InputError):
         env = read_settings(folder).env

@@ -1,4 +1,4 @@
-"""Reading what Stable-Baselines3's logger and its EvalCallback write: progress.csv and evaluations.npz."""
+"""Reads what Stable-Baselines3's logger and its EvalCallback write: progress.csv and evaluations.npz."""
 
 import zipfile
 import zlib
@@ -19,7 +19,7 @@ def is_progress_header(names: list[str]) -> bool:
 
 
 def read_progress(table: Table) -> list[Run]:
-    """Rows come from several sources, and so have gaps."""
+    """Reads a progress.csv. Rows come from several sources, and so have gaps."""
     for column in SCORES:
         if column not in table.names:
             continue

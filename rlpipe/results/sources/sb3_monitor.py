@@ -1,4 +1,4 @@
-"""Reading the Monitor logs of Stable-Baselines3."""
+"""Reads the Monitor logs of Stable-Baselines3."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,10 @@ _OWN_RUN = re.compile(r"(?:seed|run|trial)[-_ ]?(\d{1,18})", re.IGNORECASE)
 
 
 class _File(NamedTuple):
-    """For each game: its `stretch`, which counts the times that the clock has restarted, and the time of day."""
+    """Holds one Monitor file.
+
+    Each episode has a `stretch`, which counts the restarts of the clock, and a time of day.
+    """
 
     path: Path
     env_id: str | None
@@ -37,7 +40,7 @@ class _File(NamedTuple):
 
 
 def read_monitor_runs(paths: Sequence[Path]) -> list[Run]:
-    """The runs in some files. Those of one folder that differ only in a number are one run's environments."""
+    """Returns the runs in some files. Those of one folder that differ only in a number are one run's environments."""
     files = [file for path in paths if (file := _read_file(path))]
     aside = [file for file in files if _is_evaluation(file.path, files)]
     aside = aside if len(aside) < len(files) else []
@@ -68,7 +71,7 @@ def _family(path: Path) -> str:
 
 
 def _join(files: Sequence[_File], family: str | None, warnings: list[str]) -> Run:
-    """`family` tells this run from others in its folder."""
+    """Joins the files of one run's environments. `family` tells this run from others in its folder."""
     folder = files[0].path.parent
     name = Name.of_folder(folder)
     if family is not None:
@@ -100,7 +103,7 @@ def _oddities(files: Sequence[_File]) -> Iterator[str]:
 
 
 def _read_file(path: Path) -> _File | None:
-    """None if it holds no game."""
+    """Reads one Monitor file. Returns None if it holds no episode."""
     text = read_text(path, MAX_BYTES)
     headers = [(text.count("\n", 0, found.start()) + 1, found[0]) for found in HEADER.finditer(text)]
     if not (body := HEADER.sub("", text)).strip():

@@ -1,4 +1,4 @@
-"""Reading a plain table of scores."""
+"""Reads a plain table of scores."""
 
 import re
 

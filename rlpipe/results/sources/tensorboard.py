@@ -1,4 +1,4 @@
-"""Reading the scores in TensorBoard's event files."""
+"""Reads the scores in TensorBoard's event files."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +20,7 @@ TAGS = {  # in the order of preference, and whether each is an average of episod
 
 
 def read_events(paths: Sequence[Path]) -> list[Run]:
-    """A run for each folder. A later file takes over from the step at which it begins, as after a resume."""
+    """Returns a run for each folder. A later file takes over from the step at which it begins, as after a resume."""
     folders: dict[Path, dict[str, np.ndarray]] = {}
     for path in paths:
         scalars = folders.setdefault(path.parent, {})
@@ -39,7 +39,7 @@ def read_events(paths: Sequence[Path]) -> list[Run]:
 
 
 def _read_file(path: Path) -> dict[str, np.ndarray]:
-    """For each tag, rows of step, value and time of day."""
+    """Returns, for each tag, rows of step, value and time of day."""
     try:
         from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
         from tensorboard.util.tensor_util import make_ndarray

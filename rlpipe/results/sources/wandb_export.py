@@ -1,4 +1,4 @@
-"""Reading the CSV that Weights & Biases exports from a chart: the x axis, then `RUN - METRIC` for each line."""
+"""Reads the CSV that Weights & Biases exports from a chart: the x axis, then `RUN - METRIC` for each line."""
 
 import re
 
@@ -28,8 +28,8 @@ def read_chart(table: Table) -> list[Run]:
         raise InputError(
             f"{path} must hold one metric that is a score, a return or a reward, not: {', '.join(metrics)}."
         )
-    warnings_of = [f'{path}: "Step" counts calls to wandb.log, unless the program set it. Export against global_step.']
-    warnings_of = warnings_of if axis.lower() == "step" else []
+    warnings = [f'{path}: "Step" counts calls to wandb.log, unless the program set it. Export against global_step.']
+    warnings = warnings if axis.lower() == "step" else []
     step, runs = table.numbers(0), list[Run]()
     for position, (run, metric) in lines.items():
         score = table.numbers(position, gaps=True)
@@ -42,6 +42,6 @@ def read_chart(table: Table) -> list[Run]:
             episodes, unit = {"step": step[known], "score": score[known]}, 0.25 if "frame" in axis.lower() else 1
             unknown = ("game", "unit", "rows")
             runs.append(
-                foreign_run(path, name, episodes, unknown, unit=unit, averages=averages, warnings=tuple(warnings_of))
+                foreign_run(path, name, episodes, unknown, unit=unit, averages=averages, warnings=tuple(warnings))
             )
     return runs

@@ -1,4 +1,6 @@
-"""The class that a logger derives from, and the thread that keeps a logger's failing or hanging away from the run."""
+"""Defines the class that a logger derives from, and the thread that keeps a logger's failing or hanging away from the
+run.
+"""
 
 import copy
 import threading
@@ -21,13 +23,16 @@ class Logger:
     """
 
     def start(self, config: dict[str, Any], folder: Path, step: int) -> None:
-        """`step` is 0, or that of the checkpoint from which the run goes on. The steps since then will come again."""
+        """Is called before the first update.
+
+        `step` is 0, or that of the checkpoint from which the run goes on. The steps since then will come again.
+        """
 
     def log(self, step: int, metrics: dict[str, float]) -> None:
-        """Gets an update's metrics, or a game's `score` and `length`, or an evaluation's `eval_score`."""
+        """Gets an update's metrics, or an episode's `score` and `length`, or an evaluation's `eval_score`."""
 
     def close(self) -> None:
-        """The run has finished, failed or been interrupted."""
+        """Is called once the run has finished, failed or been interrupted."""
 
 
 def flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -43,7 +48,7 @@ BACKLOG = 200_000  # calls
 
 
 class Relay:
-    """Only the run's own thread calls `warn`."""
+    """Passes calls on to one logger in a thread of its own. Only the run's own thread calls `warn`."""
 
     def __init__(
         self, logger: Component, config: dict[str, Any], folder: Path, step: int, warn: Callable[[str], None]

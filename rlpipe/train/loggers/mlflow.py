@@ -15,7 +15,10 @@ _BATCH, _PERIOD = 1000, 5  # the metrics, and the seconds, after which a batch i
 
 
 class MLflow(Logger):
-    """MLflow, at `uri`, else at MLFLOW_TRACKING_URI, else in mlflow.db. A run is tagged with its variant and game."""
+    """Logs to MLflow, at `uri`, else at MLFLOW_TRACKING_URI, else in mlflow.db.
+
+    A run is tagged with its variant and game.
+    """
 
     def __init__(self, uri: str | None = None, experiment: str | None = None) -> None:
         require_extra("mlflow", "mlflow", "sqlalchemy", "alembic")
@@ -49,7 +52,7 @@ class MLflow(Logger):
         self._sent = time.monotonic()
 
     def log(self, step: int, metrics: dict[str, float]) -> None:
-        # MLflow drops a metric that repeats another's step, value and time, as two games may.
+        # MLflow drops a metric that repeats another's step, value and time, as two episodes may.
         now = max(int(1000 * time.time()), self._waiting[-1][2] + 1 if self._waiting else 0)
         self._waiting += [(_allowed(name), value, now, step) for name, value in metrics.items()]
         if len(self._waiting) >= _BATCH or time.monotonic() - self._sent > _PERIOD:

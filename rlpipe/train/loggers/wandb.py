@@ -7,7 +7,7 @@ from rlpipe.train.loggers.base import Logger
 
 
 class WandB(Logger):
-    """Weights & Biases. A run's group is its experiment and variant, and its job type is its game."""
+    """Logs to Weights & Biases. A run's group is its experiment and variant, and its job type is its game."""
 
     def __init__(
         self,

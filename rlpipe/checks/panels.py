@@ -158,4 +158,4 @@ def _draw_histogram(axes: Axes, values: np.ndarray) -> None:
         facts = [f"mean {finite.mean():.3g}, std {finite.std():.3g}, from {finite.min():.3g} to {finite.max():.3g}"]
     if finite.size < values.size:
         facts.append("NOT FINITE in places")
-    axes.set_title("; ".join(facts), fontsize=7)
+    axes.set_title("; ".join(facts), fontsize=7, loc="right")

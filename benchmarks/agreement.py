@@ -27,6 +27,7 @@ _OPTIONS = {"crop": {"top": 2}, "resize": {"size": 16}, "count_bonus": {"buckets
 _LEARNERS = {
     "ppo": settings(_BASE, preprocessors=["standardize_obs", "scale_reward"]),
     "ppo with an LSTM": settings(_BASE, network__memory={"type": "lstm", "size": 8}, learner__sequence=4),
+    "sprint": {"extends": "sprint"} | settings(_BASE, network={}),
     "recurrent_q": settings(_BASE, learner=_Q),
     "recurrent_q with a GRU": settings(_BASE, network__memory={"type": "gru", "size": 8}, learner=_Q | {"sequence": 4}),
 }
@@ -61,8 +62,9 @@ def metrics(values: dict, device: torch.device, redraw: bool) -> list[dict[str, 
             learnt = trainer.learn(rollout := trainer.collector.collect(generator), generator)
             scalars = {**learnt.learner, **learnt.stage_means, **learnt.stage_metrics, **learnt.inputs}
             found.append({name: float(value) for name, value in scalars.items()})
-            trainer.update_statistics(rollout)
+            trainer.chain.update_obs(lambda: trainer._of_all_ranks(rollout), is_warmup=not trainer.step)
             trainer.step += rollout.size
+            trainer.chain.clock.set(trainer.step)
         if errors := getattr(trainer.learner.task, "errors", []):
             raise RuntimeError(f"{errors[0].work} is no graph: {errors[0].reason}")
     if skips := torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]:

@@ -17,6 +17,7 @@ from common import ROOT, machine, print_table
 from rlpipe.system.machine import usable_cores
 
 ROUNDS = 3
+RACES = ("sprint", "standard", "gpu.yaml")
 CHECKS_SHARE = 0.45  # of the time; the rest is kept for the races
 
 
@@ -49,8 +50,8 @@ def checks() -> dict[str, list[str]]:
     from agreement import CASES, STOCK
 
     compiled = [name for name in CASES if CASES[name].get("compile")]
-    groups = {f"The {len(STOCK)} stock preprocessors": list(STOCK)}
-    groups["Both learners"] = [name for name in CASES if name not in (*STOCK, *compiled)]
+    groups = {f"The {len(STOCK)} built-in preprocessors": list(STOCK)}
+    groups["Both learners, and sprint"] = [name for name in CASES if name not in (*STOCK, *compiled)]
     groups |= {name: [name] for name in compiled}
     tests = {"The tests marked gpu": ["-m", "pytest", "-q", "-m", "gpu", "tests/learners/test_device.py"]}
     return tests | {name: ["benchmarks/agreement.py", *cases] for name, cases in groups.items()}
@@ -67,6 +68,12 @@ def race(name: str) -> None:
             Line("`standard`", eager, "Stable-Baselines3", peer, eager.bare()),
             Line("With `compile` and `tf32`", fastest, "Stable-Baselines3", peer),
         ]
+    elif name == "sprint":
+        eager = ours(extends="sprint")
+        lines = [
+            Line("`sprint`", eager, "The emulator alone", eager.emulator()),
+            Line("`sprint` with `compile`", ours(extends="sprint", compile=True), "`sprint`", eager),
+        ]
     else:
         large = ours(4096, extends=str(ROOT / "experiments/gpu.yaml"), precision="bf16" if has_bf16() else "float32")
         lines = [Line("gpu.yaml", large, "The emulator alone", large.emulator())]
@@ -76,7 +83,7 @@ def race(name: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=9.5, help="after which whatever is left counts as failed")
-    parser.add_argument("--race", choices=["standard", "gpu.yaml"], help="only this")
+    parser.add_argument("--race", choices=RACES, help="only this")
     options, began = parser.parse_args(), time.monotonic()
     if options.race:
         return race(options.race)
@@ -88,7 +95,7 @@ def main() -> None:
 
     with ThreadPoolExecutor(usable_cores()) as pool:
         outcomes = list(pool.map(lambda check: attempt(*check, due(CHECKS_SHARE)), checks().items()))
-    shares = {"standard": (1 + CHECKS_SHARE) / 2, "gpu.yaml": 1}
+    shares = {name: CHECKS_SHARE + (1 - CHECKS_SHARE) * (place + 1) / len(RACES) for place, name in enumerate(RACES)}
     races = [attempt(f"The race of {name}", [__file__, "--race", name], due(share)) for name, share in shares.items()]
 
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else "No GPU"

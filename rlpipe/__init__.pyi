@@ -23,6 +23,7 @@ from .preprocess.base import Bonus as Bonus
 from .preprocess.base import Context as Context
 from .preprocess.base import FrameFilter as FrameFilter
 from .preprocess.base import Preprocessor as Preprocessor
+from .preprocess.base import RecurrentFilter as RecurrentFilter
 from .preprocess.base import Representation as Representation
 from .preprocess.base import Transitions as Transitions
 from .results.api import plot as plot

@@ -80,7 +80,7 @@ def test_the_way_from_an_idea_to_a_comparison_works():
     assert Path("preview.png").exists() and Path("results/my_idea/report/differences.png").exists()
 
 
-@pytest.mark.parametrize("page", ["docs/kinds.md", "docs/learners.md"])
+@pytest.mark.parametrize("page", ["docs/kinds.md", "docs/learners.md", "docs/memory-and-time.md"])
 @pytest.mark.slow
 def test_each_worked_example_trains_and_changes_the_run(page):
     Path("my_idea.py").write_text("\n".join(blocks(page, "python")))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from rlpipe.config.environment import PROTOCOLS, EnvConfig
-from rlpipe.config.schema import DEFAULT_CONDITION
+from rlpipe.config.schema import DEFAULT_CONDITION, Condition
 from rlpipe.envs.make import Spaces, probe_spaces
 from rlpipe.errors import InputError, suggest
 from rlpipe.preprocess.chain import Chain
@@ -30,26 +30,32 @@ def under(parts: Assembly, name: str = DEFAULT_CONDITION, protocol: str | None =
 def try_conditions(parts: Assembly, names: Iterable[str]) -> Iterator[str]:
     """Raises for a condition that cannot be played, and yields warnings."""
     for name in names:
-        changed = under(parts, name)
-        if isinstance(changed.perturb, Perturbation):
+        changed, condition = under(parts, name), parts.config.evaluation.conditions.get(name)
+        if condition and condition.perturb:
             with seeded(Stream.EVALUATION, 0, device=parts.device):
-                if changed.perturb.is_faint():
+                if _perturbation(parts, condition).is_faint():
                     yield f'the condition "{name}" hardly perturbs anything. It acts on raw values, such as 0..255.'
         elif changed.config.env == parts.config.env and name != DEFAULT_CONDITION:
             yield f'the condition "{name}" is the same as training.'
 
 
 def _under_condition(parts: Assembly, name: str) -> Assembly:
-    config, condition = parts.config, parts.config.evaluation.conditions[name]
-    env = condition.applied_to(config.env)
+    condition = parts.config.evaluation.conditions[name]
+    env = condition.applied_to(parts.config.env)
     _require_same(parts.spaces, probe_spaces(env))
     if not condition.perturb:
         return parts.on(env)
+    return replace(parts.on(env), perturb=_perturbation(parts, condition).for_lanes)
+
+
+def _perturbation(parts: Assembly, condition: Condition) -> Perturbation:
+    config, env = parts.config, parts.config.env
     frames = {name: replace(each, stack=1) for name, each in parts.spaces.observations.items()}
     with seeded(Stream.PREPROCESSORS, config.seed, device=parts.device):
-        chain = Chain(frames, parts.spaces.actions, env.num_envs, config.learner.discount, parts.device)
-        perturb = Perturbation([build_entry(stage) for stage in condition.perturb], chain)
-    return replace(parts.on(env), perturb=perturb)
+        chain = Chain(
+            frames, parts.spaces.actions, env.num_envs, config.learner.discount, parts.device, parts.chain.clock
+        )
+        return Perturbation([build_entry(stage) for stage in condition.perturb], chain)
 
 
 def _require_same(trained: Spaces, played: Spaces) -> None:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
 
 from rlpipe import plugins
+from rlpipe.agent.acting import FrameStacks
 from rlpipe.agent.load import Agent, load_agent
 from rlpipe.agent.play import TIME_LIMIT, evaluation_entropy
 from rlpipe.buffer.upload import torch_dtype
@@ -36,18 +37,18 @@ class Policy(nn.Module):
 
     def __init__(self, agent: Agent) -> None:
         super().__init__()
-        self.learner, decode = agent.learner, agent.spaces.decode
+        self.learner, self.acting, decode = agent.learner, agent.acting, agent.spaces.decode
         self.dtype = torch_dtype(decode.space.dtype) if decode else torch.int64  # type: ignore[arg-type]
         self.register_buffer("mapping", torch.tensor(np.stack(decode.mapping)) if decode else None)
 
     def forward(self, obs: Tensor | dict[str, Tensor], state: Tensor | None = None, first: Tensor | None = None) -> Any:
-        chain = self.learner.chain
-        batch = {key: obs[key.removeprefix(PREFIX)] if isinstance(obs, dict) else obs for key in chain.keys}
-        count = batch[chain.keys[0]].shape[0]
-        batch = chain.filter_stacks(batch) | {"first": torch.zeros(count, dtype=torch.bool) if first is None else first}
-        decision = self.learner.act(batch | {"state": torch.zeros(count, 0) if state is None else state}, None, True)  # type: ignore[arg-type]
+        batch = {key: obs[key.removeprefix(PREFIX)] if isinstance(obs, dict) else obs for key in self.acting.keys}
+        count = batch[self.acting.keys[0]].shape[0]
+        starts = torch.zeros(count, dtype=torch.bool) if first is None else first
+        before = torch.zeros(count, 0) if state is None else state
+        decision, after = self.acting.act(batch, before, starts, None, greedy=True)  # type: ignore[arg-type]
         actions = decision["action"][:, 0] if self.mapping is None else self._decode(decision["action"])
-        return actions if state is None else (actions, decision["state"])
+        return actions if state is None else (actions, after)
 
     def _decode(self, actions: Tensor) -> Tensor:
         offset, scale, low, high = self.get_buffer("mapping").unbind()
@@ -113,19 +114,17 @@ def _export_error(error: BaseException, agent: Agent, kind: str) -> RunError:
 
 def _play(agent: Agent) -> Iterator[tuple[Inputs, list[np.ndarray]]]:
     """Yields the export's inputs in random play, and what the agent makes of them."""
-    parts, rng, state = agent.parts, np.random.default_rng(0), torch.zeros(_LANES, agent.learner.state_size)
-    seen = {name: each for name, each in parts.spaces.observations.items() if not each.hidden}
+    parts, rng, state = agent.parts, np.random.default_rng(0), agent.acting.initial_state(_LANES)
     with closing(make_envs(parts.config.env, _LANES, 1, TIME_LIMIT)) as envs:
         tracker = EpisodeTracker(envs, parts.config.env, evaluation_entropy(parts, 0), range(_LANES))
         tracker.start()
-        stacks: dict[str, Tensor] = {}
+        stacking = FrameStacks(agent.learner, agent.acting.keys)
         for _ in range(_STEPS):
-            first = torch.tensor(tracker.now["first"])
-            for name, each in seen.items():
-                frame = torch.tensor(tracker.now[PREFIX + name].copy())
-                fresh = torch.cat([frame] * each.stack, 1)
-                stacks[name] = torch.cat([stacks.get(name, fresh)[:, frame.shape[1] :], frame], 1)
-                stacks[name] = fresh.where(first.view(-1, *[1] * (fresh.ndim - 1)), stacks[name])
+            frames = {key: torch.tensor(value.copy()) for key, value in tracker.now.items()}
+            first, stacks = (
+                frames["first"],
+                {key.removeprefix(PREFIX): each for key, each in stacking.add(frames).items()},
+            )
             obs = dict(stacks) if len(stacks) > 1 else next(iter(stacks.values()))
             actions, after = agent.act(obs, state, first=first, greedy=True)
             yield ((obs, state, first), [actions, after.numpy()]) if state.numel() else ((obs,), [actions])

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from rlpipe.agent.acting import Acting
 from rlpipe.agent.conditions import under
 from rlpipe.agent.play import play_episodes
 from rlpipe.buffer.upload import stored_dtype, torch_dtype
@@ -55,6 +56,7 @@ class Agent:
         self.folder, self.parts, self.code, self.step = folder, parts, code, step
         self.weights, self.identity, self.is_the_runs = weights, identity, is_the_runs
         self.learner, self.spaces = parts.learner, parts.spaces
+        self.acting = Acting(self.learner)
         self._generator = torch.Generator().manual_seed(parts.config.seed)
 
     def evaluate(
@@ -90,13 +92,14 @@ class Agent:
 
         Args:
             obs: Raw observations as the environment gives them: an array [N, ...], or a dict of them by name.
-                Images are [N, stack * C, H, W].
+                Images are [N, stack * C, H, W]. Of the hidden ones, it needs those that a filter `reads`.
+            state: What the last call returned, which holds the network's memory and the filters'.
             first: [N], true where an episode has just begun, to reset the memory there.
         """
         device, hidden = self.parts.device, self.parts.config.env.hide or ()
-        expected = {name: each for name, each in self.spaces.observations.items() if not each.hidden}
+        expected = {key.removeprefix(PREFIX): self.parts.chain.observations[key] for key in self.acting.keys}
         named = dict(obs) if isinstance(obs, Mapping) else dict.fromkeys(list(expected)[:1], obs)
-        if named.keys() - hidden != expected.keys():
+        if expected.keys() - named.keys() or named.keys() - expected.keys() - set(hidden):
             raise ValueError(f"the agent needs the observations {sorted(expected)}, not {sorted(named)}")
         batch = {}
         for name, each in expected.items():
@@ -108,14 +111,14 @@ class Agent:
             if value.is_floating_point() and each.dtype.kind != "f":
                 raise TypeError(f"{name} must be raw {each.dtype}, not {value.dtype}: the agent does its own scaling")
             batch[PREFIX + name] = value.to(device, torch_dtype(stored_dtype(each.dtype, device)))
-        batch["first"] = torch.as_tensor([False] * len(value) if first is None else first, device=device).bool()
-        batch["state"] = torch.zeros(len(value), self.learner.state_size, device=device) if state is None else state
+        starts = torch.as_tensor([False] * len(value) if first is None else first, device=device).bool()
+        state = self.acting.initial_state(len(value)) if state is None else state
+        self.learner.eval()
         with self.code.in_use():
-            decision = self.learner.eval().act(self.parts.chain.filter_stacks(batch), self._generator, greedy)
+            decision, state = self.acting.act(batch, state, starts, self._generator, greedy)
         actions = decision["action"].cpu().numpy()
         if not self.spaces.actions.allows(actions):
             raise NonFiniteError("the network's output holds a NaN or an infinity.")
-        state = decision.get("state", batch["state"])
         return self.spaces.decode(actions) if self.spaces.decode else actions[:, 0], state
 
 
@@ -168,6 +171,7 @@ def find_checkpoint(path: Path) -> tuple[Checkpoint, bool]:
 def _load_state(parts: Assembly, checkpoint: Checkpoint) -> None:
     parts.learner.load_state_dict(checkpoint["learner"])
     parts.attributes.load_state_dict(checkpoint.get("attributes", {}))
+    parts.chain.clock.restore(checkpoint.get("clock", {}))
     for name, helper in find_helpers(parts.learner, {}).items():
         if name in checkpoint.get("helpers", {}):
             helper.load_state_dict(checkpoint["helpers"][name])

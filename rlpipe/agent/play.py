@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from rlpipe.envs.episodes import Episode
+from rlpipe.system.devices import kernel_settings
 from rlpipe.system.seeds import Stream, seeded
 from rlpipe.train.build import Assembly
 from rlpipe.train.collector import Collector, playing
@@ -23,6 +24,7 @@ def evaluation_entropy(parts: Assembly, seed: int) -> tuple[int, ...]:
 def evaluating(parts: Assembly, lanes: int, seed: int) -> Iterator[tuple[Collector, torch.Generator]]:
     """Yields a collector that takes one step at a time, and the generator for it."""
     with (
+        kernel_settings(parts.config.precision, parts.config.deterministic, parts.device),
         seeded(Stream.EVALUATION, parts.config.seed, seed, device=parts.device) as generator,
         playing(parts, evaluation_entropy(parts, seed), lanes, rollout=1, time_limit=TIME_LIMIT) as collector,
     ):

@@ -2,8 +2,10 @@
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -11,6 +13,8 @@ import numpy as np
 import torch
 
 from rlpipe.agent.play import TIME_LIMIT, evaluating, evaluation_entropy
+from rlpipe.agent.saliency import Saliency, raw_image
+from rlpipe.buffer.batch import Batch
 from rlpipe.config.commands import EvalOptions
 from rlpipe.config.environment import EnvConfig
 from rlpipe.envs.episodes import Episode, EpisodeTracker
@@ -18,39 +22,66 @@ from rlpipe.envs.gym import GymEnvs
 from rlpipe.envs.interface import VectorEnv
 from rlpipe.envs.make import make_envs
 from rlpipe.errors import InputError, RunError
+from rlpipe.preprocess.perturbation import Disturb, undisturbed
 from rlpipe.rundir.evaluations import EvaluationRequest
 from rlpipe.rundir.files import writing
 from rlpipe.train.build import Assembly
 from rlpipe.train.collector import Collector
 
 
-def check_video(parts: Assembly, path: Path, show_input: bool) -> None:
-    check_name(path)
-    if show_input and not parts.chain.images:
+def check_video(parts: Assembly, options: EvalOptions) -> None:
+    assert options.video
+    check_name(options.video)
+    if options.show_input and not parts.chain.images:
         raise InputError("--show-input shows images, and this agent's network receives none.")
+    if options.saliency:
+        raw_image(parts.learner)
 
 
 def record_video(parts: Assembly, request: EvaluationRequest, options: EvalOptions) -> Episode:
-    """Plays one episode. A second environment, with the same seed and actions, keeps step and gives the pictures."""
+    """Plays one episode. A second environment, with the same seed and actions, keeps step and gives the pictures.
+
+    Saliency colours those only where they show the same view as the raw frame. Otherwise it colours that frame.
+    """
     assert options.video
-    shown, seed = for_viewing(parts.config.env), request.seed
+    env, seed = parts.config.env, request.seed
+    saliency = Saliency(parts.learner) if options.saliency else None
+    shows_raw_frame = saliency and (env.game is None or env.wrappers or parts.perturb is not undisturbed)
+    shown = env if shows_raw_frame else for_viewing(env)
+    if saliency:
+        parts = replace(parts, perturb=partial(_followed_by, saliency, parts.perturb))
     with evaluating(parts, 1, seed) as (collector, generator), closing(make_envs(shown, 1, 1, TIME_LIMIT)) as envs:
         twin = EpisodeTracker(envs, shown, evaluation_entropy(parts, seed), range(1))
         twin.start()
 
         def pictures() -> Iterator[np.ndarray]:
             while True:
-                frame = picture(envs, twin.now.get("obs/pixels"))
+                if saliency and shows_raw_frame:
+                    frame = enlarge(_as_rgb_bytes(saliency.frame))
+                else:
+                    frame = picture(envs, twin.now.get("obs/pixels"))
+                if saliency:
+                    frame = saliency.colour(frame)
                 yield np.hstack([frame, _network_input(collector)]) if options.show_input else frame
                 if collector.episodes:
                     return
-                twin.send(
-                    collector.collect(generator, greedy=request.greedy).read(["action"])["action"][0].cpu().numpy()
-                )
+                step = collector.collect(generator, greedy=request.greedy)
+                twin.send(step.read(["action"])["action"][0].cpu().numpy())
                 twin.recv()
 
         encode(pictures(), options.video, shown)
         return collector.episodes[0][1]
+
+
+def _followed_by(saliency: Saliency, perturb: Callable[[int], Disturb], count: int) -> Disturb:
+    """Returns a perturbation that also shows its result to `saliency`, which so gets the frames that the agent gets."""
+    disturb = perturb(count)
+
+    def follow(frames: Batch, lanes: slice) -> Batch:
+        saliency.see(frames := disturb(frames, lanes))
+        return frames
+
+    return follow
 
 
 @torch.no_grad()

@@ -14,6 +14,7 @@ from rlpipe.buffer.ring import Rollout
 from rlpipe.learners.base import Learner, Task
 from rlpipe.preprocess.base import Transitions
 from rlpipe.preprocess.chain import TRANSITION, Chain
+from rlpipe.preprocess.filtering import unstack
 from rlpipe.preprocess.stage import Stage
 from rlpipe.preprocess.state import digest_of
 from rlpipe.system.devices import CPU
@@ -42,6 +43,7 @@ class Sample(NamedTuple):
     obs: Batch  # raw, [B, ...], from all over the stretch
     outcome: Batch  # reward, nonterminal and valid, [T, N]
     rows: Batch  # a few consecutive steps with their observations and the fields of `TRANSITION`, [T + 1, N, ...]
+    is_warmup: bool  # whether it is the first that a stage sees
 
     @classmethod
     def of(cls, play: Rollout, start: int, stop: int) -> "Sample":
@@ -49,15 +51,13 @@ class Sample(NamedTuple):
         obs = play.rows(torch.linspace(start * lanes, stop * lanes - 1, _FRAMES).long(), keys)
         outcome = batches.index(play.read(["reward", "nonterminal", "valid"]), slice(start, stop))
         rows = play.at(torch.arange(stop - _STEPS - 1, stop).unsqueeze(1), torch.arange(lanes), [*keys, *TRANSITION])
-        rows["valid"][5, :2], rows["nonterminal"][4:6, :2], rows["first"][6, :2] = (
-            False,
-            False,
-            True,
-        )  # two episodes end
-        return cls(obs, outcome, rows)
+        rows["valid"][5, :2], rows["nonterminal"][4:6, :2] = False, False  # two episodes end
+        rows["terminated"][4, :2], rows["first"][6, :2] = True, True
+        return cls(obs, outcome, rows, is_warmup=start == 0)
 
     def map(self, function: Callable[[str, Tensor], Tensor]) -> "Sample":
-        return Sample(*({key: function(key, value) for key, value in part.items()} for part in self))
+        obs, outcome, rows = ({key: function(key, value) for key, value in part.items()} for part in self[:3])
+        return Sample(obs, outcome, rows, self.is_warmup)
 
     def transitions(self, chain: Chain, *, flat: bool = False) -> Transitions:
         """Returns transitions for the stage that is being checked, in tensors of their own.
@@ -93,7 +93,7 @@ class Bench:
         """
         stage, sample = checked_stage(chain), sample or self.late
         if stage.filters:
-            yield "filter", stage.filter, sample.obs[stage.key].chunk(chain.fields[stage.key].stack, 1)[-1].clone()
+            yield "filter", *filter_call(chain, sample.obs)
         else:
             obs = stage.laid_out(chain.observe(stage.key, sample.obs[stage.key], chain.stages.index(stage)))
             yield "preprocess_obs", functools.partial(stage.transform, "preprocess_obs"), obs
@@ -109,11 +109,30 @@ class Bench:
         return {method: call(value) for method, call, value in self.calls(chain, sample)}
 
 
+def filter_call(chain: Chain, obs: Batch) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+    """Returns the checked filter as a function of frames alone, and the newest frames [B, ...] of `obs`.
+
+    One that remembers first sees other frames of each row. Its state is then part of the function's result.
+    """
+    stage = checked_stage(chain)
+    frames, *others = (unstack(chain, key, obs[key])[-1].clone() for key in (stage.key, *stage.reads))
+
+    def call(given: Tensor) -> Tensor:
+        copies = [other.clone() for other in others]
+        if not stage.remembers:
+            return stage.filter(given, *copies)
+        _, state = stage.filter_with_state([given.flip(-1), *copies], stage.initial_states(len(given)))
+        results = stage.filter_with_state([given, *copies], state.clone())
+        return torch.cat([each.reshape(len(given), -1).double() for each in results], dim=1)
+
+    return call, frames
+
+
 def teach(chain: Chain, sample: Sample) -> Batch:
     """Calls each method that may change state, as an update does. Returns any `bonus` and `loss`."""
     stage, results = checked_stage(chain), {}
     with seeded(Stream.UPDATE, 0, device=CPU):
-        chain.update_obs(lambda: [sample.obs])
+        chain.update_obs(lambda: [sample.obs], is_warmup=sample.is_warmup)
         if stage.is_bonus:
             results["bonus"] = stage.bonus(sample.transitions(chain))
         chain.update_rew(sample.outcome)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rlpipe.config.games import game_of_id
-from rlpipe.errors import about, blame
+from rlpipe.errors import InputError, about, blame
 from rlpipe.learners.base import BuiltInLearner
 from rlpipe.learners.options import OptimizerOptions
 from rlpipe.learners.ppo import PPO
@@ -105,6 +105,10 @@ def _of_order(chain: Chain) -> Iterator[str]:
         if stage.key not in chain.keys and stage.changes_obs and not any(each.is_bonus for each in (stage, *later)):
             yield f'{stage.name} changes the hidden observation "{name}", which no Bonus after it receives.'
         clips = [other.name for other in chain.stages[:position] if type(other.plugin).__name__ == "ClipReward"]
+        adapting = [other.name for other in chain.stages[:position] if other.updates_rew and other.changes_rew]
+        if adapting and type(stage.plugin).__name__ == "DelayReward" and stage.built_in:
+            problem = f"{stage.name} cannot take back rewards that {adapting[0]} goes on rescaling"
+            raise InputError(f"{problem}. Put it before {adapting[0]}.")
         if clips and stage.changes_rew:
             yield (
                 f"{stage.name} comes after {clips[0]}, so it sees only clipped rewards, such as -1, 0 and 1. "

@@ -17,12 +17,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlpipe.buffer import batch as batches
 from rlpipe.checks.bench import (
     BUFFER_ADVICE,
     Bench,
     Finding,
+    Sample,
     changes,
     checked_stage,
+    filter_call,
     fingerprints,
     holdings,
     same,
@@ -32,9 +35,11 @@ from rlpipe.checks.hooks import misspelt_hooks, readers_of_training
 from rlpipe.errors import InputError, PluginError, describe_exception
 from rlpipe.preprocess.base import Augmentation, Bonus, FrameFilter, Preprocessor, Representation
 from rlpipe.preprocess.chain import Chain
+from rlpipe.preprocess.filtering import unstack
+from rlpipe.preprocess.placement import DELAY_IN_A_BONUS, REMEMBER_IN_A_FILTER, TIME_FROM_THE_CLOCK
 from rlpipe.preprocess.stage import hooks, overrides
 from rlpipe.preprocess.state import AttributeState, UnsavedStateError, digest_of, find_helpers
-from rlpipe.system.devices import CPU, META
+from rlpipe.system.devices import CPU, META, OneDevice
 from rlpipe.system.seeds import Stream, seeded
 from rlpipe.train.checkpoint import portable
 
@@ -165,7 +170,7 @@ def draws_no_random_numbers(bench: Bench) -> None:
 
 
 def ignores_rest_of_batch(bench: Bench) -> None:
-    for method, call, value in bench.calls(bench.trained()):
+    for method, call, value in bench.calls(chain := bench.trained()):
         if method == "augment":
             continue
         whole = call(value.clone())
@@ -174,6 +179,8 @@ def ignores_rest_of_batch(bench: Bench) -> None:
             picks += [value != 0, value == 0, value == value.max(), value < value.max(), (slice(None), 0), (None, ...)]
         tolerance = 1e-4 if whole.dtype == torch.float32 else 1e-2  # rounding to fewer bits may tip either way
         for pick in picks:
+            if method == "filter":  # what it reads must be picked too
+                call, _ = filter_call(chain, batches.index(bench.late.obs, pick))
             if value[pick].numel() and not same(call(value[pick].clone()), whole[pick], tolerance):
                 fix = "Acting and learning use different batches. Gather statistics in update_*, not here."
                 raise Finding(f"{method} gives a sample another result in another batch.", fix)
@@ -191,6 +198,9 @@ def stays_finite(bench: Bench) -> None:
         results = [*teach(chain, sample).items(), *bench.outputs(chain, sample).items()]
         # The statistics of a still screen will meet a moving one in the next rollout.
         results += [item for item in bench.outputs(chain).items() if item[0] != "preprocess_rew"]
+        chain.clock.set(chain.clock.length)
+        at_the_end = bench.outputs(chain, sample) if chain.uses_clock else {}
+        results += [(f"at the end of training, {method}", result) for method, result in at_the_end.items()]
         for method, result in results:
             if not result.isfinite().all():
                 fix = "Add a small epsilon to whatever you divide by, or take a root or logarithm of."
@@ -236,7 +246,9 @@ def stays_on_device(bench: Bench) -> None:
         tensors = {name: value for name, value in holdings(chain) if isinstance(value, Tensor)}
         if left := [name for name, value in tensors.items() if value.ndim and value.is_cpu]:
             raise Finding(f"self.{left[0]} stays on the CPU when the stage moves to a GPU.", BUFFER_ADVICE)
-        for method, result in (teach(chain, sample) | bench.outputs(chain, sample)).items():
+        with OneDevice():
+            results = teach(chain, sample) | bench.outputs(chain, sample)
+        for method, result in results.items():
             if not result.is_meta:
                 fix = "Pass device=obs.device to what you create."
                 raise Finding(f"{method} returns a tensor on another device than its input's.", fix)
@@ -256,13 +268,50 @@ def stays_on_device(bench: Bench) -> None:
         raise Finding(problem, "Try it on a real GPU.", fails=False) from None
 
 
+def knows_the_warmup(bench: Bench) -> None:
+    """Looks for a plugin that takes its calls of `update_obs` for the warm-up's end, or for a clock."""
+    stage = checked_stage(bench.make(CPU))
+    if not (stage.updates_obs and stage.changes_obs) or stage.has_loss or stage.fits_after_warmup:
+        return
+    one = bench.early._replace(is_warmup=False)
+    other = bench.late._replace(obs=batches.map(lambda obs: (obs / 2).to(obs.dtype), bench.late.obs))
+
+    def output_after(*samples: Sample) -> Tensor:
+        chain = bench.make(CPU)
+        for sample in samples:
+            teach(chain, sample)
+        return bench.outputs(chain)["preprocess_obs"]
+
+    first, later = output_after(one), output_after(one, other, other)
+    follows_first_batch = not same(first, output_after(other))
+    if follows_first_batch and same(first, later):
+        problem = "it learns from the first call of update_obs alone, which is only a part of the warm-up."
+        raise Finding(problem, "Gather in update_obs, and fit in after_warmup(self).", fails=False)
+    if not follows_first_batch and not same(first, later) and same(later, output_after(one, one, one)):
+        problem = "it changes with the number of calls of update_obs, which counts the warm-up's too."
+        raise Finding(problem, TIME_FROM_THE_CLOCK, fails=False)
+
+
+def replaces_the_received_reward(bench: Bench) -> None:
+    """Looks for a bonus that takes the raw reward away again, which is wrong once a stage has changed that."""
+    bonuses = []
+    for extra in (0, 1):
+        given = bench.late.transitions(chain := bench.trained())
+        given.reward[-1] += extra
+        with seeded(Stream.UPDATE, 0, device=CPU):
+            bonuses.append(checked_stage(chain).bonus(given)[-1])
+    if torch.isclose(bonuses[0] - bonuses[1], torch.ones(())).any():
+        problem = "it subtracts the raw reward, but a stage before it has changed the reward."
+        raise Finding(problem, "Use transitions.received_reward, or put it first in the list.", fails=False)
+
+
 def cost(bench: Bench) -> str:
     chain, sample = bench.trained(), bench.late
     stage, inputs = checked_stage(chain), {method: value for method, _, value in bench.calls(chain)}
     obs, steps = inputs.get("preprocess_obs"), sample.rows["valid"][1:].numel()
     frames, rewards = len(sample.obs[stage.key]), sample.outcome["reward"].numel()
     timed: list[tuple[bool, str, Callable[[], list[Any]], int]] = [
-        (stage.filters, "filter", lambda: [inputs["filter"]], frames),
+        (stage.filters, "filter", lambda: _filter_arguments(chain, sample), frames),
         (stage.changes_obs, "preprocess_obs", lambda: [obs], frames),
         (stage.augments, "augment", lambda: [inputs["augment"]], frames),
         (stage.updates_obs, "update_obs", lambda: [obs], frames),
@@ -350,6 +399,14 @@ def learns_by_its_loss(bench: Bench) -> None:
         raise Finding("a gradient step on its loss leaves the output of preprocess_obs as it was.", fix, fails=False)
 
 
+def _filter_arguments(chain: Chain, sample: Sample) -> list[Tensor]:
+    stage = checked_stage(chain)
+    arguments = [unstack(chain, key, sample.obs[key])[-1].clone() for key in (stage.key, *stage.reads)]
+    if stage.remembers:
+        arguments.append(stage.initial_states(len(arguments[0])))
+    return arguments
+
+
 def _garble(values: Tensor, valid: Tensor) -> Tensor:
     """Replaces each invalid row by another observation of the same kind, with its elements in reverse."""
     other = values[-1, -1].flatten().flip(0).view(values.shape[2:])
@@ -371,9 +428,11 @@ def _checkpointed(chain: Chain) -> dict[str, Any]:
 
 def _changes_state(method: str, changed: str) -> Finding:
     if method == "filter":
-        return Finding(f"filter changes {changed}.", "A filter is fixed. Keep state in a Preprocessor after it.")
-    update = "update_rew" if method == "preprocess_rew" else "update_obs"
-    return Finding(f"{method} changes {changed}.", f"Move that into {update}.")
+        return Finding(f"filter changes {changed}.", f"A filter keeps nothing in self. {REMEMBER_IN_A_FILTER}")
+    if method == "preprocess_rew":
+        return Finding(f"{method} changes {changed}.", f"Move that into update_rew. {DELAY_IN_A_BONUS}")
+    fix = f"Move that into update_obs. {REMEMBER_IN_A_FILTER} {TIME_FROM_THE_CLOCK}"
+    return Finding(f"{method} changes {changed}.", fix)
 
 
 def _witness(value: Tensor) -> Callable[[], bool]:

@@ -21,6 +21,7 @@ from rlpipe.envs.make import make_envs
 from rlpipe.errors import InputError, RunError, blame
 from rlpipe.learners.base import HOOKS, BuiltInLearner
 from rlpipe.preprocess.chain import Chain
+from rlpipe.preprocess.filtering import filter_stacks
 from rlpipe.preprocess.stage import Stage
 from rlpipe.preprocess.state import UnsavedStateError
 from rlpipe.rundir.code import RunCode
@@ -43,6 +44,7 @@ _SHORT_UPDATE = {
 }
 
 Check = Callable[[Bench], object]
+_ONLY_WARN = (plugin_checks.knows_the_warmup, plugin_checks.replaces_the_received_reward)  # each may be what was meant
 
 
 class Preflight:
@@ -87,7 +89,7 @@ class Preflight:
         warnings = []
         with suppress(RunError):
             bench = self._bench(parts, place)
-            for check, refused in _checks_for(stage):
+            for check, refused in _checks_for(stage, parts.chain):
                 try:
                     check(bench)
                 except RunError:
@@ -95,7 +97,7 @@ class Preflight:
                 except Finding as finding:
                     if finding.fails and refused:
                         raise _refusal(stage, place, str(finding), finding.fix) from None
-                    if finding.fails:
+                    if finding.fails or check in _ONLY_WARN:
                         warnings.append(f"{stage.name}: {finding} {finding.fix}")
         return warnings
 
@@ -133,7 +135,7 @@ def try_update(config: Config) -> None:
         trainer.state_dict()
 
 
-def _checks_for(stage: Stage) -> Iterator[tuple[Check, bool]]:
+def _checks_for(stage: Stage, chain: Chain) -> Iterator[tuple[Check, bool]]:
     """Yields each check, and whether failing it means a wrong result. The first that fails names the cause best."""
     yield plugin_checks.spells_hooks_right, True
     yield plugin_checks.defines_its_hook, True
@@ -151,6 +153,9 @@ def _checks_for(stage: Stage) -> Iterator[tuple[Check, bool]]:
         yield plugin_checks.augments_each_sample, False
     if stage.is_bonus:
         yield plugin_checks.ignores_invalid_rows, False
+    yield plugin_checks.knows_the_warmup, False
+    if stage.is_bonus and any(each.changes_rew for each in chain.stages if each.place < stage.place):
+        yield plugin_checks.replaces_the_received_reward, False
 
 
 def _refusal(stage: Stage, place: int, problem: str, fix: str) -> InputError:
@@ -184,9 +189,9 @@ def _samples(parts: Assembly) -> tuple[Sample, Sample]:
 
 def _filtered(sample: Sample, chain: Chain) -> Sample:
     shape = sample.rows["valid"].shape
-    rows = chain.filter_stacks({key: value.flatten(0, 1) for key, value in sample.rows.items()})
+    rows = filter_stacks(chain, {key: value.flatten(0, 1) for key, value in sample.rows.items()})
     rows = {key: value.unflatten(0, shape) for key, value in rows.items()}
-    return Sample(chain.filter_stacks(sample.obs), sample.outcome, rows)
+    return sample._replace(obs=filter_stacks(chain, sample.obs), rows=rows)
 
 
 def _check_wrappers(config: Config) -> list[str]:

@@ -17,6 +17,7 @@ from rlpipe.config.document import Node
 from rlpipe.config.schema import Config
 from rlpipe.config.sweep import RunSpec, located, read_experiment
 from rlpipe.errors import InputError
+from rlpipe.preprocess.chain import Chain
 from rlpipe.preprocess.stage import PREFIX
 from rlpipe.results.figures import figure, game_title
 from rlpipe.rundir.code import CodeReader
@@ -99,7 +100,7 @@ def _after_random_play(config: Config) -> _Subject:
         bare = config.model_copy(update={"preprocessors": [], "network": type(config.network)()})
         unfiltered = record_frames(assemble(bare, CPU), steps, _LANES, at_random=True)
     pieces = [play.rows(rows, chain.fields) for rows in torch.arange(play.size).split(STATISTICS_BATCH)]
-    chain.update_obs(pieces.copy)
+    chain.update_obs(pieces.copy, is_warmup=True)
     _pay(parts, play)
     chain.update_rew(play.read(["reward", "nonterminal", "valid"]))
     return _Subject(f"Statistics from {play.size:,} steps of random play", parts, play, unfiltered)
@@ -126,9 +127,23 @@ def _observations(subject: _Subject) -> Iterator[Frames]:
         for position, stage in enumerate(chain.stages, start=1):
             if stage.key == key and stage.changes_obs:
                 yield Frames(stage.name + name, chain.observe(key, stored.roll(-moment, 0), position).numpy(), stack)
+            if stage.key == key and stage.changes_obs and chain.clock.is_held_by(stage.plugin):
+                yield from _later_in_training(chain, position, stored.roll(-moment, 0), stage.name + name)
             if stage.key == key and stage.augments:
                 copies = chain.observe(key, stored[moment].expand_as(stored), position)
                 yield Frames(stage.name + name, stage.augment(copies).numpy(), stack, draws=True)
+
+
+def _later_in_training(chain: Chain, stages: int, stored: torch.Tensor, label: str) -> Iterator[Frames]:
+    """Yields what a stage that follows the clock gives at two later times, unless training has begun."""
+    if chain.clock.step:
+        return
+    key = chain.stages[stages - 1].key
+    for fraction in (0.25, 1):
+        chain.clock.set(round(fraction * chain.clock.length))
+        values = chain.observe(key, stored, stages).numpy()
+        chain.clock.set(0)
+        yield Frames(f"{label}\nat {fraction:.0%}", values, chain.fields[key].stack)
 
 
 def _rewards(subject: _Subject) -> Iterator[Timeline]:

@@ -16,6 +16,7 @@ from rlpipe.checks import plugin_checks
 from rlpipe.checks.bench import Bench, Finding, Sample, record_frames
 from rlpipe.config import components
 from rlpipe.config.document import Node, Origin
+from rlpipe.config.environment import EnvConfig
 from rlpipe.config.schema import Config
 from rlpipe.config.sweep import located, read_experiment
 from rlpipe.envs.make import Spaces
@@ -44,6 +45,7 @@ _COMPARE_CALLS = (
     plugin_checks.ignores_invalid_rows,
     plugin_checks.survives_checkpoint,
     plugin_checks.keeps_state_to_itself,
+    plugin_checks.knows_the_warmup,
 )
 
 
@@ -106,7 +108,7 @@ def check_named(name: str, assignments: Iterable[tuple[str, Node]]) -> CheckRepo
 
 @torch.no_grad()
 def _check(name: str, make_plugin: Callable[[], Preprocessor], key: str | None, config: Config) -> CheckReport:
-    spaces, samples = _random_play(config.env.model_dump_json())
+    spaces, samples = _random_play(_with_what_it_reads(config.env, make_plugin).model_dump_json())
 
     def make(device: torch.device) -> Chain:
         with seeded(Stream.PREPROCESSORS, 0, device=CPU):
@@ -126,6 +128,18 @@ def _check(name: str, make_plugin: Callable[[], Preprocessor], key: str | None, 
         if (result := _result(check, bench))[0] == "FAIL":
             return CheckReport(title, {promise: result})
     return CheckReport(title, _results(stage, bench))
+
+
+def _with_what_it_reads(env: EnvConfig, make_plugin: Callable[[], Preprocessor]) -> EnvConfig:
+    """Adds a game's RAM or lives as a hidden observation, if the plugin is a filter that reads it."""
+    try:
+        reads = getattr(make_plugin(), "reads", ())
+    except Exception:  # the report will show it
+        return env
+    if not env.observe or not isinstance(reads, tuple | list | str):
+        return env
+    added = [name for name in ("ram", "lives") if name in reads and name not in env.observe]
+    return env.model_copy(update={"observe": [*env.observe, *added], "hide": [*(env.hide or ()), *added] or None})
 
 
 def _runs(bench: Bench) -> None:
@@ -160,6 +174,7 @@ def _results(stage: Stage, bench: Bench) -> dict[str, tuple[str, str]]:
         (draws, "draws from torch's generator only", plugin_checks.draws_from_torch),
         (not draws or stage.changes_obs, "treats each sample on its own", plugin_checks.ignores_rest_of_batch),
         (stage.augments, "draws anew for each sample", plugin_checks.augments_each_sample),
+        (stage.updates_obs, "tells the warm-up from training", plugin_checks.knows_the_warmup),
         (True, "gives finite outputs", plugin_checks.stays_finite),
         (stage.is_bonus, "keeps reset rows out of its state", plugin_checks.ignores_invalid_rows),
         (stage.is_bonus, "pays something", plugin_checks.pays_something),

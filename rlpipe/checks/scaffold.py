@@ -9,10 +9,12 @@ from rlpipe.rundir.files import write_atomically
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
+_FILTERS = ("filter", "recurrent", "ram")  # the kinds that come first in the list
 _EXPERIMENT = """\
 # Does {title} help? `rlpipe compare` adds seeds until it can tell. Each run takes about ten minutes.
 extends: fast
-env: {{game: pong}}  # a verdict holds for its games alone. For more, write sweep: {{env.game: [pong, breakout, qbert]}}
+# A verdict holds for its games alone. For more, write sweep: {{env.game: [pong, breakout, qbert]}}
+env: {{game: pong{observe}}}
 compare: {{max_seeds: 10}}
 variants:
   baseline: {{}}
@@ -31,8 +33,9 @@ def scaffold(text: str, kind: str) -> str:
         title += "Idea"
     experiment = _EXPERIMENT.format(
         title=title,
+        observe=", observe: [pixels, ram], hide: [ram]" if kind == "ram" else "",
         variant="idea" if name == "baseline" else name,
-        chain=f'["{name}.py:{title}", ...]' if kind == "filter" else f'[..., "{name}.py:{title}"]',
+        chain=f'["{name}.py:{title}", ...]' if kind in _FILTERS else f'[..., "{name}.py:{title}"]',
         network="    network: {encoder: mlp}  # the features are a vector\n" if kind == "representation" else "",
     )
     plugin = (_TEMPLATES / f"{kind}.py").read_text(encoding="utf-8").replace("class Idea(", f"class {title}(")

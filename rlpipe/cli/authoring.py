@@ -7,7 +7,7 @@ import click
 
 from rlpipe.cli.parameters import PATH, assignments
 
-KINDS = ("preprocessor", "augmentation", "bonus", "representation", "filter")
+KINDS = ("preprocessor", "augmentation", "bonus", "representation", "filter", "recurrent", "ram", "annealed")
 
 
 @click.group()

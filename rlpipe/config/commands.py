@@ -67,6 +67,7 @@ class SourceOptions(Settings):
     unit: Annotated[Any, _fact("What a log counts. N is the agent steps in one unit.", "steps|frames|N")] = None
     rows: Annotated[Any, _fact("What a table's rows are.", "episodes|averages")] = None
     budget: Annotated[Any, _fact("The steps behind a paper's table of scores.", "STEPS")] = None
+    scale: Annotated[Any, _fact("What a table's final scores are.", "raw|normalized|percent")] = None
 
     def statements(self) -> Statements:
         stated: dict[str, dict[str | None, str]] = {}
@@ -171,6 +172,7 @@ class EvalOptions(Settings):
     device: Annotated[str, Flag()] = "auto"
     video: Annotated[Path | None, Flag("Also record one episode, as .webm (for browsers) or .mp4.", "FILE")] = None
     show_input: Annotated[bool, Flag("In the video, show what the network sees beside the game.")] = False
+    saliency: Annotated[bool, Flag("In the video, colour the places that change the policy's output.")] = False
 
     @model_validator(mode="after")
     def _check_video(self) -> Self:
@@ -178,6 +180,8 @@ class EvalOptions(Settings):
             self.video = as_path("video", self.video)
         elif self.show_input:
             raise InputError("--show-input needs --video FILE.")
+        elif self.saliency:
+            raise InputError("--saliency needs --video FILE.")
         return self
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rlpipe.config import document
+from rlpipe.config import document, edits
 from rlpipe.config.classes import name_class
 from rlpipe.config.document import Node, Origin
 from rlpipe.config.environment import PROTOCOLS
@@ -54,7 +54,7 @@ def merge(base: Node | None, over: Node, key: Key = ()) -> Node:
             return merged if len(merged.value) > 1 else merged.value["type"]
         base, over = base and _component(base), _component(over)
     if isinstance(over.value, list):
-        items = [merge(None, item, (*key, index)) for index, item in enumerate(over.value)]
+        items = [_item(item, (*key, index)) for index, item in enumerate(over.value)]
         later = (*base.later, *over.later) if base else over.later
         return replace(over, value=_spliced(base, items) if kind_at((*key, 0)) else items, later=later)
     if over.is_scalar:
@@ -125,6 +125,15 @@ def _is_component(key: Key) -> bool:
     return kind_at(key) is not None or key == ("network", "memory")
 
 
+def _item(node: Node, key: Key) -> Node:
+    """Returns an item of a list, with each component in it as a map."""
+    if key[0] != "preprocessors" or len(key) != 2 or not edits.is_edit(node):
+        return merge(None, node, key)
+    edits.check_edit(node)
+    stages = {name: merge(None, node.value[name], key) for name in edits.NEW_STAGES if name in node.value}
+    return replace(node, value=node.value | stages)
+
+
 def _component(node: Node) -> Node:
     """Returns a component as a map."""
     if isinstance(node.value, type):
@@ -144,15 +153,25 @@ def _anchored(name: Node) -> Node:
 
 
 def _spliced(base: Node | None, items: list[Node]) -> list[Node]:
-    """Returns `items`, with the inherited list in place of `...`. Where there is none, `...` stays for a later
-    decision.
+    """Returns `items`, with the inherited list in place of `...` and edited as they ask.
+
+    Where no list is inherited, `...` and its edits stay for a later decision.
     """
-    marks = [index for index, item in enumerate(items) if item.plain() == {"type": INHERITED}]
+    marks = [item for item in items if edits.is_ellipsis(item)]
+    changes = [item for item in items if edits.is_edit(item)]
     if len(marks) > 1:
-        raise items[marks[1]].origin.error("... stands for the whole inherited list, so write it once.")
+        raise marks[1].origin.error("... stands for the whole inherited list, so write it once.")
+    if changes and not marks:
+        raise changes[0].origin.error("this edits the inherited list, so write ... where that list is to stand.")
     if not marks or base is None or not isinstance(base.value, list):
         return items
-    return [*items[: marks[0]], *base.value, *items[marks[0] + 1 :]]
+    spliced = []
+    for item in items:
+        if item is marks[0]:
+            spliced += edits.apply_edits(base.value, changes)
+        elif not edits.is_edit(item):
+            spliced.append(item)
+    return spliced
 
 
 def _merge_items(base: Node, over: Node, key: Key) -> Node:
@@ -161,7 +180,7 @@ def _merge_items(base: Node, over: Node, key: Key) -> Node:
     for position, item in over.value.items():
         if len(position) > 9 or (index := int(position)) >= len(items):
             raise item.origin.error(f"{dotted(key)} has no item {position}: it has {len(items)}, counted from 0.")
-        if items[index].plain() == {"type": INHERITED}:
+        if edits.is_ellipsis(items[index]):
             raise item.origin.error(f"{dotted((*key, index))} is ..., which has no options. Write the list out.")
         items[index] = merge(items[index], item, (*key, index))
     return replace(base, value=items)

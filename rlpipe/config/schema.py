@@ -66,6 +66,12 @@ class LearnerConfig(Component):
         return self._replaced
 
     @property
+    def anneal_steps(self) -> int | None:
+        """Returns the length of the learner's schedules, if it has that option and it is set."""
+        steps = self.options.get("anneal_steps")
+        return steps if isinstance(steps, int) else None
+
+    @property
     def discount(self) -> float:
         """Returns the learner's option `gamma`, or the usual value if it has none."""
         return float(self.options.get("gamma", 0.99))
@@ -100,6 +106,8 @@ class EnvChanges(Settings):
 
 class Condition(Settings):
     """Says how some episodes of evaluation differ from training's."""
+
+    other_keys: ClassVar = ("strengths",)  # is gone by the time of validation
 
     env: EnvChanges = Field(default_factory=EnvChanges)
     perturb: list[PreprocessorConfig] = Field(default_factory=list)
@@ -185,6 +193,7 @@ class Config(Settings):
     threads: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"] = "auto"
     precision: Literal["float32", "tf32", "bf16"] = "float32"
     compile: bool = False
+    deterministic: bool = True
     env: EnvConfig
     preprocessors: list[PreprocessorConfig] | None = None
     warmup_steps: Count = 2048

@@ -13,10 +13,12 @@ from typing import Any
 
 from rlpipe import plugins
 from rlpipe.config.document import Node, Origin
+from rlpipe.config.edits import edit_the_default
 from rlpipe.config.games import SUITES, find_game, find_suite
 from rlpipe.config.merge import PRESETS, extend, load, merge, override, swept_part, without
 from rlpipe.config.schema import MAX_NAME_BYTES, Config
 from rlpipe.config.sections import read_compare, read_tuning
+from rlpipe.config.strengths import expand_strengths
 from rlpipe.config.validation import Component
 from rlpipe.errors import InputError, about, suggest
 
@@ -219,7 +221,11 @@ def _earlier_learners(root: Node) -> Iterator[Component]:
         yield Component(type=name, **options)
 
 
-def make_spec(root: Node) -> RunSpec:
+def make_spec(written: Node) -> RunSpec:
+    root = expand_strengths(written)
+    if (stages := root.get("preprocessors")) and isinstance(stages.value, list):
+        edited = replace(stages, value=edit_the_default(stages.value))
+        root = replace(root, value=root.value | {"preprocessors": edited})
     values = without(root, "tune", "compare").plain()
     for name in ("name", "variant"):  # names stay as they were written: 007 is not 7
         if (node := root.get(name)) and node.is_scalar and node.value is not None:

@@ -1,6 +1,8 @@
 """Reads text as people really save it."""
 
+import gzip
 import re
+import zlib
 from pathlib import Path
 
 import chardet
@@ -16,14 +18,19 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 
 def read_bytes(path: Path, max_bytes: int) -> bytes:
+    """Reads a file, which is unpacked if its name ends in .gz."""
     try:
-        with path.open("rb") as file:
+        with path.open("rb") if without_gz(path) == path else gzip.open(path) as file:
             data = file.read(max_bytes + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: cannot read it: {getattr(error, 'strerror', None) or error}.") from None
     if len(data) > max_bytes:
         raise InputError(f"{path}: the file is larger than the limit of {format_bytes(max_bytes)}.")
     return data
+
+
+def without_gz(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
 
 
 def decode(data: bytes, path: Path) -> str:

@@ -1,7 +1,7 @@
 """Evaluates every run under a path, under each of its conditions, for `rlpipe eval`."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from rlpipe.agent.load import load_agent
 from rlpipe.agent.video import check_video, record_video
 from rlpipe.config.commands import EvalOptions
 from rlpipe.config.schema import DEFAULT_CONDITION, Config
+from rlpipe.config.strengths import strength_of
 from rlpipe.errors import InputError, RunError
 from rlpipe.launch.engines import Engine, check_engine, load_engine
 from rlpipe.launch.jobs import Evaluated, Evaluation
@@ -58,7 +59,7 @@ def plan_evaluations(checkpoints: Sequence[Path], options: EvalOptions, output: 
         config, code = read_stored(folder)
         settings = config.evaluation
         if options.condition:
-            conditions = list(dict.fromkeys(options.condition))
+            conditions = _named(options.condition, settings.conditions)
         elif options.protocol:
             conditions = [DEFAULT_CONDITION]
         else:
@@ -79,6 +80,15 @@ def plan_evaluations(checkpoints: Sequence[Path], options: EvalOptions, output: 
     return jobs
 
 
+def _named(wanted: Sequence[str], conditions: Collection[str]) -> list[str]:
+    """Returns the wanted conditions. The name of one that lists strengths stands for all of those."""
+    names = []
+    for name in wanted:
+        family = [each for each in conditions if (strength := strength_of(each)) and strength.family == name]
+        names += family if family and name not in conditions else [name]
+    return list(dict.fromkeys(names))
+
+
 def _try_out(checkpoint: Path, config: Config, code: RunCode, conditions: list[str], options: EvalOptions) -> list[str]:
     try:
         with code.in_use():
@@ -88,7 +98,7 @@ def _try_out(checkpoint: Path, config: Config, code: RunCode, conditions: list[s
     except InputError as error:
         raise InputError(f"{checkpoint}: {error}") from None
     if options.video:
-        check_video(parts, options.video, options.show_input)
+        check_video(parts, options)
     return warnings
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 from warnings import catch_warnings
 
+import torch
+
 from rlpipe import plugins
 from rlpipe.agent.conditions import try_conditions
 from rlpipe.agent.transfer import Layout, Transfer, find_source, layout, plan_transfer, source_today
@@ -202,7 +204,9 @@ class Planner:
 
     def _require_room(self, config: Config, needs: MemoryEstimate) -> None:
         if self._at_once:
-            needs.require_room(pick_device(config.device), self._at_once)
+            self._ranks.require_own_gpus(config.device)
+            gpus = 1 if ":" in config.device else max(1, torch.cuda.device_count())
+            needs.require_room(pick_device(config.device), self._at_once, gpus)
 
     def _with_preflight(self, run: PlannedRun) -> PlannedRun:
         if run.action not in ("start", "overwrite"):

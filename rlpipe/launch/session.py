@@ -17,7 +17,7 @@ from rlpipe.rundir.files import writing
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.provenance import record_machine
 from rlpipe.rundir.snapshot import read_stored
-from rlpipe.system.devices import matrix_precision, pick_device
+from rlpipe.system.devices import kernel_settings, pick_device
 from rlpipe.system.ranks import Ranks
 from rlpipe.system.signals import StopRequest
 from rlpipe.train.build import assemble
@@ -44,14 +44,17 @@ def train_run(folder: RunFolder, output: Output, cores: int, ranks: Ranks) -> No
         if ranks.from_leader(lambda: folder.read_record().state) == "finished":
             return
         if ranks.leads:
-            stack.enter_context(_recording_state(folder))
+            _mark_as_running(folder)
+            stack.enter_context(_recording_failure(folder))
         else:
             output = output.muted()
         config, code = read_stored(folder)
         stack.enter_context(code.in_use(share=True))
         trainer = stack.enter_context(open_trainer(config, output, cores, ranks))
-        with closing(Session(folder, trainer, output)) as session:
-            session.train()
+        session = stack.enter_context(closing(Session(folder, trainer, output)))
+        if ranks.leads:  # the loggers look at the state when they close
+            stack.enter_context(_recording_failure(folder))
+        session.train()
 
 
 @contextmanager
@@ -67,7 +70,7 @@ def open_trainer(config: Config, output: Output, cores: int, ranks: Ranks) -> It
         parts = assemble(config, pick_device(config.device), ranks)
         if config.threads == "auto" and is_light(parts):
             torch.set_num_threads(1)
-        stack.enter_context(matrix_precision(config.precision))
+        stack.enter_context(kernel_settings(config.precision, config.deterministic, parts.device))
         if config.precision == "tf32" and parts.device.type != "cuda":
             output.warn(f"precision: tf32 needs CUDA. On {parts.device.type}, this run is in float32.")
         estimate_memory(parts).require_room(parts.device)
@@ -201,8 +204,8 @@ class Session:
             weights = self._ranks.from_leader(lambda: load_tensors(self._folder.initial_weights))
         self._trainer.start(weights)
         if self._ranks.leads:
-            warmup_steps = self._config.warmup_steps if self._trainer.chain.learns_from_obs else 0
-            self._folder.update_record(warmup_steps=warmup_steps)
+            warmup_steps = self._config.warmup_steps if self._trainer.chain.warms_up else 0
+            self._folder.update_record(warmup_steps=warmup_steps, uses_clock=self._trainer.chain.uses_clock)
         return time.perf_counter() - began
 
     def _resume(self, checkpoint: Checkpoint) -> float:
@@ -233,12 +236,15 @@ def draw_curve(folder: RunFolder) -> None:
     draw_curves([read_run(folder)], [folder.curve])
 
 
-@contextmanager
-def _recording_state(folder: RunFolder) -> Iterator[None]:
-    """Marks the run as running, and as interrupted or failed if the block raises."""
+def _mark_as_running(folder: RunFolder) -> None:
     with writing(folder.stop):
         folder.stop.unlink(missing_ok=True)
     folder.update_record(state="running", error=None, diverged=False)
+
+
+@contextmanager
+def _recording_failure(folder: RunFolder) -> Iterator[None]:
+    """Marks the run as interrupted or failed if the block raises."""
     try:
         yield
     except BaseException as error:

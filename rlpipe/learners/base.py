@@ -138,6 +138,10 @@ class BuiltInLearner(Learner):
     def decide(self, batch: Batch, noise: Tensor | None) -> Batch:
         raise NotImplementedError
 
+    def action_scores(self, batch: Batch) -> Tensor:
+        """Takes what `act` takes, and returns the numbers [N, A] from which the action is chosen."""
+        raise NotImplementedError
+
     def auxiliary_loss(self, batch: Batch, features: Tensor) -> Tensor | None:
         """Returns a loss [T, B], whose mean over the valid rows is added to the learner's, and logged.
 

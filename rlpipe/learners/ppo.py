@@ -92,6 +92,10 @@ class PPO(BuiltInLearner):
         action = policy.pick(noise)
         return batches.index({"action": action, "log_prob": policy.log_prob(action)} | values, 0) | {"state": state}
 
+    def action_scores(self, batch: Batch) -> Tensor:
+        policy = self(one_step(batch)).policy
+        return (policy.mean if isinstance(policy, Gaussian) else policy.log_probs)[0].flatten(1)
+
     def learn(self, rollout: Rollout, step: int, generator: Generator) -> Mapping[str, Tensor | float]:
         options, sampler, device = self.options, SAMPLERS[self.options.sampler], self.task.device
         elapsed = options.elapsed(step, self.task.steps)

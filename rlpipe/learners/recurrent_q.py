@@ -107,6 +107,10 @@ class RecurrentQ(BuiltInLearner):
             action = (noise[1] * choices).long().clamp(max=choices - 1).where((noise[0] < 0) & (action >= 0), action)
         return {"action": action.unsqueeze(1), "value": self._as_return(values.amax(-1)), "state": state}
 
+    def action_scores(self, batch: Batch) -> Tensor:
+        batch = one_step(batch)
+        return self.online(self.preprocess_sequences(batch), batch["state"], batch["first"])[0][0]
+
     def learn(self, rollout: Rollout, step: int, generator: Generator) -> Mapping[str, Tensor | float]:
         options = self.options
         acted = rollout.read(["value", "valid"])

@@ -66,6 +66,10 @@ class Trunk(nn.Module):
         ]
         return results[0][0], results[-1][0], torch.cat([after for _, after in results], dim=1)
 
+    def policy_encoders(self, obs: Mapping[str, Tensor]) -> list[tuple[nn.Module, Tensor]]:
+        """Returns each of the policy's encoders with its input [B, ...]."""
+        return self.encoders[0].with_inputs(obs)  # type: ignore[operator]
+
 
 class _Encoders(nn.Module):
     """Holds an encoder for each image and one for all the vectors together, with their features joined."""
@@ -83,11 +87,14 @@ class _Encoders(nn.Module):
         self.features = sum(features for _, features in built)
 
     def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
-        features = [
-            encoder(obs[keys[0]] if len(keys) == 1 else torch.cat([obs[key].flatten(1) for key in keys], dim=1))
+        features = [encoder(inputs) for encoder, inputs in self.with_inputs(obs)]
+        return features[0] if len(features) == 1 else torch.cat(features, dim=1)
+
+    def with_inputs(self, obs: Mapping[str, Tensor]) -> list[tuple[nn.Module, Tensor]]:
+        return [
+            (encoder, obs[keys[0]] if len(keys) == 1 else torch.cat([obs[key].flatten(1) for key in keys], dim=1))
             for keys, encoder in zip(self.groups, self.encoders, strict=True)
         ]
-        return features[0] if len(features) == 1 else torch.cat(features, dim=1)
 
 
 def _build(setting: str, component: Component, shape: tuple[int, ...]) -> tuple[nn.Module, int]:

@@ -3,11 +3,13 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rlpipe.envs.interface import Actions
+from rlpipe.preprocess.clock import Clock
 
 
 class ValueRange:
@@ -55,6 +57,7 @@ class Context:
         key: The name of the observation that this stage applies to, as `Transitions.raw` has it.
         actions: Their `size`, and unless they are continuous, the `classes` of each element.
         value_range: Tells how far apart the observation's values can be.
+        clock: Tells how far training has come. Keep it, and read its `step` or `fraction` when you need them.
     """
 
     obs_shape: tuple[int, ...]
@@ -65,6 +68,7 @@ class Context:
     key: str
     actions: Actions
     value_range: ValueRange
+    clock: Clock
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,8 @@ class Transitions:
         valid: False where `next_obs` is of the next episode. rlpipe zeroes such a row's bonus and loss. Keep it out
             of your state.
         life_lost: True where the step cost a life, whatever the protocol.
+        last: True where the step ends an episode, at a game over or at a time limit.
+        received_reward: The reward as this stage receives it, through the stages before it.
     """
 
     obs: Tensor
@@ -93,6 +99,8 @@ class Transitions:
     nonterminal: Tensor
     valid: Tensor
     life_lost: Tensor
+    last: Tensor
+    received_reward: Tensor
 
 
 class Preprocessor(nn.Module):
@@ -109,6 +117,9 @@ class Preprocessor(nn.Module):
 
     def update_obs(self, obs: Tensor) -> None:
         """Learns from new observations [B, ...], after the learner has finished with them."""
+
+    def after_warmup(self) -> None:
+        """Is called once in a run, after `update_obs` has seen the whole warm-up. It may change state."""
 
     def preprocess_obs(self, obs: Tensor) -> Tensor:
         """Transforms float32 observations [B, ...]; images are [B, C, H, W]. It may change their shape."""
@@ -180,8 +191,28 @@ class Representation(HasOwnLoss):
 
 
 class FrameFilter(Preprocessor):
-    """Makes a costly, fixed change, computed once for each new frame. `setup` gets the shape of one frame."""
+    """Makes a costly, fixed change, computed once for each new frame. `setup` gets the shape of one frame.
 
-    def filter(self, frames: Tensor) -> Tensor:
-        """Maps new frames [N, C, H, W] in their stored dtype, to [N, ...] in the dtype that the buffer is to store."""
+    Attributes:
+        reads: The names of other observations, hidden ones too, that `filter` gets after the frames, in this order.
+    """
+
+    reads: tuple[str, ...] = ()
+
+    def filter(self, frames: Tensor, *arguments: Any, **unused: Any) -> Any:
+        """Maps new frames [N, C, H, W] in their stored dtype to [N, ...] in the dtype that the buffer is to store.
+
+        What it `reads` is of the same step, each [N, ...] in its stored dtype.
+        """
         return frames
+
+
+class RecurrentFilter(FrameFilter):
+    """Is a filter that remembers, separately for each environment. rlpipe owns its state.
+
+    Define `filter(self, frames, state)`, which returns `(frames, state)`. What it `reads` comes before the state.
+    """
+
+    def initial_state(self) -> Tensor:
+        """Returns one environment's state when an episode starts. It is called once, after `setup`."""
+        raise NotImplementedError

@@ -16,12 +16,15 @@ from rlpipe.buffer.upload import stored_dtype, torch_dtype
 from rlpipe.envs.interface import Actions, Observation
 from rlpipe.errors import InputError, blame
 from rlpipe.preprocess.base import Context, Preprocessor, Transitions, ValueRange
-from rlpipe.preprocess.stage import PREFIX, Stage, check_place, keys_for
+from rlpipe.preprocess.clock import Clock
+from rlpipe.preprocess.placement import check_arguments, check_place, keys_for
+from rlpipe.preprocess.stage import PREFIX, Stage
 from rlpipe.preprocess.state import move_attributes
 from rlpipe.system.devices import move
 from rlpipe.system.kernels import channels_last
 
-TRANSITION = ("action", "reward", "first", "nonterminal", "valid", "life_lost")  # a row's, besides its observations
+# What a bonus is told of a row, besides its observations.
+TRANSITION = ("action", "reward", "first", "nonterminal", "valid", "life_lost", "terminated", "truncated")
 
 
 class StageEntry(NamedTuple):
@@ -76,6 +79,7 @@ class Chain(nn.Module):
         num_envs: int,
         gamma: float,
         device: torch.device,
+        clock: Clock | None = None,
     ) -> None:
         super().__init__()
         self.observations = {PREFIX + name: observation for name, observation in observations.items()}
@@ -92,6 +96,7 @@ class Chain(nn.Module):
         self.plugins = nn.ModuleList()
         self.contiguous = False
         self.device = device
+        self.clock = clock or Clock(device)
         self._actions, self._num_envs, self._gamma = actions, num_envs, gamma
         self._names = Counter[str]()
         self._ranges = {key: ValueRange(functools.partial(self._stored_range, key)) for key in self.observations}
@@ -127,12 +132,20 @@ class Chain(nn.Module):
         return [key for key in self.keys if (2 if self.cast(key).kind == "image" else 3) <= len(self.shapes[key]) <= 3]
 
     @property
-    def learns_from_obs(self) -> bool:
-        return any(stage.updates_obs for stage in self.stages)
+    def warms_up(self) -> bool:
+        return any(stage.updates_obs or stage.fits_after_warmup for stage in self.stages)
 
     @property
     def augments(self) -> bool:
         return any(stage.augments for stage in self.stages)
+
+    @property
+    def filters(self) -> list[Stage]:
+        return [stage for stage in self.stages if stage.filters]
+
+    @property
+    def uses_clock(self) -> bool:
+        return any(self.clock.is_held_by(stage.plugin) for stage in self.stages)
 
     @property
     def bonuses(self) -> list[Stage]:
@@ -152,21 +165,6 @@ class Chain(nn.Module):
 
     def train(self, mode: bool = True) -> "Chain":
         return super().train(False)
-
-    def filter_frames(self, frames: Batch) -> Batch:
-        """Returns the environment's newest observations [N, ...] as the buffer stores them."""
-        for stage in self.stages:
-            if stage.filters and stage.key in frames:
-                frames = frames | {stage.key: stage.filter(frames[stage.key].clone())}
-        return frames
-
-    def filter_stacks(self, batch: Batch) -> Batch:
-        """Filters whole stacks [B, stack * C, ...] that did not come through a buffer."""
-        for stage in self.stages:
-            if stage.filters and stage.key in batch:
-                frames = batch[stage.key].unflatten(1, (self.fields[stage.key].stack, -1)).unbind(1)
-                batch = batch | {stage.key: torch.cat([stage.filter(frame.clone()) for frame in frames], dim=1)}
-        return batch
 
     def preprocess_obs(self, batch: Mapping[str, Tensor], stages: int | None = None, *, augment: bool = False) -> Batch:
         """Returns stored observations [B, ...] as the network receives them, or as they leave the first so many
@@ -191,7 +189,8 @@ class Chain(nn.Module):
 
     def rewards(self, rows: Mapping[str, Tensor], stages: int | None = None) -> Tensor:
         """Returns what to learn from, given rows that were read with `reward`: each bonus is added at its place."""
-        paid = {stage.name: rows[stage.bonus_field] for stage in self.bonuses if stage not in self.streamed}
+        bonuses = [stage for stage in self.stages[:stages] if stage.is_bonus and stage not in self.streamed]
+        paid = {stage.name: rows[stage.bonus_field] for stage in bonuses}
         return self._rewards(rows["reward"], paid, stages)
 
     @torch.no_grad()
@@ -208,19 +207,29 @@ class Chain(nn.Module):
         )
         raw, next_raw = ({key.removeprefix(PREFIX): each[key] for key in self.fields} for each in (rows, next_rows))
         return Transitions(
-            stage.laid_out(obs), stage.laid_out(next_obs), raw, next_raw, *(rows[key] for key in TRANSITION)
+            stage.laid_out(obs),
+            stage.laid_out(next_obs),
+            raw,
+            next_raw,
+            **{key: rows[key] for key in ("action", "reward", "first", "nonterminal", "valid", "life_lost")},
+            last=rows["terminated"] | rows["truncated"],
+            received_reward=self.rewards(rows, position),
         )
 
     @torch.no_grad()
-    def update_obs(self, batches: Callable[[], Iterable[Batch]]) -> None:
-        """Shows stored observations to each stage in turn, through the stages before it, which have seen them all."""
+    def update_obs(self, batches: Callable[[], Iterable[Batch]], *, is_warmup: bool = False) -> None:
+        """Shows stored observations to each stage in turn, through the stages before it, which have seen them all.
+
+        After the warm-up's, each stage gets its `after_warmup` before the next sees any.
+        """
         for position, stage in enumerate(self.stages):
-            if not stage.updates_obs:
-                continue
-            for batch in batches():
-                self._ranges[stage.key].batch = batch[stage.key]
-                stage.update("update_obs", self.observe(stage.key, batch[stage.key], position))
-            self._ranges[stage.key].batch = None
+            if stage.updates_obs:
+                for batch in batches():
+                    self._ranges[stage.key].batch = batch[stage.key]
+                    stage.update("update_obs", self.observe(stage.key, batch[stage.key], position))
+                self._ranges[stage.key].batch = None
+            if is_warmup and stage.fits_after_warmup:
+                stage.update("after_warmup")
 
     @torch.no_grad()
     def update_rew(self, rows: Batch) -> None:
@@ -260,26 +269,43 @@ class Chain(nn.Module):
         if observation.dtype != "uint8" or observation.kind == "categorical":
             return None
         low, high = observation.bounds
-        if not any(stage.filters and stage.key == key for stage in self.stages):
+        filters = [stage for stage in self.filters if stage.key == key]
+        if not filters:
             return float(high - low)
+        if any(stage.reads or stage.remembers for stage in filters):  # a few frames say little of what those give
+            return 255.0 if self.fields[key].dtype == torch.uint8 else None
         if device.type == "meta":
             return None
         frames = torch.randint(low, high + 1, (4, *observation.shape), generator=torch.Generator().manual_seed(0))
         frames[0], frames[1] = low, high
-        stored = self.filter_frames({key: frames.to(device, torch.uint8)})[key].float()
-        return float(stored.max() - stored.min()) or None
+        stored = frames.to(device, torch.uint8)
+        for stage in filters:
+            stored = stage.filter(stored)
+        return float(stored.float().max() - stored.float().min()) or None
+
+    def _try_filter(self, stage: Stage) -> Tensor:
+        """Returns what a filter makes of two blank frames."""
+        fields = [self.fields[key] for key in (stage.key, *stage.reads)]
+        blanks = [torch.zeros(2, *field.shape, dtype=field.dtype, device=self.device) for field in fields]
+        if not stage.remembers:
+            return stage.filter(*blanks)
+        stage.fetch_initial_state(self.device)
+        return stage.filter_with_state(blanks, stage.initial_states(2))[0]
 
     @torch.no_grad()
     def _set_up(self, stage: Stage) -> None:
         key, device, field = stage.key, self.device, self.fields[stage.key]
         stage.shape, stack = (field.shape, 1) if stage.filters else (self.shapes[key], field.stack)
         name, value_range = key.removeprefix(PREFIX), ValueRange() if stage.filters else self._ranges[key]
-        context = Context(stage.shape, self._num_envs, self._gamma, device, stack, name, self._actions, value_range)
+        context = Context(
+            stage.shape, self._num_envs, self._gamma, device, stack, name, self._actions, value_range, self.clock
+        )
         stage.call("setup", context)
         move(stage.plugin, device).eval()
         move_attributes(stage.plugin, device)
+        check_arguments(stage, self.fields)
         if stage.filters:
-            result = stage.filter(torch.zeros(2, *field.shape, dtype=field.dtype, device=device))
+            result = self._try_filter(stage)
             self.fields[key] = Field(tuple(result.shape[1:]), result.dtype, field.stack)
             kind: Literal["image", "vector"] = "image" if result.ndim == 4 else "vector"
             stored = replace(self.observations[key], kind=kind, shape=self.fields[key].shape, ranges=())

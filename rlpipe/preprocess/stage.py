@@ -1,13 +1,13 @@
 """Wraps one preprocessor in a chain: the observation that it applies to, where it may stand, and calling it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rlpipe.errors import InputError, PluginError, blame, suggest
+from rlpipe.errors import PluginError, blame
 from rlpipe.plugins import is_built_in
 from rlpipe.preprocess.base import (
     Augmentation,
@@ -15,15 +15,18 @@ from rlpipe.preprocess.base import (
     FrameFilter,
     HasOwnLoss,
     Preprocessor,
-    Representation,
+    RecurrentFilter,
     Transitions,
 )
 from rlpipe.system.kernels import channels_last
 
+PREFIX = "obs/"  # of the observations' keys in a batch
 _OWNERS: dict[str, type[Preprocessor]] = {  # each method that rlpipe calls, and the class on which it does
     "augment": Augmentation,
     "bonus": Bonus,
     "filter": FrameFilter,
+    "initial_state": RecurrentFilter,
+    "after_warmup": Preprocessor,
     **dict.fromkeys(("loss", "optimizer"), HasOwnLoss),
     **dict.fromkeys(("preprocess_obs", "preprocess_rew", "update_obs", "update_rew", "setup", "metrics"), Preprocessor),
 }
@@ -35,6 +38,7 @@ class Stage:
     Attributes:
         place: The position of its entry in the run's list. An entry has a stage for each observation that it changes.
         shape: Of the observations that it receives, once it is set up.
+        initial_state: For a filter that `remembers`, one lane's state when an episode starts, once it is set up.
         built_in: Only built-in plugins get images in channels_last, on which ordinary code such as `view` fails.
     """
 
@@ -48,7 +52,18 @@ class Stage:
         self.augments, self.is_bonus = isinstance(plugin, Augmentation), isinstance(plugin, Bonus)
         self.filters, self.has_loss = isinstance(plugin, FrameFilter), overrides(plugin, "loss")
         self.detached = isinstance(plugin, HasOwnLoss | FrameFilter)  # the learner's gradient stops here
+        self.remembers = isinstance(plugin, RecurrentFilter)
+        self.fits_after_warmup = overrides(plugin, "after_warmup")
+        self.initial_state = torch.empty(0)
         self.bonus_field = f"reward/{name}"
+
+    @property
+    def reads(self) -> list[str]:
+        """Returns the keys of the other observations that a filter gets."""
+        names = self.plugin.reads if isinstance(self.plugin, FrameFilter) else ()
+        if isinstance(names, str):  # as ("ram") is, for want of a comma
+            names = [names]
+        return [PREFIX + name for name in names]
 
     @property
     def has_trainable_parameters(self) -> bool:
@@ -84,10 +99,32 @@ class Stage:
         return obs
 
     @torch.no_grad()
-    def filter(self, frames: Tensor) -> Tensor:
-        return self._checked(
-            "filter", self.call("filter", self.laid_out(frames)), frames.shape[:1], more_axes=True, any_dtype=True
-        )
+    def filter(self, frames: Tensor, *others: Tensor) -> Tensor:
+        result = self.call("filter", *map(self.laid_out, (frames, *others)))
+        return self._checked("filter", result, frames.shape[:1], more_axes=True, any_dtype=True)
+
+    @torch.no_grad()
+    def filter_with_state(self, inputs: Sequence[Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
+        """Calls a `RecurrentFilter` on the frames and what it reads. Returns its frames and its next state."""
+        result = self.call("filter", *map(self.laid_out, inputs), state)
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise PluginError(f"{self.culprit('filter')} returned {type(result).__name__}, not (frames, state).")
+        frames, after = result
+        if not isinstance(after, Tensor) or after.shape != state.shape or after.dtype != state.dtype:
+            found = f"{after.dtype} {list(after.shape)}" if isinstance(after, Tensor) else type(after).__name__
+            wanted = f"{state.dtype} {list(state.shape)}, which is initial_state for each environment"
+            raise PluginError(f"{self.culprit('filter')} returned a state of {found}, not of {wanted}.")
+        return self._checked("filter", frames, state.shape[:1], more_axes=True, any_dtype=True), after
+
+    def fetch_initial_state(self, device: torch.device) -> None:
+        state = self.call("initial_state")
+        if not isinstance(state, Tensor):
+            raise PluginError(f"{self.culprit('initial_state')} returned {type(state).__name__}, not one tensor.")
+        self.initial_state = state.detach().to(device, copy=True)
+
+    def initial_states(self, lanes: int) -> Tensor:
+        """Returns the states [lanes, ...] of so many lanes at the start of an episode."""
+        return self.initial_state.expand(lanes, *self.initial_state.shape).clone()
 
     @torch.no_grad()
     def bonus(self, transitions: Transitions) -> Tensor:
@@ -127,6 +164,8 @@ class Stage:
     ) -> Tensor:
         if not isinstance(result, Tensor):
             problem = f"{type(result).__name__}, not a tensor"
+            if isinstance(result, tuple) and method in ("filter", "preprocess_obs") and not self.remembers:
+                problem += ". To return a state as well, subclass rlpipe.RecurrentFilter"
         elif result.dtype != torch.float32 and not any_dtype:
             problem = f"{result.dtype}, not float32. End it with .float()"
         elif not _has_shape(result, shape, more_axes):
@@ -153,44 +192,3 @@ def hooks(plugin: Preprocessor) -> list[str]:
 def overrides(plugin: Preprocessor, method: str) -> bool:
     owner = _OWNERS[method]
     return isinstance(plugin, owner) and getattr(type(plugin), method) is not getattr(owner, method)
-
-
-PREFIX = "obs/"  # of the observations' keys in a batch
-
-_KINDS = Augmentation, Bonus, Representation, FrameFilter
-
-
-def keys_for(
-    name: str, plugin: Preprocessor, key: str | None, kinds: Mapping[str, str], visible: Sequence[str]
-) -> list[str]:
-    """Returns the observations that a plugin applies to.
-
-    `kinds` has each observation's kind, such as image, by its key in a batch.
-    """
-    if key is not None:
-        wanted, names = key.removeprefix(PREFIX), [each.removeprefix(PREFIX) for each in kinds]
-        if wanted not in names:
-            raise InputError(f'{name}: there is no observation "{wanted}". {suggest(wanted, names)}')
-        return [PREFIX + wanted]
-    images = [each for each in visible if kinds[each] == "image"]
-    sees_obs = any(overrides(plugin, method) for method in ("update_obs", "preprocess_obs", "augment", "filter"))
-    if len(visible) == 1 or not sees_obs or isinstance(plugin, Bonus):  # a copy for each would pay it twice
-        return list(images or visible)[:1]
-    if not images:
-        choices = ", ".join(each.removeprefix(PREFIX) for each in visible)
-        raise InputError(f"{name}: say which observation it applies to. Add key: and one of {choices}.")
-    return images
-
-
-def check_place(stage: Stage, before: Sequence[Stage], hidden: bool) -> None:
-    """Refuses what cannot work."""
-    if len(kinds := [kind.__name__ for kind in _KINDS if isinstance(stage.plugin, kind)]) > 1:
-        raise InputError(f"{stage.name} is both {' and '.join(kinds)}. Write a class for each.")
-    if stage.filters and (others := [other.name for other in before if not other.filters]):
-        problem = f"{stage.name} is a FrameFilter, which runs before frames are stored, so it cannot follow {others[0]}"
-        raise InputError(f"{problem}. Put it first, as in [{stage.name}, ...].")
-    if stage.filters and (stage.updates_obs or stage.changes_obs or stage.updates_rew):
-        problem = f"{stage.name} is a FrameFilter, whose results are stored for good"
-        raise InputError(f"{problem}. Move its update_* and preprocess_obs into a Preprocessor after it.")
-    if stage.augments and hidden:
-        raise InputError(f"{stage.name} would augment a hidden observation, which learning never sees.")

@@ -20,6 +20,7 @@ from torch.utils._pytree import tree_leaves
 from rlpipe.config.validation import Settings
 from rlpipe.errors import PluginError
 from rlpipe.plugins import is_built_in
+from rlpipe.preprocess.clock import is_hand
 
 _SCALARS = (bool, int, float, str, bytes, type(None))
 _COLLECTIONS = {each.__name__: each for each in (list, tuple, set, frozenset)}
@@ -170,7 +171,8 @@ def _owners(root: nn.Module) -> Iterator[tuple[str, Any]]:
 def _attributes(root: nn.Module) -> Iterator[tuple[str, Any, str]]:
     for path, owner in _owners(root):
         for attribute in sorted(vars(owner).keys() - _OF_EVERY_MODULE):
-            yield f"{path}.{attribute}".lstrip("."), owner, attribute
+            if not is_hand(vars(owner)[attribute]):
+                yield f"{path}.{attribute}".lstrip("."), owner, attribute
 
 
 def _class_attributes(root: nn.Module) -> Iterator[tuple[str, Any]]:

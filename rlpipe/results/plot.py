@@ -133,7 +133,7 @@ def _draw_panel(
     axes.set_title(wrapped(game_title(panel.game), width))
     for variant, style in styles.items():
         if variant in panel.series:
-            _draw_series(axes, panel.series[variant], style)
+            draw_series(axes, panel.series[variant], style)
     if not any(each.band or each.dots or each.levels for each in panel.series.values()):
         axes.text(0.5, 0.5, wrapped("nothing logged yet", width - 0.4), ha="center", transform=axes.transAxes)
     low, high = (
@@ -157,7 +157,7 @@ def _draw_panel(
     return {f"{name} play": _REFERENCES[name] for name, value in lines.items() if low <= value <= high}
 
 
-def _draw_series(axes: Axes, series: Series, style: Style) -> None:
+def draw_series(axes: Axes, series: Series, style: Style) -> None:
     """Draws a variant's curve.
 
     It is solid where every seed counts. Where fewer do, dotted and marked with their number.

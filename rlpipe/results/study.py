@@ -1,5 +1,6 @@
 """Decides which runs a report compares, and what each scored."""
 
+import functools
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -24,6 +25,7 @@ from rlpipe.results.sources.run import EVALUATION, Run
 
 # A log of whole episodes stops a little short of its budget, so lengths within this share count as equal.
 TOLERANCE = 0.05
+_DIAGNOSED_GAMES = 4
 
 
 class Study:
@@ -151,7 +153,19 @@ class Study:
 
     def coverage(self, part: str) -> list[str]:
         """Returns the games behind a figure. Improvement needs only the order of scores, and so no human score."""
-        return {"improvement": self.common, "curves": self.games}.get(part, self.rated)
+        return {"improvement": self.common, "curves": self.games, "diagnostics": self.diagnosed}.get(part, self.rated)
+
+    @functools.cached_property
+    def diagnosed(self) -> list[str]:
+        """Returns the few games that diagnostics are drawn for: those on which the variants' means differ most."""
+
+        def spread(game: str) -> float:
+            cells = [runs for (_, played), runs in self.cells.items() if played == game and runs[0].record]
+            means = np.array([np.mean([self.score(run) for run in runs]) for runs in cells])
+            return float(np.ptp(normalize(game, means))) if game in reference_scores() else 0.0
+
+        games = sorted({run.game for run in self.runs if run.record})
+        return sorted(sorted(games, key=spread, reverse=True)[:_DIAGNOSED_GAMES])
 
     def length(self, run: Run) -> float:
         """Returns the steps of a run that count."""

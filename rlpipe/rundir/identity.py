@@ -25,6 +25,7 @@ FREE = (
     "device",
     "threads",
     "compile",
+    "deterministic",
     "allow_other_inputs",
     "checkpoint",
     "evaluation",
@@ -52,6 +53,7 @@ class Identity:
     budgets: list[Budget]
     observations: list[str]
     files: dict[str, str]
+    uses_clock: bool
 
     @classmethod
     def of(cls, record: RunRecord) -> Self:
@@ -66,7 +68,7 @@ class Identity:
                 known = record.init_from.model_dump(exclude={"fresh"}, exclude_none=True) if record.init_from else {}
                 warm_start = known | {"path": path}
             settings["init_from"] = "another run" if path else None
-        return cls(settings, code, warm_start, record.budgets, record.observations, files)
+        return cls(settings, code, warm_start, record.budgets, record.observations, files, record.uses_clock)
 
     def differences(self, other: "Identity") -> list[Difference]:
         """Lists why `other` is another run, and not this one at an earlier or later step."""
@@ -101,7 +103,7 @@ class Identity:
         """Describes the budgets that shaped the run up to `steps`. Earlier ones matter only through schedules."""
         if not self.budgets:
             return None
-        if _schedules_follow_budget(self.settings["learner"]):
+        if _schedules_follow_budget(self.settings["learner"], self.uses_clock):
             return " then ".join(_exactly(each.steps) for each in self.budgets if steps is None or each.start < steps)
         return _exactly(min(self.budgets[-1].steps, steps or self.budgets[-1].steps))
 
@@ -190,7 +192,7 @@ def _without_only_key(settings: dict[str, Any], observations: list[str]) -> dict
     return settings | {"preprocessors": stages}
 
 
-def _schedules_follow_budget(learner: dict[str, Any]) -> bool:
+def _schedules_follow_budget(learner: dict[str, Any], uses_clock: bool) -> bool:
     """Returns whether the budget shapes the learner's schedules.
 
     A learner without the built-in schedules may do anything with `task.steps`.
@@ -198,7 +200,7 @@ def _schedules_follow_budget(learner: dict[str, Any]) -> bool:
     if learner.get("anneal_steps"):
         return False
     schedules = [value for option, value in learner.items() if option.endswith("_schedule")]
-    return not schedules or any(schedule != "constant" for schedule in schedules)
+    return uses_clock or not schedules or any(schedule != "constant" for schedule in schedules)
 
 
 def _exactly(steps: int) -> str:

@@ -69,6 +69,7 @@ class RunRecord(_Part):
         kept_options: The options that hold it to an earlier release's defaults, such as `preprocessors.0.when`.
         files: The copies of the user's code, by their paths under `plugins/`.
         warmup_steps: The steps of random play before training, which is none if no stage has statistics.
+        uses_clock: Whether a stage follows the clock, and so the budget, as a schedule does.
         weights: The digest of each checkpoint and milestone that it has saved, by its step.
         rows: How many rows each log had at the last checkpoint.
         moves: The machines after the first.
@@ -97,6 +98,7 @@ class RunRecord(_Part):
     budgets: list[Budget] = Field(default_factory=list)
 
     warmup_steps: int | None = None
+    uses_clock: bool = False
     checkpoint_step: int = 0
     weights: dict[int, str] = Field(default_factory=dict)
     rows: dict[str, int] | None = None

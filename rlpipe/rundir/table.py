@@ -103,6 +103,13 @@ class Table:
         row, advice = differ[0], "Save the table with commas between cells and no thousands separators."
         raise self.error(row, f'the {name} "{cells[row]}" could be {first[row]:g} or {last[row]:g}. {advice}')
 
+    def holds_text(self, position: int) -> bool:
+        """Returns whether most of a column's cells that are not gaps begin with something other than a number."""
+        cells = [cell for cell in self.text(position, gaps=True) if cell.lower().strip(":-") not in _GAPS]
+        return 2 * sum(
+            not re.match(r"[-+(.,'\N{MINUS SIGN}]*\d[^a-df-z]*[kMG]?$", cell, re.IGNORECASE) for cell in cells
+        ) > len(cells)
+
     def keep_rows(self, kept: Sequence[bool]) -> None:
         self.rows[:], self.lines[:] = list(compress(self.rows, kept)), list(compress(self.lines, kept))
 

@@ -1,16 +1,19 @@
 """Decides where tensors live."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from rlpipe.errors import InputError
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 
 
+T = TypeVar("T")
 Module = TypeVar("Module", bound=torch.nn.Module)
 
 
@@ -26,19 +29,61 @@ def pick_device(name: str) -> torch.device:
 
 
 @contextmanager
-def matrix_precision(precision: str) -> Iterator[None]:
-    """Sets the precision of matrix products for the block.
+def kernel_settings(precision: str, deterministic: bool, device: torch.device) -> Iterator[None]:
+    """Chooses torch's kernels for the block, and then puts the caller's choices back.
 
-    `tf32` lets CUDA round the factors of matrix products to 10 bits, as torch lets it in convolutions anyway.
+    Only `tf32` lets CUDA round the factors of products and convolutions to 10 bits. torch has an older and a newer set
+    of switches for that, and refuses to read the older unless they agree. Setting the older sets both.
     """
-    if precision != "tf32":
-        yield
-        return
-    before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True
+    backends, cudnn = torch.backends, torch.backends.cudnn
+    newer: list[Any] = [backends.cuda.matmul, cudnn.conv, cudnn.rnn, backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    before = [each.fp32_precision for each in newer]
+    matmul_before, cudnn_before = (
+        _or_default(torch.get_float32_matmul_precision, "highest"),
+        _or_default(lambda: cudnn.allow_tf32, True),
+    )
+    choice_before = cudnn.deterministic, cudnn.benchmark
+    with ExitStack() as stack:
+        if deterministic and device.type == "cuda":  # a CPU's kernels are so already
+            stack.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
+            torch.set_deterministic_debug_mode(max(1, torch.get_deterministic_debug_mode()))  # it warns where it cannot
+        try:
+            torch.set_float32_matmul_precision("highest")
+            backends.cuda.matmul.allow_tf32 = cudnn.allow_tf32 = precision == "tf32"
+            if precision != "tf32":  # or they would follow torch.backends.fp32_precision
+                cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"  # type: ignore[attr-defined]
+            cudnn.deterministic, cudnn.benchmark = deterministic, cudnn.benchmark and not deterministic
+            yield
+        finally:
+            torch.set_float32_matmul_precision(matmul_before)
+            cudnn.allow_tf32 = cudnn_before
+            cudnn.deterministic, cudnn.benchmark = choice_before
+            for each, value in zip(newer, before, strict=True):
+                each.fp32_precision = value
+
+
+def _or_default(read: Callable[[], T], default: T) -> T:
+    """Reads one of the older switches. If torch refuses, only the newer were set, and it still has its default."""
     try:
-        yield
-    finally:
-        torch.backends.cuda.matmul.allow_tf32 = before
+        return read()
+    except RuntimeError:
+        return default
+
+
+class OneDevice(TorchDispatchMode):
+    """Makes the meta device as strict as a GPU. By itself, it lets products, convolutions and more take CPU tensors."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = func.overloadpacket.__name__, kwargs or {}
+        tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+        if name in ("index", "index_put", "index_put_") and args[0].is_meta:  # the indices may be on the CPU
+            tensors = [each for each in (args[0], *args[2:]) if isinstance(each, torch.Tensor)]
+        # A GPU takes a 0-d tensor from the CPU as a number, but cannot write to one.
+        written = tensors[:1] if name.endswith("_") else []
+        on_cpu = any(each.is_cpu and each.ndim for each in tensors) or any(each.is_cpu for each in written)
+        if on_cpu and name != "copy_" and any(each.is_meta for each in tensors):
+            raise RuntimeError(f"Expected all tensors to be on the same device, but {name} got some on the CPU.")
+        return func(*args, **kwargs)
 
 
 def has_float64(device: torch.device) -> bool:

@@ -35,6 +35,7 @@ def prepare_process() -> None:
     # torch's idle threads would otherwise spin on the cores that the emulator, or another run, needs.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # without it, cuBLAS does not repeat its results
     # Huge pages for large tensors. They are no faster, but without them the heap fragments over a long rollout.
     if "[madvise]" in _read(Path("/sys/kernel/mm/transparent_hugepage/enabled")):
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

@@ -24,6 +24,17 @@ class Ranks:
     def leads(self) -> bool:
         return self.rank == 0
 
+    def require_own_gpus(self, device: str) -> None:
+        """Refuses a run in which two processes would be on one GPU, which NCCL does not allow."""
+        if self.size == 1 or device in ("cpu", "mps") or not torch.cuda.is_available():
+            return
+        here, gpus = int(os.environ.get("LOCAL_WORLD_SIZE", self.size)), torch.cuda.device_count()
+        if ":" in device and here > 1:
+            raise InputError(f"under torchrun, all processes would share {device}. Write device: cuda.", ("device",))
+        if here > gpus:
+            problem = f"torchrun has started {here} processes on this machine, but each needs a GPU, and it has {gpus}"
+            raise InputError(f"{problem}. Pass --nproc-per-node {gpus}, or write device: cpu.", ("device",))
+
     def gather(self, tensor: Tensor, dim: int = 0) -> Tensor:
         """Returns every rank's `tensor`, joined along `dim`."""
         if self.size == 1:

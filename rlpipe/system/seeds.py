@@ -26,6 +26,8 @@ class Stream(IntEnum):
     EVALUATION = 8
     STAGE_BONUS = 9
     STAGE_LOSS = 10
+    WARMUP_STATISTICS = 11
+    DIAGNOSTICS = 12
 
 
 @contextmanager

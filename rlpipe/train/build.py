@@ -8,7 +8,6 @@ from traceback import FrameSummary
 import torch
 
 from rlpipe import plugins
-from rlpipe.buffer.batch import Batch
 from rlpipe.buffer.ring import Field
 from rlpipe.buffer.upload import torch_dtype
 from rlpipe.config import components
@@ -21,6 +20,8 @@ from rlpipe.envs.make import Spaces, probe_spaces
 from rlpipe.errors import InputError, about, blame
 from rlpipe.learners.base import Learner, Task
 from rlpipe.preprocess.chain import Chain, StageEntry
+from rlpipe.preprocess.clock import Clock
+from rlpipe.preprocess.perturbation import Disturb, undisturbed
 from rlpipe.preprocess.stage import PREFIX
 from rlpipe.preprocess.state import AttributeState, move_attributes
 from rlpipe.system.devices import move
@@ -40,7 +41,7 @@ class Assembly:
     attributes: AttributeState
     device: torch.device
     ranks: Ranks
-    perturb: Callable[[Batch], Batch] = dict  # what happens to new frames, which in training is nothing
+    perturb: Callable[[int], Disturb] = undisturbed  # gives what happens to the new frames of so many lanes
 
     @property
     def culprit(self) -> str:
@@ -132,10 +133,12 @@ def _chain(config: Config, spaces: Spaces, device: torch.device) -> Chain:
         for place, stage in enumerate(written)
         if stage.type != INHERITED
     }
-    chain = Chain(spaces.observations, spaces.actions, config.env.num_envs, config.learner.discount, device)
+    clock = Clock(device, config.learner.anneal_steps or config.steps)
+    chain = Chain(spaces.observations, spaces.actions, config.env.num_envs, config.learner.discount, device, clock)
     config.preprocessors = []
     for place, named in enumerate(written):
-        stages = [named] if place in entries else _default_preprocessors(config.env, chain)
+        with about("preprocessors", place):
+            stages = [named] if place in entries else _defaults_at(named, _default_preprocessors(config.env, chain))
         for stage in stages:
             config.preprocessors.append(stage)
             with about("preprocessors", place):
@@ -151,6 +154,18 @@ def _must_measure_range(stage: PreprocessorConfig, chain: Chain, entry: StageEnt
     """Returns whether the floor of a `standardize_obs` at the chain's end depends on a range other than 0..255."""
     keys = [key for key in chain.keys_for(entry) if stage.options.get("floor") or len(chain.shapes[key]) == 3]
     return not stage.options.get("epsilon") and not all(map(chain.gives_bytes, keys))
+
+
+def _defaults_at(place: PreprocessorConfig, defaults: list[PreprocessorConfig]) -> list[PreprocessorConfig]:
+    """Returns the default stages that `...` stands for, or that one of its places does once the list is edited."""
+    if "stage" not in place.options:
+        return defaults
+    name = place.options["stage"]
+    found = [stage for stage in defaults if stage.type == name]
+    if place.options.get("required") and not found:
+        has = ", ".join(stage.type for stage in defaults) or "empty"
+        raise InputError(f'the inherited list has no stage "{name}". For this environment it is {has}.')
+    return found if place.options.get("kept", True) else []
 
 
 def _default_preprocessors(env: EnvConfig, chain: Chain) -> list[PreprocessorConfig]:

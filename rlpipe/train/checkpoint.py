@@ -49,7 +49,7 @@ def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
 
 def save_milestone(folder: RunFolder, name: int, checkpoint: Checkpoint) -> None:
     """Saves all that playing needs. `name` is the round number of steps that the last update has reached."""
-    kept: Checkpoint = {key: checkpoint[key] for key in ("step", "learner", "attributes") if key in checkpoint}
+    kept: Checkpoint = {key: checkpoint[key] for key in ("step", "clock", "learner", "attributes") if key in checkpoint}
     helpers = checkpoint.get("helpers", {})
     kept["helpers"] = {key: state for key, state in helpers.items() if key != "replay" and not _is_optimizer(state)}
     save_tensors(folder.milestone(name), {"format": FORMAT} | kept)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from rlpipe.buffer import batch as batches
 from rlpipe.buffer.batch import Batch
 from rlpipe.buffer.ring import Buffer, Rollout
 from rlpipe.buffer.upload import Uploader
@@ -16,6 +17,7 @@ from rlpipe.envs.episodes import OUTCOME, Episode, EpisodeTracker
 from rlpipe.envs.interface import Arrays, VectorEnv
 from rlpipe.envs.make import make_envs
 from rlpipe.errors import NonFiniteError, RunError, blame
+from rlpipe.preprocess.filtering import Filtering
 from rlpipe.rundir.migrate import migrate_rows
 from rlpipe.train.build import Assembly
 from rlpipe.train.metrics import require_finite_stages
@@ -46,11 +48,11 @@ class Collector:
 
     def __init__(self, parts: Assembly, envs: list[VectorEnv], entropy: Entropy, rollout: int | None = None) -> None:
         self.learner, self.chain, self._culprit = parts.learner, parts.chain, parts.culprit
-        self._perturb = parts.perturb
         self.length = rollout or self.learner.rollout
         lanes, rank = sum(group.num_envs for group in envs), parts.ranks.rank
         self.buffer = Buffer(*parts.buffer_layout(rollout), lanes, parts.device)
         self.state = torch.zeros(lanes, self.learner.state_size, device=parts.device)
+        self.filtering, self._perturb = Filtering(self.chain, lanes), parts.perturb(lanes)
         self.episodes: list[tuple[int, Episode]] = []
         self._unpaid = [stage.bonus_field for stage in self.chain.bonuses]  # until the rollout is complete
         self.no_bonus = torch.zeros(lanes, device=parts.device)
@@ -95,7 +97,10 @@ class Collector:
         """Returns all but the buffer's older rows, as tensors and plain values."""
         time, stack = int(self.buffer.cursor[0]), self.buffer.stack
         trackers = [group.tracker.state_dict() for group in self._groups]
+        filtered, open_row = [stage.key for stage in self.chain.filters], self.buffer.dump(time, time + 1)
         return {
+            "filtered": {key: open_row[key][0] for key in filtered},
+            "filter_states": self.filtering.states,
             "time": time,
             "tail_start": max(time - stack + 1, 0),
             "tail": self.buffer.dump(max(time - stack + 1, 0), time),
@@ -120,7 +125,15 @@ class Collector:
             if not same:
                 self.buffer.cut(group.lanes)
             self.store(group.lanes, self._upload(group, {}))
+            if same:
+                self._restore_filters(saved, group.lanes)
         return all(exact)
+
+    def _restore_filters(self, saved: dict[str, Any], lanes: slice) -> None:
+        """Undoes the second filtering of the open row's frames, which met another state and another clock."""
+        self.buffer.write(batches.index(saved.get("filtered", {}), lanes), lanes)
+        for name, states in saved.get("filter_states", {}).items():
+            self.filtering.states[name][lanes] = states[lanes]
 
     def act(self, lanes: slice, arrived: Batch, generator: Generator, greedy: bool) -> Tensor:
         """Stores what has `arrived`, of which a rollout's first step has nothing, and returns the actions [N, size]."""
@@ -141,9 +154,8 @@ class Collector:
             self.buffer.add(outcome, lanes)
         if now := {key: value for key, value in arrived.items() if key not in OUTCOME}:
             unpaid = dict.fromkeys(self._unpaid, self.no_bonus[lanes])
-            self.buffer.write(
-                self.chain.filter_frames(self._perturb(now)) | unpaid | {"state": self.state[lanes]}, lanes
-            )
+            frames = self.filtering(self._perturb(now, lanes), lanes)
+            self.buffer.write(frames | unpaid | {"state": self.state[lanes]}, lanes)
 
     def current(self, lanes: slice) -> Batch:
         return self.buffer.current([*self.chain.keys, "first"], lanes) | {"state": self.state[lanes]}

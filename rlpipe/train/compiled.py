@@ -7,7 +7,8 @@ without that check would go on with a plugin's old attributes, and say nothing.
 
 import inspect
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar
 
@@ -63,7 +64,9 @@ def compile_acting(collector: "Collector") -> None:
     learner, task = collector.learner, collector.learner.task
     if not isinstance(task, CompiledTask):
         return
-    _pin(collector.buffer.tensors, collector.state, collector.no_bonus)
+    _pin(collector.buffer.tensors, collector.state, collector.no_bonus, collector.filtering.states)
+    _pin(learner.chain.clock.step, learner.chain.clock.fraction)
+    _pin([stage.initial_state for stage in learner.chain.filters])
     _pin([getattr(helper, "tensors", None) for helper in learner.declared_state().values()])
     if not isinstance(learner, BuiltInLearner) or type(learner).act is not BuiltInLearner.act:
         return
@@ -79,6 +82,7 @@ def compile_acting(collector: "Collector") -> None:
             return uncompiled(lanes, arrived, generator, greedy)
         _pin(arrived)
         time = collector.buffer.cursor[lanes] + 1
+        torch.compiler.cudagraph_mark_step_begin()
         action = graph(lanes, arrived, learner.draw_noise(len(time), generator, greedy))
         collector.buffer.cursor[lanes] = time  # a graph moves only the device's side of the buffer
         return action
@@ -104,6 +108,7 @@ class _CompiledGradientStep(GradientStep[P]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Batch:
         staged = [self._stage(position, argument) for position, argument in enumerate(args)]
+        torch.compiler.cudagraph_mark_step_begin()
         names, values = self._graph(*staged, **kwargs)
         return dict(zip(names, values, strict=True))
 
@@ -165,8 +170,7 @@ class _Graph(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if self._compiled:
             try:
-                torch.compiler.cudagraph_mark_step_begin()
-                with self._settings:
+                with self._settings, _without_python_generators():
                     result = self._compiled(*args, **kwargs)
                 return tree_map_only(Tensor, torch.clone, result)  # the next call reuses them
             except torch._dynamo.exc.FailOnRecompileLimitHit:
@@ -181,6 +185,18 @@ class _Graph(Generic[P, R]):
         if failures := torch._dynamo.utils.guard_failures[getattr(self._function, "__code__", None)]:
             reason += f" ({str(failures[-1]).strip().splitlines()[0]})"
         return reason
+
+
+@contextmanager
+def _without_python_generators() -> Iterator[None]:
+    """Has Dynamo refuse a `random.Random`. It would otherwise draw from a copy, and so the same at every step."""
+    variable = torch._dynamo.variables.misc.RandomVariable
+    before = vars(variable)["is_supported_random_obj"]
+    variable.is_supported_random_obj = staticmethod(lambda value: False)  # type: ignore[method-assign, assignment]
+    try:
+        yield
+    finally:
+        variable.is_supported_random_obj = before  # type: ignore[method-assign]
 
 
 def _pin(*values: Any) -> None:

@@ -24,6 +24,7 @@ from rlpipe.train.build import Assembly
 from rlpipe.train.checkpoint import portable
 from rlpipe.train.collector import Collector
 from rlpipe.train.compiled import compile_acting
+from rlpipe.train.diagnostics import diagnose
 from rlpipe.train.metrics import InputRanges, UpdateMetrics, measure_inputs, require_finite_stages
 from rlpipe.train.stage_training import StageTraining
 
@@ -85,6 +86,7 @@ class Trainer:
             ended = time.perf_counter()
 
         self.step += rollout.length * self.config.env.num_envs
+        self.chain.clock.set(self.step)
         metrics["collect_seconds"] = round(collected - began, 4)
         metrics["learn_seconds"] = round(learnt - collected, 4)
         metrics["statistics_seconds"] = round(ended - learnt, 4)
@@ -99,24 +101,25 @@ class Trainer:
         with blame(f"learn of {self.parts.culprit}"), seeded_libraries():
             learner_metrics = self.learner.learn(rollout, self.step, generator)
         losses = self.stages.descend_losses(rollout, self.step)
-        return UpdateMetrics(learner_metrics, inputs, bonuses | losses, self.chain.metrics(), input_ranges)
+        stage_metrics = self.chain.metrics()
+        with seeded(Stream.DIAGNOSTICS, 0, device=self.parts.device), blame("the encoder"):
+            diagnostics = diagnose(self.learner, rollout)
+        return UpdateMetrics(learner_metrics, inputs, bonuses | losses, stage_metrics, diagnostics, input_ranges)
 
     def update_statistics(self, rollout: Rollout) -> None:
         """Shows the observations of all ranks to the preprocessors, so that every rank's learn the same."""
-        self.chain.update_obs(lambda: (batches.map(self.ranks.gather, raw) for raw in self._observations(rollout)))
+        self.chain.update_obs(lambda: self._of_all_ranks(rollout))
 
     def start(self, weights: Mapping[str, Any] | None = None) -> None:
         """Warms the statistics up on random play, in episodes of their own, and then begins those of training.
 
         `weights` are some of the learner's state. The warm-up sees them, and leaves them as they are.
         """
-        config = self.config
         self._load_weights(weights)
-        if self.chain.learns_from_obs:
-            rows = math.ceil(config.warmup_steps / config.env.num_envs)
-            player = Collector(self.parts, self._envs, (Stream.WARMUP_EPISODES, config.seed), rows).start()
-            with seeded(Stream.WARMUP, config.seed, self.ranks.rank, device=self.parts.device) as generator:
-                self.update_statistics(player.collect(generator, at_random=True))
+        if self.chain.warms_up:
+            play = self._play_at_random()
+            with seeded(Stream.WARMUP_STATISTICS, self.config.seed, device=self.parts.device):  # alike on all ranks
+                self.chain.update_obs(lambda: self._of_all_ranks(play), is_warmup=True)
             self._load_weights(weights)
         self.collector.start()
 
@@ -127,6 +130,7 @@ class Trainer:
         require_finite_stages(self.chain, self.collector.buffer.current(self.chain.fields))
         return {
             "step": self.step,
+            "clock": self.chain.clock.save(),
             "learner": self.learner.state_dict(),
             "attributes": self.parts.attributes.state_dict(),
             "helpers": {name: helper.state_dict() for name, helper in self._helpers().items()},
@@ -141,6 +145,7 @@ class Trainer:
         self.step = checkpoint["step"]
         self.learner.load_state_dict(checkpoint["learner"])
         self.parts.attributes.load_state_dict(checkpoint.get("attributes", {}))
+        self.chain.clock.set(self.step)
         helpers, saved = self._helpers(), checkpoint["helpers"]
         for name in helpers.keys() & saved.keys():
             helpers[name].load_state_dict(saved[name])
@@ -164,13 +169,16 @@ class Trainer:
 
     def _to_host(self, metrics: UpdateMetrics, rollout: Rollout) -> tuple[dict[str, float], InputRanges[float]]:
         """Reads an update's metrics back in one copy, and stops at a NaN before that reaches a log."""
-        learner, inputs, stage_means, stage_metrics, *ranges = self.ranks.to_host(*metrics[:-1], *metrics.input_ranges)
+        groups = self.ranks.to_host(*metrics[:-1], *metrics.input_ranges)
+        learner, inputs, stage_means, stage_metrics, diagnostics, *ranges = groups
         for name, value in (stage_means | learner | inputs).items():
             if not math.isfinite(value):
                 self._explain_non_finite(f"the metric {name}", rollout, stage_means)
         row = learner | inputs | stage_means
         for name, value in stage_metrics.items():
             row[f"{name}_own" if name in stage_means else name] = value
+        for name, value in diagnostics.items():
+            row.setdefault(name, value)  # a learner's own metric of that name stays
         return row, InputRanges(*ranges)
 
     def _episodes(self) -> list[tuple[int, Episode]]:
@@ -183,6 +191,16 @@ class Trainer:
         rows_before = start // self.config.env.num_envs
         seedings = [(rows_before + row, lane, seed) for _, own in groups for row, lane, seed in own]
         return np.concatenate([actions for actions, _ in groups], axis=1), sorted(seedings)
+
+    def _play_at_random(self) -> Rollout:
+        config = self.config
+        rows = math.ceil(config.warmup_steps / config.env.num_envs)
+        player = Collector(self.parts, self._envs, (Stream.WARMUP_EPISODES, config.seed), rows).start()
+        with seeded(Stream.WARMUP, config.seed, self.ranks.rank, device=self.parts.device) as generator:
+            return player.collect(generator, at_random=True)
+
+    def _of_all_ranks(self, rollout: Rollout) -> Iterator[Batch]:
+        return (batches.map(self.ranks.gather, raw) for raw in self._observations(rollout))
 
     def _observations(self, rollout: Rollout) -> Iterator[Batch]:
         for rows in torch.arange(rollout.size, device=self.parts.device).split(STATISTICS_BATCH):

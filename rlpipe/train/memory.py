@@ -14,6 +14,7 @@ from rlpipe.train.stage_training import SLICE_ROWS, passes
 
 _PROCESS = 400e6  # Python, torch and the emulator's library
 _EMULATOR = 1e6  # one emulator
+_CUDA_CONTEXT = 500_000_000  # what a process takes on a GPU before it has any tensor
 _SUBPROCESS = 60e6
 _COPIES_OF_A_BATCH = 6  # in float32: the stages' outputs, and the network's activations and their gradients
 _ROW_OF_METRICS = 250  # bytes
@@ -34,11 +35,13 @@ class MemoryEstimate:
     def memory(self) -> int:
         return self.buffer + self.learning + self.host
 
-    def require_room(self, device: torch.device, jobs: int = 1) -> None:
+    def require_room(self, device: torch.device, jobs: int = 1, gpus: int = 1) -> None:
+        """Refuses so many `jobs` at once, unless they fit into this machine and the `gpus` that they share."""
         needs = [("this machine", self.memory * jobs, machine.usable_memory())]
         if device.type == "cuda":
             total = torch.cuda.get_device_properties(device).total_memory
-            needs = [("the GPU", self.buffer + self.learning, total), ("this machine", self.host * jobs, needs[0][2])]
+            on_one_card = (self.buffer + self.learning + _CUDA_CONTEXT) * math.ceil(jobs / gpus)
+            needs = [("the GPU", on_one_card, total), ("this machine", self.host * jobs, machine.usable_memory())]
         for place, needed, available in needs:
             if needed > available:
                 subject = "this run needs" if jobs == 1 else f"{jobs} such runs at once need"
@@ -57,7 +60,7 @@ def estimate_memory(parts: Assembly) -> MemoryEstimate:
     weights = sum(tensor.nbytes for tensor in (*learner.parameters(), *learner.buffers()))
 
     learning = 4 * weights + _bytes_of_batches(parts, lanes)
-    if parts.chain.learns_from_obs:  # the warm-up has a buffer of its own
+    if parts.chain.warms_up:  # the warm-up has a buffer of its own
         learning += math.ceil(buffer / (capacity * config.env.num_envs) * config.warmup_steps)
 
     host = _PROCESS
@@ -85,7 +88,7 @@ def _bytes_of_batches(parts: Assembly, lanes: int) -> int:
         if stage.has_loss:
             rows = max(rows, min(passes(stage)[1], learner.rollout * num_envs))
     copies = rows * _COPIES_OF_A_BATCH
-    if chain.learns_from_obs:
+    if chain.warms_up:
         copies = max(copies, 2 * min(STATISTICS_BATCH, learner.rollout * lanes))
     return copies * 4 * sum(math.prod(field.shape) * field.stack for field in chain.fields.values())
 
@@ -94,7 +97,7 @@ def _drivers(parts: Assembly) -> str:
     config = parts.config
     settings = {f"learner.{key}": config.learner.options.get(key) for key in ("capacity", "rollout", "minibatch")}
     settings |= {f"env.{key}": getattr(config.env, key) for key in ("num_envs", "size", "color")}
-    if parts.chain.learns_from_obs:
+    if parts.chain.warms_up:
         settings["warmup_steps"] = config.warmup_steps
     return ", ".join(f"{key} ({value})" for key, value in settings.items() if value)
 

@@ -34,13 +34,14 @@ class InputRanges(NamedTuple, Generic[Scalar]):
 class UpdateMetrics(NamedTuple):
     """Holds what learning from one rollout has to tell, still on the device.
 
-    Only the stages' own metrics may be NaN.
+    Its last three may hold NaNs.
     """
 
     learner: Scalars
     inputs: Scalars
     stage_means: Scalars  # of their bonuses and losses
     stage_metrics: Scalars
+    diagnostics: Scalars
     input_ranges: InputRanges[Tensor]
 
 
@@ -89,8 +90,8 @@ def require_finite_stages(
                 raise NonFiniteError(f"{stage.culprit(method)} returned a NaN or an infinity.")
 
 
-def sample_observations(chain: Chain, rollout: Rollout) -> Batch:
-    count = min(rollout.size, _WATCHED_ROWS)
+def sample_observations(chain: Chain, rollout: Rollout, rows: int = _WATCHED_ROWS) -> Batch:
+    count = min(rollout.size, rows)
     stride = rollout.size // count | 1  # odd, to reach every lane also where their number is a power of two
     return rollout.rows(torch.arange(count, device=rollout.buffer.device) * stride % rollout.size, chain.keys)
 

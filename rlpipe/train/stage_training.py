@@ -66,7 +66,7 @@ class StageTraining:
         `time` and `lane` broadcast to [T, N] or [B]. The ranks' rows are joined along the last of those axes.
         """
         keys = list(self._chain.fields)
-        rows = rollout.buffer.read(rollout.start + time, lane, [*keys, *TRANSITION]), rollout.at(time + 1, lane, keys)
+        rows = rollout.at(time, lane, [*keys, *TRANSITION]), rollout.at(time + 1, lane, keys)
         joined = (batches.map(lambda value: self._ranks.gather(value, time.ndim - 1), each) for each in rows)
         return self._chain.transitions(stage, *joined)
 

@@ -8,6 +8,7 @@ from rlpipe.checks.lint import lint
 from rlpipe.checks.monitor import Monitor
 from support import KINDS, TINY_CARTPOLE, TINY_FRAMES, TINY_Q, assembled, settings, trainer_for
 from support.compiling import Launches, compiling
+from support.ideas import DIAL
 
 CHAIN = ["standardize_obs", "affine_obs", "scale_reward"]
 SMALL = settings(TINY_CARTPOLE, network={"encoder": {"type": "mlp", "hidden": [4]}, "share": "all"})
@@ -27,6 +28,11 @@ CASES = {
         learner=TINY_Q | {"sequence": 2, "n_step": 2, "sampler": "prioritized", "gradient_steps": 3, "capacity": 100},
     ),
     "kinds": settings(TINY_FRAMES, preprocessors=KINDS, network={}, learner__bonus_stream={}),
+    "ideas": settings(
+        TINY_FRAMES,
+        env=DIAL | {"num_envs": 2},
+        preprocessors=["support.ideas:Echoing", "trail", "scale_obs", "support.ideas:Fading", "delay_reward"],
+    ),
     "sprint": settings(
         TINY_FRAMES,
         network={"encoder": {"type": "pooled_cnn", "channels": [4, 4, 4], "hidden": 32}},

@@ -35,7 +35,9 @@ def reaching(states, valid=None, first=None, obs=None, action=None):
         default if mask is None else torch.tensor(mask).bool() for mask, default in ((valid, yes), (first, ~yes))
     )
     raw = {"state": states}
-    return rlpipe.Transitions(obs, states.float(), raw, raw, action, 0 * yes.float(), first, valid, valid, ~yes)
+    return rlpipe.Transitions(
+        obs, states.float(), raw, raw, action, 0 * yes.float(), first, valid, valid, ~yes, ~yes, 0 * yes.float()
+    )
 
 
 def test_a_shift_is_a_crop_of_the_padded_stack_and_every_offset_occurs():

@@ -13,6 +13,8 @@ from rlpipe.config.sweep import read_experiment
 from rlpipe.envs.interface import Actions
 from rlpipe.envs.make import make_envs
 from rlpipe.preprocess.base import Context, ValueRange
+from rlpipe.preprocess.clock import Clock
+from rlpipe.system.devices import CPU
 from rlpipe.train.build import assemble
 from rlpipe.train.loop import Trainer
 
@@ -66,8 +68,8 @@ def settings(base, **changes):
     return result
 
 
-def context(shape, lanes=1, stack=1, actions=Actions(1, (2,))):  # noqa: B008
-    return Context(shape, lanes, 0.5, torch.device("cpu"), stack, "state", actions, ValueRange())
+def context(shape, lanes=1, stack=1, actions=Actions(1, (2,)), clock=None):  # noqa: B008
+    return Context(shape, lanes, 0.5, torch.device("cpu"), stack, "state", actions, ValueRange(), clock or Clock(CPU))
 
 
 def assembled(values, device="cpu"):

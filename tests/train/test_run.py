@@ -124,6 +124,8 @@ def test_two_ranks_keep_identical_weights_and_statistics_and_resume_exactly():
     )
     values = settings(TINY_CARTPOLE, env__id="ranked:Ranked-v0", preprocessors=["standardize_obs", "scale_reward"])
     values["preprocessors"] += ["gaussian_noise", "support.kinds:Dice", "rnd", "autoencoder", "support.kinds:Constant"]
+    values["preprocessors"] = ["support.ideas:Smoothed", "delay_reward", *values["preprocessors"], "whiten"]
+    values["preprocessors"].append("support.ideas:Fading")
     values["learner"]["bonus_stream"] = {}
     values = settings(values, learner__anneal_steps=256, learner__normalize_values=True, learner__target_kl=1)
     Path("script.py").write_text(
@@ -160,7 +162,7 @@ def test_two_ranks_keep_identical_weights_and_statistics_and_resume_exactly():
     states = [torch.load(f"rank{rank}.pt") for rank in (0, 1)]
     torch.testing.assert_close(*states, rtol=0, atol=0)
     moments = [
-        states[0][f"chain.plugins.0.moments.{name}"].flatten()[0].item()
+        states[0][f"chain.plugins.2.moments.{name}"].flatten()[0].item()
         for name in ("precise_mean", "precise_var", "count")
     ]
     assert moments == pytest.approx([1, 1, 64 + 256])

@@ -68,7 +68,7 @@ class Slurm(Engine):
         return submitted
 
     def _submit_array(self, members: Sequence[Job], cluster: str, after: str | None) -> list[Any]:
-        config, logs = members[0].config, members[0].folder.path.absolute().parents[2] / "slurm"
+        config, logs = members[0].config, _log_folder(members[0].folder.path.absolute().parents[2])
         parameters = _parameters(config)
         if after:
             parameters["slurm_additional_parameters"]["dependency"] = f"afterany:{after}"
@@ -105,6 +105,12 @@ class _SlurmTask(submitit.helpers.Checkpointable):
             # limit. After SIGTERM it is for Slurm to requeue a pre-empted job, and not a cancelled one.
             signal.raise_signal(interruption.signal)
             sys.exit(128 + interruption.signal)
+
+
+def _log_folder(experiment: Path) -> Path:
+    """Returns where Slurm's logs go. It and submitit both read % in a path as a pattern, so the path must have none."""
+    plain = next(folder for folder in (experiment, *experiment.parents) if "%" not in str(folder))
+    return plain / "slurm" / str(experiment.relative_to(plain)).replace("%", "percent-")
 
 
 def _parameters(config: Config) -> dict[str, Any]:

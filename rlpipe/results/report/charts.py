@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from rlpipe.config.schema import DEFAULT_CONDITION
+from rlpipe.config.strengths import strength_of
 from rlpipe.results.curves import Curve, smooth_to_final_score
 from rlpipe.results.difference import Interval
 from rlpipe.results.figures import (
@@ -99,6 +101,34 @@ def draw_robustness(study: Study, robustness: Robustness, target: Target) -> Non
             axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         score = "score above random play" if robustness.normalized else "score"
         _caption(canvas, target, f"share of the {score} that is kept, {_over(robustness.games)}")
+
+
+def draw_strengths(study: Study, robustness: Robustness, target: Target) -> None:
+    """Draws a panel for each condition that lists strengths, with each variant's score against the strength."""
+    families: dict[tuple[str, str], dict[float, Mapping[str, Interval]]] = {}
+    for name, scores in robustness.scores.items():
+        if strength := strength_of(name):
+            families.setdefault((strength.family, strength.option), {})[strength.value] = scores
+    if not families:
+        return
+    columns = min(len(families), 3)
+    rows, trained = math.ceil(len(families) / columns), robustness.scores[DEFAULT_CONDITION]
+    with figure(target.paths, COLUMN if columns == 1 else PAGE, 2.1 * rows) as canvas:
+        styles = {variant: line_styles(study.places)[variant] for variant in trained}
+        for number, ((family, option), by_strength) in enumerate(families.items()):
+            axes = canvas.add_subplot(rows, columns, number + 1, xlabel=option)
+            axes.set_title(wrapped(family, canvas.get_figwidth() / columns))
+            if number % columns == 0:
+                axes.set_ylabel("human-normalised IQM" if robustness.normalized else "IQM of the score")
+            strengths = np.array(sorted(by_strength))
+            for variant, style in styles.items():
+                value, low, high = np.array([by_strength[each][variant] for each in strengths]).T
+                draw_level(axes, float(trained[variant].value), style | {"marker": ""})
+                axes.plot(strengths, value, color=style["color"], marker=as_dot(style)["marker"])
+                if np.isfinite(value).any():
+                    draw_band(axes, strengths, low, high, style["color"], (np.nanmin(value), np.nanmax(value)))
+        note = f"{_over(robustness.games)}; bands are 95% intervals; dashed: as trained"
+        add_legend(canvas, styles, note if target.captions else None)
 
 
 def draw_profiles(study: Study, target: Target) -> None:

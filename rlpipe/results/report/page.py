@@ -21,9 +21,11 @@ FIGURES = {
     "aggregates": "Aggregates",
     "improvement": "Probability of improvement",
     "robustness": "Robustness",
+    "strengths": "Score against strength",
     "profiles": "Performance profiles",
     "iqm": "IQM against steps",
     "curves": "Learning curves",
+    "diagnostics": "Inside the network",
 }
 CELLS = (
     "Cells are the mean ± standard deviation over seeds (and their number). "

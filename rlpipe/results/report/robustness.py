@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlpipe.config.schema import DEFAULT_CONDITION
+from rlpipe.config.strengths import strength_of
 from rlpipe.results.difference import Interval
 from rlpipe.results.human import normalize, reference_scores
 from rlpipe.results.statistics import bootstrap, iqm, share_kept
@@ -40,7 +41,8 @@ def measure_robustness(study: Study) -> Robustness | None:
     Each condition is measured on the runs that have been played under it, if they cover all the games.
     """
     own = [run for run in study.runs if DEFAULT_CONDITION in study.conditions(run)]
-    names = sorted({name for run in own for name in study.conditions(run)} - {DEFAULT_CONDITION})
+    played = {name for run in own for name in study.conditions(run)} - {DEFAULT_CONDITION}
+    names = sorted(played, key=lambda name: strength_of(name) or (name,))
     if not names:
         return None
     variants = list(dict.fromkeys(run.variant for run in own))

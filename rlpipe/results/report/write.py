@@ -12,6 +12,7 @@ from rlpipe.results import tables
 from rlpipe.results.plot import draw_curves
 from rlpipe.results.report import charts, summaries
 from rlpipe.results.report.caveats import caveats
+from rlpipe.results.report.diagnostics import draw_diagnostics
 from rlpipe.results.report.methods import Methods
 from rlpipe.results.report.page import CELLS, FIGURES, SIGNATURE, Contents, render_page, summary_coverage
 from rlpipe.results.report.robustness import measure_robustness
@@ -109,6 +110,8 @@ def _make_report(study: Study, out: Path, captions: bool) -> WrittenReport:
         charts.draw_improvement(study, extra["improvement"], paths["improvement"])
     if robustness:
         charts.draw_robustness(study, robustness, paths["robustness"])
+        charts.draw_strengths(study, robustness, paths["strengths"])
+    draw_diagnostics(study, paths["diagnostics"])
     options = PlotOptions(captions=captions)
     draw_curves([_cut(run, study.steps) for run in study.runs], paths["curves"].paths, options, study.places)
 

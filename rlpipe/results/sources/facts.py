@@ -3,13 +3,18 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from rlpipe.config.games import FRAME_SKIP
 from rlpipe.config.numbers import parse_number
 from rlpipe.errors import InputError
 from rlpipe.formatting import format_count
+from rlpipe.results.human import reference_scores
+from rlpipe.results.sources.names import UNKNOWN
 from rlpipe.results.sources.run import Run, in_unit, on_game
 
+_HUMAN = {"normalized": 1, "percent": 100}
+_TELLING = 50  # points of random play
 _UNITS = {"steps": 1, "frames": 1 / FRAME_SKIP}
 
 
@@ -24,14 +29,38 @@ def assumptions(runs: Sequence[Run]) -> list[str]:
     variants: dict[str, dict[str, None]] = {}
     games: dict[str, dict[str, None]] = {}
     for run in runs:
+        for sentence in run.assumed:
+            variants.setdefault(sentence, {})[run.variant] = None
         for fact in run.unknown:
-            if fact == "game":
+            if fact == "game" and run.game == UNKNOWN:
+                variants.setdefault("all is of one environment, since none is named (--game NAME)", {})[run.variant] = (
+                    None
+                )
+            elif fact == "game":
                 games.setdefault(run.variant, {})[run.game] = None
             elif fact != "rows" or not run.is_summary:
                 variants.setdefault(_assumed(run, fact), {})[run.variant] = None
     for variant, names in games.items():
         variants.setdefault(f"the game is {', '.join(names)}, by the name alone (--game NAME)", {})[variant] = None
     return [f"Assumed for {_some(list(names))}: {what}." for what, names in variants.items()]
+
+
+def require_plain_scale(runs: Sequence[Run]) -> None:
+    """Refuses final scores that are mostly far below random play's, and so may be human-normalised already."""
+    for variant in dict.fromkeys(run.variant for run in runs if "scale" in run.unknown):
+        scores: dict[str, list[float]] = {}
+        for run in runs:
+            # Where random play scores little, a raw and a normalised score look alike.
+            if run.variant == variant and reference_scores().get(run.game, (0, 0))[0] >= _TELLING:
+                scores.setdefault(run.game, []).append(run.episodes["score"][-1])
+        low = {game: fmean(own) for game, own in scores.items() if fmean(own) < 0.75 * reference_scores()[game][0]}
+        if 2 * len(low) > len(scores) and (len(low) > 1 or any(score % 1 for score in low.values())):
+            game, score = next(iter(low.items()))
+            raise InputError(
+                f"{runs[0].path}: {variant} has {score:g} on {game}, where random play has "
+                f"{reference_scores()[game][0]:g}, so it is ambiguous whether these scores are normalised already. "
+                "Pass --scale normalized if a human has 1, --scale percent if a human has 100, or else --scale raw."
+            )
 
 
 def _some(names: list[str]) -> str:
@@ -42,6 +71,8 @@ def _assumed(run: Run, fact: str) -> str:
     if fact == "rows":
         now, other = ("an average of episodes", "episodes") if run.averages else ("one episode", "averages")
         return f"each row is {now} (if not, pass --rows {other})"
+    if fact == "scale":
+        return "the scores are the games' own (if not, pass --scale normalized or --scale percent)"
     if fact == "budget":
         return "the scores hold at any budget, since none is given (--budget STEPS)"
     usual = {1: "agent steps", 1 / FRAME_SKIP: f"frames, {FRAME_SKIP} to an agent step"}
@@ -71,9 +102,24 @@ def _with_budget(run: Run, value: str) -> Run:
     return replace(run, episodes=run.episodes | {"step": run.episodes["step"] + steps}, end=steps)
 
 
+def _with_scale(run: Run, value: str) -> Run:
+    """Turns a normalised score back into the game's own, so that it is normalised once like any other."""
+    value = value.replace("normalised", "normalized")
+    if value not in ("raw", *_HUMAN):
+        raise InputError(f'the scale must be raw, normalized or percent, not "{value}".')
+    if value == "raw":
+        return run
+    if run.game not in reference_scores():
+        raise InputError(f"{run.path}: {run.game} has no human score, so its score cannot be a normalised one.")
+    random, human = reference_scores()[run.game]
+    score = random + (human - random) * run.episodes["score"] / _HUMAN[value]
+    return replace(run, episodes=run.episodes | {"score": score})
+
+
 _RESTATE: dict[str, Callable[[Run, str], Run]] = {
     "game": on_game,
     "unit": _with_unit,
     "rows": _with_rows,
     "budget": _with_budget,
+    "scale": _with_scale,
 }

@@ -5,14 +5,15 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from rlpipe.config.games import find_game
-from rlpipe.config.text import read_text
+from rlpipe.config.text import read_text, without_gz
 from rlpipe.errors import InputError, warn
 from rlpipe.results.sources import sb3_monitor, tensorboard
-from rlpipe.results.sources.dopamine import read_dopamine
+from rlpipe.results.sources.json_scores import read_json
+from rlpipe.results.sources.log_table import is_log_header, read_log_table
 from rlpipe.results.sources.paper_table import is_paper_header, read_paper_table
 from rlpipe.results.sources.run import Run
 from rlpipe.results.sources.run_folder import read_run
-from rlpipe.results.sources.sb3_logger import is_progress_header, read_evaluations, read_progress
+from rlpipe.results.sources.sb3_evaluations import read_evaluations
 from rlpipe.results.sources.score_table import COLUMNS, read_score_table
 from rlpipe.results.sources.wandb_export import is_chart_header, read_chart
 from rlpipe.rundir.folder import RunFolder, walk
@@ -20,14 +21,20 @@ from rlpipe.rundir.table import MAX_BYTES, IsHeader, NoHeaderError, Table, has_c
 
 _TABLES: list[tuple[IsHeader, Callable[[Table], list[Run]]]] = [
     (has_columns(*COLUMNS), read_score_table),
-    (is_progress_header, read_progress),
     (is_chart_header, read_chart),
+    (is_log_header, read_log_table),
     (is_paper_header, read_paper_table),
 ]
 
 
 def read_path(path: Path) -> list[Run]:
-    if runs := _read_file(path) if path.is_file() else _read_folder(path):
+    try:
+        runs = _read_file(path) if path.is_file() else _read_folder(path)
+    except InputError:
+        raise
+    except Exception as error:  # other programs' parsers raise whatever they like on a damaged file
+        raise InputError(f"{path} is damaged, or is in no format that rlpipe reads ({error}).") from error
+    if runs:
         return runs
     if path.is_file():
         raise InputError(f"{path}: the table has no rows.")
@@ -44,13 +51,13 @@ def _read_folder(path: Path) -> list[Run]:
             warn(f"{folder.record} is missing, so that run is left out. Running it again restores the file.")
 
     def named(pattern: str) -> list[Path]:
-        return [file for file in files if fnmatch(file.name, pattern)]
+        return [file for file in files if fnmatch(without_gz(file).name, pattern)]
 
     if (monitors := sb3_monitor.read_monitor_runs(named(sb3_monitor.PATTERN))) or ours:
         return [*ours, *monitors]
     if events := named(tensorboard.PATTERN):
         return tensorboard.read_events(events)
-    games = [file for file in named("*.json") if find_game(file.stem)]
+    games = [file for file in named("*.json") if find_game(without_gz(file).stem)]
     return _each(named("progress.csv") or named("evaluations.npz") or games)
 
 
@@ -59,22 +66,24 @@ def _each(files: Sequence[Path]) -> list[Run]:
 
 
 def _read_file(path: Path) -> list[Run]:
+    plain = without_gz(path)
     if (folder := RunFolder(path.parent)).record.exists():
         if path in (folder.config, folder.record, folder.metrics, folder.checkpoint, folder.curve):
             return [read_run(folder)]
-        if path.stem.startswith((folder.episodes.stem, folder.evaluations.stem)) and path.suffix == ".csv":
+        if path.stem.startswith((folder.episodes.stem, folder.evaluations.stem)) and plain.suffix == ".csv":
             return [read_run(folder, path)]
     if fnmatch(path.name, tensorboard.PATTERN):
         return tensorboard.read_events([path])
-    if read := {".npz": read_evaluations, ".json": read_dopamine}.get(path.suffix.lower()):
+    if read := {".npz": read_evaluations, ".json": read_json}.get(plain.suffix.lower()):
         return read(path)
     text = read_text(path, MAX_BYTES)
-    if path.match(sb3_monitor.PATTERN) or sb3_monitor.HEADER.match(text):
+    if plain.match(sb3_monitor.PATTERN) or sb3_monitor.HEADER.match(text):
         return sb3_monitor.read_monitor_runs([path])
     return _read_table(path, text)
 
 
 def _read_table(path: Path, text: str) -> list[Run]:
+    """Goes by the header. A paper's table comes last, since a title above any table can look like its header."""
     for is_header, read in _TABLES:
         try:
             table = Table(path, text, is_header)

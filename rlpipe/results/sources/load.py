@@ -12,7 +12,7 @@ from rlpipe.config.commands import SourceOptions, Statements
 from rlpipe.errors import InputError, as_path, require, warn
 from rlpipe.results.pooling import split_unlike
 from rlpipe.results.settings import differing_settings
-from rlpipe.results.sources.facts import restate
+from rlpipe.results.sources.facts import require_plain_scale, restate
 from rlpipe.results.sources.formats import read_path
 from rlpipe.results.sources.published import PREFIX, read_published
 from rlpipe.results.sources.run import Run
@@ -29,19 +29,20 @@ def load_results(
     unit: Stated = None,
     rows: Stated = None,
     budget: Stated = None,
+    scale: Stated = None,
     settings: bool = False,
 ) -> dict[str, np.ndarray]:
     """Returns tidy columns of equal length, which `pandas.DataFrame` takes as they are.
 
     They are `variant`, `game` and `seed`, then those of the `table`, with NaN where a run lacks one. Sources are
-    as for `rlpipe plot`, each optionally as `LABEL=PATH`. `game`, `unit`, `rows` and `budget` are as its flags: a
-    value for all sources that do not say, or a dict of values by label or path. With `settings`, each setting in which
-    the runs differ is a column too, under its dotted key.
+    as for `rlpipe plot`, each optionally as `LABEL=PATH`. `game`, `unit`, `rows`, `budget` and `scale` are as its
+    flags: a value for all sources that do not say, or a dict of values by label or path. With `settings`, each
+    setting in which the runs differ is a column too, under its dotted key.
     """
     if table not in ("episodes", "metrics", "evaluations"):
         raise InputError(f'unknown table "{table}". Choose from: episodes, metrics, evaluations.')
     runs = split_unlike(
-        read_sources(sources, SourceOptions(game=game, unit=unit, rows=rows, budget=budget).statements())
+        read_sources(sources, SourceOptions(game=game, unit=unit, rows=rows, budget=budget, scale=scale).statements())
     )
     for warning in warnings_of(runs):
         warn(warning)
@@ -75,6 +76,7 @@ def read_sources(sources: Iterable[str | os.PathLike[str]], stated: Statements |
             if (about := next(named, None)) in values and any(fact in run.unknown for run in found):
                 found = [restate(run, fact, values[about]) if fact in run.unknown else run for run in found]
                 unused.discard((fact, about))
+        require_plain_scale(found)
         found = _qualified(found) if label else found
         several = len({run.variant for run in found}) > 1
         for run in found:

@@ -1,17 +1,19 @@
 """Defines a run's results, whichever program made them."""
 
-import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from rlpipe.config.games import FRAME_SKIP, find_game, parse_game
 from rlpipe.errors import InputError
+from rlpipe.results.sources.names import Name
+from rlpipe.results.sources.order import in_order
 from rlpipe.rundir.log import Columns
 from rlpipe.rundir.record import RunRecord
 
@@ -30,7 +32,8 @@ class Run:
         experiment: What tells this run's variant from one of the same name elsewhere.
         averages: Each row of `episodes` is already a mean over episodes, so the last alone is the final score.
         unit: The agent steps that one step of the source was taken for.
-        unknown: Which of game, unit, rows and budget the source does not say, so that they are assumed.
+        unknown: Which of game, unit, rows, budget and scale the source does not say, so that they are assumed.
+        assumed: What else was taken for granted in reading it.
         warnings: Sentences that whoever reads its results must see.
         complete: False if its log is known to have lost rows.
         is_mean: It is no run, but a table's mean over runs.
@@ -53,6 +56,7 @@ class Run:
     averages: bool = False
     unit: float = 1
     unknown: tuple[str, ...] = ()
+    assumed: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     complete: bool = True
     is_mean: bool = False
@@ -66,7 +70,7 @@ class Run:
 
     @property
     def is_atari(self) -> bool:
-        return find_game(self.game) is not None
+        return find_game(self.game) == self.game
 
     @property
     def is_summary(self) -> bool:
@@ -85,34 +89,25 @@ class Run:
         return self.episodes if name == "episodes" else self.read_log(name)
 
 
-class Name(NamedTuple):
-    """Holds what the name of another program's run tells. `env_id` may be any text."""
-
-    variant: str
-    env_id: str
-    seed: int | str
-    experiment: str
-
-    @classmethod
-    def of_folder(cls, folder: Path) -> "Name":
-        """Reads CleanRL's ENV-ID__VARIANT__SEED__TIME, or else the RL Zoo's VARIANT/ENV-ID_SEED."""
-        folder = Path(os.path.normpath(folder.absolute()))
-        stem, seed = re.split(r"[_-](?=\d{1,18}$)|$", folder.name, maxsplit=1)
-        zoo = cls(folder.parent.name, stem, int(seed) if seed else folder.name, folder.parent.parent.name)
-        return cls.of_cleanrl(folder.name, folder.parent.name) or zoo
-
-    @classmethod
-    def of_cleanrl(cls, name: str, experiment: str) -> "Name | None":
-        found = re.fullmatch(r"(.+?)__(.+)__(\d{1,18})__\d+", name)
-        return cls(found[2], found[1], int(found[3]), experiment) if found else None
-
-
 def foreign_run(path: Path, name: Name, episodes: Columns, unknown: tuple[str, ...], **more: Any) -> Run:
     """Makes a run from at least one row of another program, in any order, and with steps in the source's own unit."""
     order = np.argsort(episodes["step"], kind="stable")
     episodes = {column: values[order] for column, values in episodes.items()}
     run = Run(name.variant, "", name.seed, episodes, episodes["step"][-1], path, name.experiment, unknown=unknown)
-    return replace(in_unit(on_game(run, name.env_id), more.pop("unit", 1)), **more)
+    return replace(in_unit(on_game(run, name.env_id), more.pop("unit", 1)), assumed=name.assumed, **more)
+
+
+def logged_run(path: Path, name: Name, episodes: Columns, unknown: tuple[str, ...], **more: Any) -> Run:
+    """Makes a run from rows in the order in which they were logged, whose step counter may go back."""
+    rows, steps, assumed = in_order(episodes["step"], episodes["score"])
+    episodes = {column: values[rows] for column, values in episodes.items()} | {"step": steps}
+    return foreign_run(path, name._replace(assumed=(*name.assumed, *assumed)), episodes, unknown, **more)
+
+
+def final_run(path: Path, name: Name, score: float, is_mean: bool) -> Run:
+    """Makes a run of which only the final score is known, or a table's mean over runs."""
+    columns = {"step": np.zeros(1), "score": np.array([score])}
+    return foreign_run(path, name, columns, ("budget", "scale"), averages=True, is_mean=is_mean)
 
 
 def near_twin(variants: Iterable[str]) -> tuple[str, str] | None:
@@ -128,11 +123,17 @@ def near_twin(variants: Iterable[str]) -> tuple[str, str] | None:
 
 
 def on_game(run: Run, name: str) -> Run:
-    try:
-        protocol = parse_game(name)[1]
-    except InputError:
-        protocol = None
-    return replace(run, game=find_game(name) or name, protocol=protocol)
+    """Returns the run on the game that an id or a name stands for, under the protocol that it implies."""
+    name = re.sub(r"(?i)^ale[-_]", "ALE/", name)  # as the id is written in a folder's name
+    version = re.search(r"-v(\d+)$", name)
+    if not (game := find_game(name)) or (version and version[1] not in ("0", "4", "5")):
+        return replace(run, game=name, protocol=None)
+    protocol = None
+    # EnvPool has ids such as Pong-v5 too, and no sticky actions by default.
+    if "ale/" in name.lower() or not name.endswith("-v5"):
+        with suppress(InputError):
+            protocol = parse_game(name)[1]
+    return replace(run, game=game, protocol=protocol)
 
 
 def in_unit(run: Run, unit: float) -> Run:

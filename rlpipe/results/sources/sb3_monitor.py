@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rlpipe.config.games import FRAME_SKIP
-from rlpipe.config.text import read_text
+from rlpipe.config.text import read_text, without_gz
 from rlpipe.errors import InputError
-from rlpipe.results.sources.run import Name, Run, foreign_run
+from rlpipe.results.sources.names import name_of
+from rlpipe.results.sources.order import was_sorted
+from rlpipe.results.sources.run import Run, foreign_run
 from rlpipe.rundir.table import MAX_BYTES, Table, has_columns
 
 PATTERN = "*monitor.csv"
@@ -66,17 +68,18 @@ def _is_evaluation(path: Path, files: Sequence[_File]) -> bool:
 
 
 def _family(path: Path) -> str:
-    stem = path.name.removesuffix("monitor.csv").strip("._-")
+    stem = without_gz(path).name.removesuffix("monitor.csv").strip("._-")
     return stem if _OWN_RUN.search(stem) else re.sub(r"\d+$", "#", stem)
 
 
 def _join(files: Sequence[_File], family: str | None, warnings: list[str]) -> Run:
     """Joins the files of one run's environments. `family` tells this run from others in its folder."""
     folder = files[0].path.parent
-    name = Name.of_folder(folder)
-    if family is not None:
-        seed = _OWN_RUN.search(family)
-        name = name._replace(seed=int(seed[1]) if seed else family or "monitor")
+    name = name_of(folder)
+    if family:
+        name = name_of(folder / family.removesuffix("#").strip("._-"))
+    if family and not _OWN_RUN.search(family):
+        name = name._replace(seed=name_of(folder).seed, env_id=name_of(folder).env_id)
     name = name._replace(env_id=files[0].env_id or name.env_id)
     score, length, stretch, clock = (
         np.concatenate([getattr(file, column) for file in files]) for column in ("score", "length", "stretch", "clock")
@@ -117,10 +120,7 @@ def _read_file(path: Path) -> _File | None:
     under = np.searchsorted([line for line, _ in headers[1:]], table.lines)  # the header above each row
     clock = np.array([float(start[1]) for start in starts if start])[under] + t
     falls = np.diff(clock) < 0
-    monotonic = any(
-        (np.diff(each) >= 0).all() or (np.diff(each) <= 0).all() for each in (score, length, t) if np.ptp(each)
-    )
-    resorted = bool(falls.sum() >= 3 and monotonic and len(set(t)) == len(t))
+    resorted = was_sorted(clock, score, length)
     stretch = np.zeros(len(t)) if resorted else np.concatenate([[0], falls.cumsum()])
     named = _ENV_ID.search(headers[0][1])
     env_id = named[1].strip() if named and named[1].strip() not in ("None", "null", "") else None

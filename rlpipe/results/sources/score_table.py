@@ -4,7 +4,9 @@ import re
 
 from rlpipe.config.games import find_game
 from rlpipe.config.numbers import parse_number
-from rlpipe.results.sources.run import Name, Run, foreign_run, near_twin
+from rlpipe.config.text import without_gz
+from rlpipe.results.sources.names import Name
+from rlpipe.results.sources.run import Run, foreign_run, near_twin
 from rlpipe.rundir.table import Table
 
 COLUMNS = ("variant", "game", "seed", "step", "score")
@@ -23,7 +25,10 @@ def read_score_table(table: Table) -> list[Run]:
     runs = []
     for (variant, game, number), rows in members.items():
         label = re.sub(r"^'(?=[-=+@])", "", variant)  # a spreadsheet's mark for "this is text"
-        name, columns = Name(label, game, number, table.path.stem), {"step": step[rows], "score": score[rows]}
+        name, columns = (
+            Name(label, game, number, without_gz(table.path).stem),
+            {"step": step[rows], "score": score[rows]},
+        )
         runs.append(foreign_run(table.path, name, columns, ("unit", "rows")))
     return runs
 

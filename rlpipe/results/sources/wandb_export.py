@@ -4,44 +4,42 @@ import re
 
 import numpy as np
 
+from rlpipe.config.text import without_gz
 from rlpipe.errors import InputError
-from rlpipe.results.sources.run import Name, Run, foreign_run
+from rlpipe.results.sources.log_table import AVERAGE, SCORE, axis_facts, find_axis
+from rlpipe.results.sources.names import Name, cleanrl_name
+from rlpipe.results.sources.run import Run, foreign_run
 from rlpipe.rundir.table import Table
 
 _EXTRA = re.compile(r"(__MIN|__MAX| - _step)$", re.IGNORECASE)
-_SCORE = re.compile(r"return|rew|score", re.IGNORECASE)
 
 
 def is_chart_header(names: list[str]) -> bool:
-    return len(names) > 1 and all(" - " in name for name in names[1:]) and bool(re.search("step|frame|time", names[0]))
+    plain = [name for name in names if " - " not in name]
+    has_axis = find_axis(plain) is not None or any("time" in name for name in plain)
+    return has_axis and len(plain) < len(names) and "game" not in plain
 
 
 def read_chart(table: Table) -> list[Run]:
-    axis, path = table.titles[0], table.path
-    if not re.search("step|frame", axis, re.IGNORECASE):
-        raise InputError(f'{path}: its x axis is "{axis}". Export the chart with steps on that axis.')
-    titles = {position: title for position, title in enumerate(table.titles) if position and not _EXTRA.search(title)}
-    lines = {position: title.rpartition(" - ")[::2] for position, title in titles.items()}
+    """Reads the axis and the lines wherever they stand. Any other column, such as one of notes, is passed over."""
+    path, axis = table.path, find_axis(table.names)
+    if axis is None:
+        raise InputError(f"{path}: its x axis does not count steps. Export the chart against global_step.")
+    titles = {position: title for position, title in enumerate(table.titles) if " - " in title}
+    lines = {position: title.rpartition(" - ")[::2] for position, title in titles.items() if not _EXTRA.search(title)}
     metrics = list(dict.fromkeys(metric for _, metric in lines.values()))
-    scores = [metric for metric in metrics if _SCORE.search(metric)]
+    scores = [metric for metric in metrics if SCORE.search(metric)]
     if len(scores) != 1:
-        raise InputError(
-            f"{path} must hold one metric that is a score, a return or a reward, not: {', '.join(metrics)}."
-        )
-    warnings = [f'{path}: "Step" counts calls to wandb.log, unless the program set it. Export against global_step.']
-    warnings = warnings if axis.lower() == "step" else []
-    step, runs = table.numbers(0), list[Run]()
+        listed = ", ".join(metrics)
+        raise InputError(f"{path} must hold one metric that is a score, a return or a reward, not: {listed}.")
+    step, (unit, warnings), stem = table.numbers(axis), axis_facts(table, axis), without_gz(path).stem
+    runs: list[Run] = []
     for position, (run, metric) in lines.items():
-        score = table.numbers(position, gaps=True)
-        if metric == scores[0] and (known := np.isfinite(score)).any():
-            twins = sum(other.variant == run for other in runs)
-            name = Name.of_cleanrl(run, path.stem) or Name(run, path.stem, twins, path.stem)
-            averages = bool(
-                re.search("mean|avg|average", metric, re.IGNORECASE) or re.match(r"[\w.]+: ", run)
-            )  # a group
-            episodes, unit = {"step": step[known], "score": score[known]}, 0.25 if "frame" in axis.lower() else 1
-            unknown = ("game", "unit", "rows")
-            runs.append(
-                foreign_run(path, name, episodes, unknown, unit=unit, averages=averages, warnings=tuple(warnings))
-            )
+        if metric != scores[0] or not (known := np.isfinite(score := table.numbers(position, gaps=True))).any():
+            continue
+        name = cleanrl_name(run, stem) or Name(run, stem, sum(other.variant == run for other in runs), stem)
+        is_group = re.match(r"[\w.]+: ", run)
+        facts = {"unit": unit, "averages": bool(AVERAGE.search(metric) or is_group), "warnings": warnings}
+        episodes = {"step": step[known], "score": score[known]}
+        runs.append(foreign_run(path, name, episodes, ("game", "unit", "rows"), **facts))
     return runs

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from rlpipe.errors import require_extra
+from rlpipe.errors import InputError, require_extra
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.train.loggers.base import Logger
 
@@ -17,6 +17,8 @@ class WandB(Logger):
         mode: Literal["online", "offline"] | None = None,
     ) -> None:
         require_extra("wandb")
+        if mode != "offline":
+            _require_login(mode)
         self._options: dict[str, Any] = {"project": project, "entity": entity, "tags": tags, "mode": mode}
 
     def start(self, config: dict[str, Any], folder: Path, step: int) -> None:
@@ -44,3 +46,13 @@ class WandB(Logger):
 
     def close(self) -> None:
         self._run.finish(exit_code=int(self._folder.read_record().state != "finished"))
+
+
+def _require_login(mode: str | None) -> None:
+    """Refuses to go on without a login, for which W&B would prompt from the logger's background thread."""
+    import wandb
+
+    if (mode or wandb.setup().settings.mode) != "online" or wandb.run:
+        return
+    if not wandb.login(prompt=False, verify=False):
+        raise InputError("W&B has no login here. Run: wandb login. Or give the logger mode: offline.")

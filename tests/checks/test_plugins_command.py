@@ -23,6 +23,7 @@ SMALL = ["--set", "env.size=20"]
         ("NoRewardEpsilon", "FAIL", "gives finite outputs", "preprocess_rew"),
         ("KeepsAnObject", "FAIL", "survives a checkpoint", "self.box"),
         ("MakesCpuTensor", "FAIL", "stays on its device", "torch.ones"),
+        ("ConvolvesWithCpuKernel", "FAIL", "stays on its device", "conv2d"),
         ("ReadsBack", "warn", "stays on its device", "self.top.item()"),
         ("Misspelt", "FAIL", "spells its hooks right", "Rename it to preprocess_obs"),
         ("NearMiss", "FAIL", "spells its hooks right", "process_obs"),

@@ -1,6 +1,7 @@
 """What the engines ask of other programs, held to those programs' documentation."""
 
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -18,7 +19,8 @@ from rlpipe.launch.plan import Planner, prepare
 from rlpipe.launch.progress import Output
 from rlpipe.rundir.code import CodeReader
 from rlpipe.system import devices
-from rlpipe.system.ranks import ALONE
+from rlpipe.system.ranks import ALONE, Ranks
+from rlpipe.train.memory import MemoryEstimate
 from support import TINY_CARTPOLE, settings, trainer_for
 
 
@@ -123,3 +125,42 @@ def test_a_run_in_slurms_queue_is_not_given_other_settings(monkeypatch):
     rlpipe.run(TINY_CARTPOLE, engine="slurm")  # which submits nothing
     with pytest.raises(InputError, match="in the queue with other settings"):
         rlpipe.run(settings(TINY_CARTPOLE, learner__lr=0.5), engine="slurm")
+
+
+def test_a_percent_sign_in_a_name_is_no_pattern_to_slurm(monkeypatch, tmp_path):
+    pytest.importorskip("submitit")
+    from rlpipe.launch.engines.slurm import Slurm
+
+    for name, script in {"sbatch": 'cat "$1" >>submitted; echo Submitted batch job 77', "srun": ""}.items():
+        Path(name).write_text(f"#!/bin/sh\n{script}\n")
+        Path(name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    (run,) = prepare(planned(name="top 5%j"), Path(), Output())
+    Slurm(Output(), None, ALONE).submit([Training(run.folder, run.config)])
+    outputs = [line for line in Path("submitted").read_text().splitlines() if line.startswith("#SBATCH --output")]
+    assert len(outputs) == 1 and "top 5percent-j/%j_" in outputs[0]
+    assert {path.name for path in Path("results").iterdir()} == {"top 5%j", "slurm"}
+
+
+@pytest.mark.parametrize(
+    ("device", "processes", "message"),
+    [
+        ("cuda:0", 2, "all processes would share cuda:0"),
+        ("auto", 3, "--nproc-per-node 2"),
+        ("cuda", 2, None),
+        ("cpu", 3, None),
+    ],
+)
+def test_under_torchrun_no_two_processes_share_a_gpu(device, processes, message, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with pytest.raises(InputError, match=message) if message else nullcontext():
+        Ranks(0, processes).require_own_gpus(device)
+
+
+def test_jobs_that_share_a_card_must_fit_into_it_together(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: mock.Mock(total_memory=8e9))
+    needs = MemoryEstimate(buffer=3_000_000_000, learning=0, host=0, disk=0, drivers="learner.capacity")
+    needs.require_room(torch.device("cuda"), jobs=4, gpus=2)
+    with pytest.raises(InputError, match=r"3 such runs at once need about 10\.5 GB of memory, but the GPU has 8"):
+        needs.require_room(torch.device("cuda"), jobs=3, gpus=1)

@@ -1,10 +1,13 @@
-"""The GPU path. The meta device raises on any read-back and on mixed devices, so it holds this without a GPU."""
+"""The GPU path. The meta device refuses to read back, and `OneDevice` to mix devices, so this needs no GPU."""
 
 import pytest
 import torch
 
 import rlpipe
-from rlpipe import Buffer
+from rlpipe import Buffer, plugins
+from rlpipe.buffer.upload import torch_dtype
+from rlpipe.envs.episodes import OUTCOME
+from rlpipe.system.devices import OneDevice, kernel_settings
 from support import KINDS, TINY_CARTPOLE, TINY_FRAMES, TINY_Q, assembled, rows, settings, toy, trainer_for
 
 CHAIN = ["frame_difference", "standardize_obs", "affine_obs", "center_reward", "scale_reward"]
@@ -25,6 +28,12 @@ CASES = {
     "direct": settings(FRAMES, preprocessors=[*CHAIN, "random_shift", "count_bonus"], learner__augmentation="direct"),
     "replayed_kinds": settings(TINY_FRAMES, preprocessors=KINDS, network={}, learner=TINY_Q),
 }
+OPTIONS = {"crop": {"top": 2}, "resize": {"size": 16}, "count_bonus": {"buckets": 999}, "re3": {"memory": 50}}
+COLOR = toy("Spaces", observation="image_first") | {"num_envs": 2, "stack": 2}
+SHORT = settings(TINY_FRAMES, env=COLOR, network={}, learner={"rollout": 4, "minibatch": 8, "epochs": 1})
+ON_META = CASES | {"sprint": {"extends": "sprint"} | SHORT}
+for name in plugins.registered("preprocessor"):
+    ON_META[name] = settings(SHORT, preprocessors=[{"type": name, **OPTIONS.get(name, {})}, "standardize_obs"])
 REPEATABLE = [case for case in CASES if case not in ("kinds", "direct", "replayed_kinds")]  # across devices' generators
 
 
@@ -32,25 +41,43 @@ def scalars(metrics):
     return {**metrics.learner, **metrics.stage_means, **metrics.stage_metrics, **metrics.inputs}
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_acting_and_the_whole_update_read_nothing_back(case):
-    with trainer_for(CASES[case], device="meta", start=False) as trainer:
-        learner, buffer, generator = trainer.learner, trainer.collector.buffer, torch.Generator()
-        blank = {
-            key: torch.zeros(buffer.lanes, *field.shape, dtype=field.dtype, device="meta")
-            for key, field in buffer.fields.items()
+@pytest.mark.parametrize("case", ON_META)
+def test_acting_and_the_whole_update_read_nothing_back_and_mix_no_devices(case):
+    with trainer_for(ON_META[case], device="meta", start=False) as trainer, OneDevice():
+        collector, generator = trainer.collector, torch.Generator()
+        buffer, steps = collector.buffer, trainer.learner.rollout
+        first = {"first": torch.zeros(buffer.lanes, dtype=torch.bool, device="meta")}
+        for key, each in trainer.chain.observations.items():
+            first[key] = torch.zeros(buffer.lanes, *each.shape, dtype=torch_dtype(each.dtype), device="meta")
+        arrived = first | {
+            key: torch.zeros(buffer.lanes, dtype=buffer.fields[key].dtype, device="meta") for key in OUTCOME
         }
-        for _ in range(learner.rollout):
-            buffer.write(blank)
-            with torch.no_grad():
-                buffer.add(
-                    learner.act(buffer.current([*learner.chain.keys, "first"]) | {"state": blank["state"]}, generator)
-                )
-        metrics = scalars(trainer.learn(buffer.rollout(learner.rollout), generator))
-        trainer.update_statistics(buffer.rollout(learner.rollout))
-    assert metrics["grad_norm"].is_meta and all(
-        value.is_meta for value in metrics.values() if isinstance(value, torch.Tensor)
-    )
+        for step in range(steps):
+            assert collector.act(slice(None), arrived if step else first, generator, False).is_meta
+        collector.store(slice(None), arrived)
+        metrics = scalars(trainer.learn(buffer.rollout(steps), generator))
+        trainer.update_statistics(buffer.rollout(steps))
+    tensors = [value for value in metrics.values() if isinstance(value, torch.Tensor)]
+    assert metrics["grad_norm"].is_meta and all(tensor.is_meta for tensor in tensors)
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda meta, cpu: torch.nn.functional.conv2d(meta[None, None], cpu[None, None]),
+        torch.matmul,
+        torch.nn.functional.linear,
+        lambda meta, cpu: torch.einsum("ij,jk->ik", meta, cpu),
+        lambda meta, cpu: meta.gather(0, cpu.long()),
+        lambda meta, cpu: cpu[meta.long()],
+    ],
+)
+def test_the_strict_mode_refuses_each_mix_that_a_gpu_refuses(mix):
+    meta, cpu = torch.ones(2, 2, device="meta"), torch.ones(2, 2)
+    with OneDevice():
+        assert mix(meta, meta).is_meta and (meta * cpu.sum()).is_meta and meta[cpu.long()].is_meta
+        with pytest.raises(RuntimeError, match="same device"):
+            mix(meta, cpu)
 
 
 def test_a_step_uploads_once_and_downloads_once(monkeypatch):
@@ -96,6 +123,30 @@ def test_tf32_holds_for_the_run_alone_and_says_where_it_does_nothing(capsys, mon
     rlpipe.run(settings(TINY_CARTPOLE, steps=64, precision="tf32"))
     assert set(seen) == {True} and not torch.backends.cuda.matmul.allow_tf32
     assert "tf32 needs CUDA" in capsys.readouterr().err
+
+
+def switches():
+    cudnn = torch.backends.cudnn
+    return torch.backends.cuda.matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.deterministic
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+@pytest.mark.parametrize("chosen", ["none", "tf32", "ieee"])
+def test_float32_means_float32_and_the_callers_switches_come_back(chosen, deterministic, monkeypatch, request):
+    seen = set()
+    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "none"))
+    torch.backends.cuda.matmul.fp32_precision = chosen
+    monkeypatch.setattr(rlpipe.PPO, "after_step", lambda self: seen.add(switches()))
+    before = switches()
+    rlpipe.run(settings(TINY_CARTPOLE, steps=64) | ({} if deterministic else {"deterministic": False}))
+    assert seen == {("ieee", "ieee", deterministic)} and switches() == before
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_cuda_is_asked_for_deterministic_kernels(deterministic):
+    with kernel_settings("float32", deterministic, torch.device("cuda")):
+        assert torch.are_deterministic_algorithms_enabled() == deterministic
+    assert not torch.are_deterministic_algorithms_enabled()
 
 
 @pytest.mark.gpu

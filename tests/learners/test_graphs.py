@@ -1,5 +1,7 @@
 """`compile: true`, held to what a CUDA graph needs."""
 
+import random
+
 import pytest
 import torch
 
@@ -118,3 +120,38 @@ def test_a_subclasss_own_act_is_never_skipped():
     assert "has its own act" in lint(assembled(values))[0]
     with compiling(), trainer_for(values) as trainer:
         assert not trainer.collector.collect(torch.Generator()).read(["action"])["action"].any()
+
+
+def test_a_function_that_draws_from_its_own_python_generator_is_not_frozen():
+    generator, twin = random.Random(0), random.Random(0)
+    with compiling() as graphs:
+        task = assembled(settings(SMALL, compile=True)).learner.task
+        noisy = task.compiled(lambda obs: obs + generator.random())
+        drawn = [noisy(torch.zeros(())).item() for _ in range(8)]
+    assert drawn == pytest.approx([twin.random() for _ in range(8)]) and len(task.errors) == 1 and not graphs
+
+
+def test_each_of_two_gradient_steps_keeps_its_own_learning_rate():
+    with compiling():
+        learner = assembled(settings(SMALL, compile=True, learner__max_grad_norm=None)).learner
+        weights = [torch.nn.Parameter(torch.zeros(1)) for _ in range(2)]
+        losses_ = [lambda: (weights[0].sum(), {}), lambda: (weights[1].sum(), {})]
+        steps = [
+            learner.task.gradient_step(loss, [weight], learner.options)
+            for loss, weight in zip(losses_, weights, strict=True)
+        ]
+        for step, lr in zip(steps, (1e-2, 1e-5), strict=True):
+            step.set_lr(lr)
+        for step in steps:
+            step()
+    assert not learner.task.errors and [weight.item() for weight in weights] == pytest.approx([-1e-2, -1e-5], rel=1e-3)
+
+
+def test_a_compiled_function_marks_no_step_so_that_two_forward_passes_can_share_a_backward(monkeypatch):
+    marks = []
+    monkeypatch.setattr(torch.compiler, "cudagraph_mark_step_begin", lambda: marks.append(None))
+    with compiling(), trainer_for(settings(SMALL, compile=True)) as trainer:
+        double = trainer.learner.task.compiled(lambda obs: 2 * obs)
+        assert double(torch.ones(1)) + double(torch.ones(1)) == 4 and not marks
+        trainer.collector.collect(torch.Generator())
+    assert len(marks) == 15  # the first of the 16 acting steps has nothing to store, and is no graph

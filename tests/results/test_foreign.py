@@ -66,7 +66,7 @@ def test_a_folder_may_hold_several_runs():
     monitor("seed1.monitor.csv", [(1, 1)])
     monitor("seed2.monitor.csv", [(2, 1)])
     monitor("qbert.monitor.csv", [(3, 1)], "QbertNoFrameskip-v4")
-    assert (column("seed", "logs"), column("game", "logs")) == (["qbert", "1", "2"], ["qbert", "pong", "pong"])
+    assert (column("seed", "logs"), column("game", "logs")) == ([1, 1, 2], ["qbert", "pong", "pong"])
 
 
 def test_a_file_without_rows_decides_nothing_and_an_old_one_is_named():
@@ -108,8 +108,8 @@ def test_a_resaved_monitor_file_reads_as_it_did(delimiter, quoting):
 def test_what_a_log_does_not_say_is_printed_and_can_be_stated():
     monitor("0.monitor.csv", [(1, 1), (2, 2)], env_id=None)
     assert assumptions(read_sources(["logs"])) == [
+        "Assumed for ppo: all is of one environment, since none is named (--game NAME).",
         "Assumed for ppo: the log counts agent steps (--unit steps, frames, or a number of agent steps).",
-        "Assumed for ppo: the game is run, by the name alone (--game NAME).",
     ]
     assert column("step", "a=logs", "b=logs", unit={"b": "frames"}) == [40, 80, 10, 20]
     result = cli("report", "mine=logs", "--game", "Ms. Pac-Man", "--unit", "mine=frames")

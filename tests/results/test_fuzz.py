@@ -35,6 +35,8 @@ SAMPLES = {
     "chart.csv": '"Step","a - return","a - return__MIN","b - return"\n"1","2","2",""\n"2","","","3"\n',
     "paper.csv": "Game,A,B\nPong,1.5 (2),-\nQbert,3,4\n",
     "pong.json": json.dumps([{"Iteration": step, "Value": 1.5, "Agent": "A"} for step in range(2)]),
+    "scores.json": json.dumps({"A": {"Pong": [1.5, 2], "Qbert": [300]}, "B": {"Pong": 3}}),
+    "history.csv": ",global_step,charts/episodic_return\n0,10,1.5\n1,20,\n2,30,2\n",
     "episodes.csv": "step,score,length,truncated,env,seconds\n8,1.5,2,0,1,0.25\n12,2,3,1,0,0.5\n",
 }
 

@@ -164,6 +164,11 @@ class MakesCpuTensor(Preprocessor):
         return obs + torch.ones(obs.shape[1:])
 
 
+class ConvolvesWithCpuKernel(Preprocessor):
+    def preprocess_obs(self, obs):
+        return torch.nn.functional.conv2d(obs, torch.ones(obs.shape[1], obs.shape[1], 1, 1))
+
+
 class KeepsCpuTensor(Preprocessor):
     def setup(self, context):
         self.mask = torch.ones(context.obs_shape)

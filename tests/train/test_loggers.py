@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
@@ -121,3 +122,67 @@ def test_a_resumed_run_is_one_run_in_wandb_and_in_mlflow():
     assert all(
         part in written for part in (b"experiment/default", b"CartPole-v1", b"global_step", b"explained_variance")
     )
+
+
+def in_isolation(program, *arguments):
+    """Runs a program that has no login, no terminal and no network."""
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith(("WANDB", "MLFLOW", "NETRC"))}
+    environment = inherited | {"WANDB_ERROR_REPORTING": "false", "HOME": str(Path.cwd())}
+    command = isolated(sys.executable, "-c", program, *map(json.dumps, arguments))
+    return subprocess.run(command, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+
+
+@pytest.mark.slow
+def test_wandb_without_a_login_is_refused_before_training():
+    program = "import json, sys, rlpipe; rlpipe.run(json.loads(sys.argv[1]))"
+    done = in_isolation(program, settings(TINY_CARTPOLE, loggers=["wandb"]))
+    assert done.returncode == 1 and "Run: wandb login" in done.stderr and not Path("results").exists()
+
+
+def test_tensorboard_gets_the_mean_of_the_episodes_that_end_at_one_step():
+    pytest.importorskip("tensorboard")
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    (folder,) = rlpipe.run(settings(TINY_CARTPOLE, env__num_envs=16, steps=1024, loggers=["tensorboard"]))
+    scores = {}
+    for row in rows(folder / "episodes.csv"):
+        scores.setdefault(int(row["step"]), []).append(float(row["score"]))
+    shown = EventAccumulator(str(folder / "tensorboard")).Reload().Scalars("game/score")
+    assert any(len(set(each)) > 1 for each in scores.values())
+    assert [point.step for point in shown] == list(scores)
+    assert [point.value for point in shown] == pytest.approx([fmean(each) for each in scores.values()])
+
+
+FAILS_ONCE = """
+import json, sys, rlpipe, rlpipe.launch.session as session, rlpipe.train.loggers.base
+session.draw_curve, rlpipe.train.loggers.base.PATIENCE = lambda folder: None, 600
+values, log, statuses = json.loads(sys.argv[1]), session.Session._log, []
+
+def log_and_fail(self, update):
+    log(self, update)
+    assert update.step < 192, "a fault after the checkpoint of step 128"
+
+for session.Session._log in (log_and_fail, log):
+    try:
+        rlpipe.run(values, quiet=True)
+    except rlpipe.RunError:
+        pass
+    from mlflow import MlflowClient
+    client = MlflowClient("sqlite:///mlflow.db")
+    (run,) = client.search_runs([client.get_experiment_by_name("experiment").experiment_id])
+    statuses.append(run.info.status)
+from mlflow.environment_variables import MLFLOW_DISABLE_TELEMETRY
+history = {name: client.get_metric_history(run.info.run_id, name) for name in ("score", "kl")}
+steps = {name: sorted(each.step for each in found) for name, found in history.items()}
+print(json.dumps([statuses, steps, MLFLOW_DISABLE_TELEMETRY.get()]))
+"""
+
+
+@pytest.mark.slow
+def test_mlflow_shows_a_failure_has_each_step_once_and_sends_no_telemetry():
+    done = in_isolation(FAILS_ONCE, settings(TINY_CARTPOLE, loggers=["mlflow"], checkpoint={"every_steps": 128}))
+    assert done.returncode == 0, done.stderr
+    statuses, steps, is_silent = json.loads(done.stdout.splitlines()[-1])
+    (episodes,) = Path("results").rglob("episodes.csv")
+    assert statuses == ["FAILED", "FINISHED"] and is_silent
+    assert steps == {"kl": [64, 128, 192, 256], "score": [int(row["step"]) for row in rows(episodes)]}

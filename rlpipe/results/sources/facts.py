@@ -14,6 +14,7 @@ from rlpipe.results.sources.names import UNKNOWN
 from rlpipe.results.sources.run import Run, in_unit, on_game
 
 _HUMAN = {"normalized": 1, "percent": 100}
+_NO_GAME = "all is of one environment, since none is named (--game NAME)"
 _TELLING = 50  # points of random play
 _UNITS = {"steps": 1, "frames": 1 / FRAME_SKIP}
 
@@ -23,9 +24,7 @@ def restate(run: Run, fact: str, value: str) -> Run:
 
 
 def assumptions(runs: Sequence[Run]) -> list[str]:
-    """Returns a sentence for each thing that was assumed, with the variants that it concerns and the flag that changes
-    it.
-    """
+    """Returns a sentence for each assumption, with the variants that it concerns and the flag that changes it."""
     variants: dict[str, dict[str, None]] = {}
     games: dict[str, dict[str, None]] = {}
     for run in runs:
@@ -33,9 +32,7 @@ def assumptions(runs: Sequence[Run]) -> list[str]:
             variants.setdefault(sentence, {})[run.variant] = None
         for fact in run.unknown:
             if fact == "game" and run.game == UNKNOWN:
-                variants.setdefault("all is of one environment, since none is named (--game NAME)", {})[run.variant] = (
-                    None
-                )
+                variants.setdefault(_NO_GAME, {})[run.variant] = None
             elif fact == "game":
                 games.setdefault(run.variant, {})[run.game] = None
             elif fact != "rows" or not run.is_summary:

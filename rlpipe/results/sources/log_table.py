@@ -24,20 +24,8 @@ KNOWN_SCORES = {
 SCORE = re.compile(r"return|rew|score", re.IGNORECASE)
 AVERAGE = re.compile(r"mean|avg|average", re.IGNORECASE)
 _AXES = ("time/total_timesteps", "global_step", r"(\w+[/_])?(time_?)?steps?", r"(\w+[/_])?frames?", "_step")
-_OF_SEVERAL_RUNS = {
-    "variant",
-    "game",
-    "seed",
-    "run",
-    "run_id",
-    "name",
-    "env",
-    "env_id",
-    "task",
-    "method",
-    "agent",
-    "algo",
-}
+_NAMES_OF_RUNS = ("variant", "seed", "run", "run_id", "name", "method", "agent", "algo")
+_NAMES_OF_GAMES = ("game", "env", "env_id", "task")
 
 
 def find_axis(names: Sequence[str]) -> int | None:
@@ -58,7 +46,8 @@ def axis_facts(table: Table, axis: int) -> tuple[float, tuple[str, ...]]:
 def is_log_header(names: list[str]) -> bool:
     if _AXES[0] in names:
         return True
-    return find_axis(names) is not None and any(map(SCORE.search, names)) and not _OF_SEVERAL_RUNS & set(names)
+    holds_several_runs = any(name in names for name in (*_NAMES_OF_RUNS, *_NAMES_OF_GAMES))
+    return find_axis(names) is not None and any(map(SCORE.search, names)) and not holds_several_runs
 
 
 def read_log_table(table: Table) -> list[Run]:

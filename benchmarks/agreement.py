@@ -11,7 +11,7 @@ import torch
 from common import ROOT
 from torch.overrides import TorchFunctionMode
 
-from rlpipe.system.devices import pick_device
+from rlpipe.system.devices import kernel_settings, pick_device
 
 sys.path.append(str(ROOT / "tests"))
 from support import TINY_FRAMES, TINY_Q, settings, toy, trainer_for
@@ -56,7 +56,11 @@ class DrawsOnTheCpu(TorchFunctionMode):
 
 def metrics(values: dict, device: torch.device, redraw: bool) -> list[dict[str, float]]:
     found, generator = [], torch.Generator().manual_seed(0)
-    with DrawsOnTheCpu() if redraw else nullcontext(), trainer_for(values, device, start=False) as trainer:
+    with (
+        kernel_settings("float32", True, device),
+        DrawsOnTheCpu() if redraw else nullcontext(),
+        trainer_for(values, device, start=False) as trainer,
+    ):
         trainer.collector.start()
         for _ in range(UPDATES):
             learnt = trainer.learn(rollout := trainer.collector.collect(generator), generator)
@@ -79,7 +83,6 @@ def disagreement(expected: list[dict[str, float]], found: list[dict[str, float]]
 
 def main() -> None:
     torch.set_num_threads(1)
-    torch.backends.cudnn.allow_tf32 = False
     worst, failed = 0.0, []
     for name in sys.argv[1:]:
         try:

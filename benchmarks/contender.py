@@ -58,7 +58,7 @@ def work_bare(settings: str, only_emulator: str = "") -> None:
 
     from rlpipe.config.sweep import read_experiment
     from rlpipe.envs.make import make_envs
-    from rlpipe.system.devices import matrix_precision, pick_device
+    from rlpipe.system.devices import kernel_settings, pick_device
     from rlpipe.train.build import assemble
 
     config = read_experiment(json.loads(settings))[0].config
@@ -79,7 +79,7 @@ def work_bare(settings: str, only_emulator: str = "") -> None:
 
     acting, learning = inputs(1, lanes), inputs(learner.sequence, options.minibatch // learner.sequence)
     emulating = 0.0
-    with matrix_precision(config.precision):
+    with kernel_settings(config.precision, config.deterministic, device):
         while True:
             take_turn(emulating)
             began = time.perf_counter()

@@ -4,6 +4,7 @@ import csv
 import functools
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from itertools import compress
 from pathlib import Path
@@ -23,6 +24,7 @@ _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
 }
+_CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 
 IsHeader = Callable[[list[str]], bool]  # is given a line's cells, in lower case
 
@@ -49,6 +51,7 @@ class Table:
 
     def __init__(self, path: Path, text: str, is_header: IsHeader, growing: bool = False) -> None:
         self.path = path
+        text = _CODE_FENCE.sub("", unicodedata.normalize("NFC", text))
         self._delimiter, self._header_line, self.titles = _find_header(path, text, is_header)
         self.names = [title.lower() for title in self.titles]
         self._body, self._growing = [*text.split("\n", self._header_line), ""][self._header_line], growing

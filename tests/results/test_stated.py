@@ -204,3 +204,8 @@ def test_no_bytes_give_a_raw_exception(name, content):
     Path(name).write_bytes(content)
     result = cli("report", name)
     assert result.exit_code == 2 and name in result.stderr
+
+
+def test_a_code_fence_and_the_two_encodings_of_an_accent_change_nothing():
+    write("t.csv", "```csv\nvariant,game,seed,step,score\ncaf\u00e9,pong,1,10,1\ncafe\u0301,pong,2,10,2\n```\n")
+    assert finals("t.csv") == {("caf\u00e9", "pong"): [1, 2]}

@@ -2,7 +2,6 @@
 
 import argparse
 import subprocess
-import sys
 import time
 from statistics import median
 from typing import NamedTuple
@@ -89,7 +88,6 @@ def main() -> None:
     print_table([HEADER, *run(beside_peers(), rounds), *run(beside_a_busy_process(), rounds, busy=True)])
     typo = answer_time("run", "experiments/pong.yaml", "--set", "learner.epoks=3")
     print(f"\n`rlpipe --help` takes {answer_time('--help'):.2f} s, and a misspelt key {typo:.2f} s.", flush=True)
-    subprocess.run([sys.executable, ROOT / "benchmarks/start_up.py"], check=True)
 
 
 if __name__ == "__main__":

@@ -47,6 +47,13 @@ class CountType(click.ParamType):
         return number
 
 
+class JobsType(CountType):
+    """Reads a count, or `auto` as None."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return None if value == "auto" else super().convert(value, param, ctx)
+
+
 def flags_of(model: type[Settings]) -> Callable[[Any], Any]:
     """Returns a decorator that gives a command a flag for each of the model's options."""
     own_first = sorted(model.model_fields.items(), key=lambda item: item[0] in SourceOptions.model_fields)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from rlpipe.cli.parameters import PATH, Command, CountType, assignments, flags_of, options_from, together
+from rlpipe.cli.parameters import PATH, Command, CountType, JobsType, assignments, flags_of, options_from, together
 from rlpipe.config.commands import LaunchOptions, StudyOptions
 from rlpipe.errors import as_path, require_extra, warn
 from rlpipe.launch.engines import ENGINES
@@ -16,6 +16,13 @@ if TYPE_CHECKING:
     from rlpipe.config.document import Node
 
 RUN_FLAGS = ("assignments", "variant", "out", "overwrite", "overwrite_changed", "dry_run", "jobs", "engine")
+
+jobs_flag = click.option(
+    "--jobs",
+    type=JobsType(),
+    metavar="N|auto",
+    help="How many runs train at once. auto fills this machine, or a cluster.  [default: auto]",
+)
 
 run_flags = together(
     assignments("Override a setting, such as learner.lr=1e-3. The value is YAML. Repeatable."),
@@ -29,7 +36,7 @@ run_flags = together(
     click.option("--overwrite", is_flag=True, help="Start all these runs afresh. The old ones move to .trash."),
     click.option("--overwrite-changed", is_flag=True, help="The same, for only those whose settings or code differ."),
     click.option("--dry-run", is_flag=True, help="Check everything and estimate the time, but train nothing."),
-    click.option("--jobs", type=CountType(), metavar="N", help="Runs at once.  [default: 1 locally, else all]"),
+    jobs_flag,
     click.option("--engine", type=click.Choice(list(ENGINES)), default="local", show_default=True),
 )
 
@@ -64,7 +71,7 @@ def run(file: Path, **flags: Any) -> None:
 @assignments("Override a setting, such as tune.trials=40. The value is YAML. Repeatable.")
 @click.option("--out", type=PATH, default="results", show_default=True, metavar="DIR", help="Where results go.")
 @click.option("--overwrite", is_flag=True, help="Start the search afresh. The old one moves to .trash.")
-@click.option("--jobs", type=CountType(), metavar="N", help="Runs at once.  [default: 1 locally, else all]")
+@jobs_flag
 @click.option("--engine", type=click.Choice(list(ENGINES)), default="local", show_default=True)
 def tune(file: Path, assignments: tuple[str, ...], **flags: Any) -> None:
     """Search FILE's tune.space, with the same budget for every variant, and write best.yaml.

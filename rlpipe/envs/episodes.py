@@ -26,10 +26,17 @@ class EpisodeTracker:
         now: What the policy acts on next: `obs/<name>` and `first`, each [N, ...].
     """
 
-    def __init__(self, envs: VectorEnv, config: EnvConfig, entropy: tuple[int, ...], lanes: range) -> None:
+    def __init__(
+        self,
+        envs: VectorEnv,
+        config: EnvConfig,
+        entropy: tuple[int, ...],
+        lanes: range,
+        reseed_after: int | None = None,
+    ) -> None:
         self.envs, self.lanes = envs, lanes
         self._config = config
-        self.journal = Journal(envs, entropy, lanes)
+        self.journal = Journal(envs, entropy, lanes, reseed_after)
         self.now: Arrays = {}
 
     def start(self) -> None:

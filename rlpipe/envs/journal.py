@@ -2,11 +2,19 @@
 
 import numpy as np
 
+from rlpipe.config.environment import EnvConfig
 from rlpipe.envs.interface import Arrays, VectorEnv
 
-# A seeded reset costs as much as a few hundred Atari steps, and a restore as much as the longest log in every
-# lane. This keeps the first near 1% of a run and the second under a minute.
-RESEED_AFTER = 8000
+RESEED_AFTER = 8000  # steps of one lane. A restore takes as long as playing the longest log in every lane
+
+
+def reseed_interval(config: EnvConfig, threads: int) -> int:
+    """Returns the steps after which a lane of a run with so many threads gets a new seed.
+
+    Seeding a game loads its ROM again. That takes as long as about 440 of its steps, and all threads wait for it.
+    No run is faster than its emulator, so 16,000 steps for each thread keep the cost under 3% at any speed.
+    """
+    return 2 * RESEED_AFTER * min(threads, config.num_envs) if config.game else RESEED_AFTER
 
 
 class Journal:
@@ -15,10 +23,11 @@ class Journal:
     Args:
         entropy, lanes: A lane's k-th seed depends on `entropy`, its number in `lanes` and k alone. So runs with
             other entropy share no stream, and a lane plays the same episodes however the lanes are grouped.
+        interval: The length of a lane's log after which its next episode gets a new seed. A restore brings its own.
     """
 
-    def __init__(self, envs: VectorEnv, entropy: tuple[int, ...], lanes: range) -> None:
-        self._envs, self._entropy, self._lanes = envs, entropy, lanes
+    def __init__(self, envs: VectorEnv, entropy: tuple[int, ...], lanes: range, interval: int | None = None) -> None:
+        self._envs, self._entropy, self._lanes, self._interval = envs, entropy, lanes, interval or RESEED_AFTER
         self._seedings = np.zeros(len(lanes), np.int64)
         self._lengths = np.zeros(len(lanes), np.int64)
         self._checksums = np.zeros(len(lanes))
@@ -48,13 +57,16 @@ class Journal:
 
     def shorten(self, obs: Arrays, first: np.ndarray) -> Arrays:
         """Reseeds the lanes that have a long log and have just begun a whole episode. Returns the observations now."""
-        due = first & (self._lengths >= RESEED_AFTER)
+        due = first & (self._lengths >= self._interval)
         return self._reseed(due) if due.any() else obs
 
     def state_dict(self) -> Arrays:
         actions = np.array(self._actions, self._envs.actions.dtype)
         counts = {"seedings": self._seedings, "log_lengths": self._lengths, "reward_checksums": self._checksums}
-        return {key: value.copy() for key, value in counts.items()} | {"actions": actions}
+        return {key: value.copy() for key, value in counts.items()} | {
+            "actions": actions,
+            "interval": np.array(self._interval),
+        }
 
     def replay(self, state: Arrays) -> tuple[Arrays, bool]:
         """Brings the environments to where `state` was saved. Returns what they show, and if they paid the same.
@@ -62,7 +74,7 @@ class Journal:
         Lanes step together, so each is seeded at the moment that makes all logs end at once.
         """
         self._seedings, self._lengths = state["seedings"].copy(), state["log_lengths"].copy()
-        self._actions = list(state["actions"])
+        self._actions, self._interval = list(state["actions"]), int(state["interval"])
         seeds = self._seeds()
         obs, self._checksums = self._envs.reset(seeds), np.zeros(len(seeds))
         for done, actions in enumerate(self._actions, start=1):

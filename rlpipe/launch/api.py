@@ -39,7 +39,7 @@ def run(
     variant: str | None = None,
     out: str | os.PathLike[str] = "results",
     overwrite: bool | Literal["changed"] = False,
-    jobs: int | None = None,
+    jobs: int | Literal["auto"] | None = "auto",
     engine: str = "local",
     quiet: bool = False,
 ) -> list[Path]:
@@ -49,6 +49,7 @@ def run(
         experiment: A file, a run's folder, or what a file would hold, as a dict.
         overrides: As `--set`, such as {"learner.lr": 1e-3}.
         overwrite: True as `--overwrite`, or "changed" as `--overwrite-changed`.
+        jobs: How many runs train at once. "auto" is as many as the cores and the memory hold.
         quiet: Prints warnings only.
 
     Raises:
@@ -77,7 +78,9 @@ def parse_arguments(
         raise InputError(f'an experiment takes no option "{min(unknown)}".')
     require("overrides", overrides, Mapping | None, 'a dict, such as {"learner.lr": 1e-3}')
     require("variant", variant, str | Integral | None, "a name")
-    require("jobs", jobs, Integral | None, "a whole number")
+    if isinstance(jobs, str) and jobs == "auto":
+        jobs = None
+    require("jobs", jobs, Integral | None, 'a whole number or "auto"')
     require("engine", engine, str, "a name")
     if overwrite not in (True, False, None, "changed"):
         raise InputError(f'overwrite must be True, False or "changed", not {overwrite!r}.')
@@ -99,7 +102,7 @@ def run_experiment(experiment: Source, overrides: Overrides, variant: Variants, 
     if options.dry_run:
         compare_variants(planned, output)
         list_runs(planned, output)
-        tell_duration(planned, launcher.engine.jobs_here(len(specs)), output)
+        tell_duration(planned, launcher.at_once([run for run in planned if run.needs_training]), output)
     else:
         with advising(options.overwrite is True):
             if contest:

@@ -32,8 +32,7 @@ class DurationEstimator:
             if variant not in self.seconds_per_step:
                 with run.checked.code.in_use(share=True):
                     self.seconds_per_step[variant] = time_a_step(run.checked.config, max(1, usable_cores() // at_once))
-            done = run.found.checkpoint_step if run.action in ("resume", "extend") else 0
-            seconds.append(max(0, run.config.steps - done) * self.seconds_per_step[variant])
+            seconds.append(run.steps_left * self.seconds_per_step[variant])
         return max(*seconds, sum(seconds) / at_once)
 
 
@@ -46,7 +45,7 @@ def time_a_step(config: Config, cores: int) -> float:
     elif options.get("sequence") is None:
         config.env.num_envs = min(config.env.num_envs, _MOST_ENVIRONMENTS)
 
-    with open_trainer(config, Output().muted(), cores, ALONE) as trainer:
+    with open_trainer(config, Output().muted(), cores, ALONE, threads=cores) as trainer:
         trainer.start()
         began = time.perf_counter()
         for update in trainer.updates():

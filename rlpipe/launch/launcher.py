@@ -9,14 +9,17 @@ from typing import TypeVar
 from rlpipe.config.commands import LaunchOptions
 from rlpipe.config.sweep import RunSpec
 from rlpipe.errors import InputError, RunError
+from rlpipe.formatting import counted
 from rlpipe.launch.engines import load_engine
 from rlpipe.launch.jobs import Training
 from rlpipe.launch.messages import Failures, tell_warnings
 from rlpipe.launch.plan import PlannedRun, Planner, prepare
 from rlpipe.launch.progress import Output, watching
+from rlpipe.launch.session import draw_curve_or_warn
+from rlpipe.launch.sharing import runs_at_once, tie_to_this_process
 from rlpipe.rundir.code import CodeReader
 from rlpipe.rundir.folder import RunFolder
-from rlpipe.system import signals
+from rlpipe.system import machine, signals
 from rlpipe.system.ranks import join_ranks
 
 _POLL = 30  # seconds between looks at runs that this process does not train itself
@@ -48,22 +51,38 @@ class Launcher:
             tell_warnings(planned, self.output)
         return planned
 
+    def at_once(self, runs: Sequence[PlannedRun]) -> int:
+        """Returns how many of these runs would share this machine at once, or 0 if they would train elsewhere."""
+        if self.options.jobs or self.options.engine != "local" or self._ranks.size > 1:
+            return self.engine.jobs_here(max(1, len(runs)))
+        count = runs_at_once(runs)
+        for run in runs:
+            if count > 1 and (tie := tie_to_this_process(run, self.planner.imported)):
+                self.output.note(f"The runs take turns in this process, since {tie}.")
+                return 1
+        return count
+
     def train(self, planned: Sequence[PlannedRun]) -> Failures:
         """Prepares the runs' folders, and hands those that are due to the engine, which may only submit them."""
         self.engine.check([Training(run.folder, run.config) for run in planned if run.is_due])
         queued = self._already_queued([run for run in planned if run.is_due])
+        at_once = self.at_once([run for run in planned if run.needs_training])
+        threads = max(1, machine.usable_cores() // at_once) if at_once else None
         with signals.deferred():  # so that all runs have been replaced, or none
-            due = self.on_leader(lambda: prepare(planned, self._source, self.output))
+            due = self.on_leader(lambda: prepare(planned, self._source, self.output, threads))
+        self.on_leader(lambda: self._draw_copied(planned))
         jobs = [Training(run.folder, run.config) for run in due if run.folder not in queued]
         if not jobs:
             return {}
 
         failures: Failures = {}
-        in_turn = self.engine.jobs_here(len(jobs)) == 1
+        engine, in_turn = self.engine.sharing(at_once), at_once == 1
+        if at_once > 1:
+            self.output.note(f"Training {counted(len(jobs), 'run')}, {at_once} at once.")
         with ExitStack() as stack:
             if self.engine.waits and not in_turn:
                 stack.enter_context(watching([job.folder for job in jobs], self.output))
-            for job, _, error in stack.enter_context(closing(self.engine.run(jobs))):
+            for job, _, error in stack.enter_context(closing(engine.run(jobs))):
                 if error:
                     failures[job.folder] = str(error)
                     if in_turn and job is not jobs[-1]:
@@ -90,6 +109,11 @@ class Launcher:
 
         while self.on_leader(is_busy):
             time.sleep(_POLL)
+
+    def _draw_copied(self, planned: Sequence[PlannedRun]) -> None:
+        for run in planned:
+            if run.twin and run.folder.state() == "finished":
+                draw_curve_or_warn(run.folder, self.output)
 
     def _already_queued(self, due: Sequence[PlannedRun]) -> list[RunFolder]:
         queued = self.engine.queued([run.folder for run in due])

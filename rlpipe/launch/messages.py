@@ -12,9 +12,6 @@ from rlpipe.launch.duration import DurationEstimator
 from rlpipe.launch.plan import PlannedRun
 from rlpipe.launch.progress import Output
 from rlpipe.launch.status import read_status, status_table
-from rlpipe.results.sources.run_folder import read_run
-from rlpipe.results.study import Study
-from rlpipe.results.verdict import verdicts
 from rlpipe.rundir.folder import RunFolder
 
 Failures = dict[RunFolder, str]  # the runs that failed, with their causes
@@ -57,14 +54,15 @@ def list_runs(planned: Sequence[PlannedRun], output: Output) -> None:
     output.note(f"{'action':<10}{'steps':>7}{'memory':>10}{'disk':>10}  folder")
     for run in planned:
         memory, disk = format_bytes(run.checked.memory_estimate.memory), format_bytes(run.checked.memory_estimate.disk)
-        output.note(f"{run.action:<10}{format_count(run.config.steps):>7}{memory:>10}{disk:>10}  {run.folder.path}")
+        action = "reuse" if run.twin else run.action
+        output.note(f"{action:<10}{format_count(run.config.steps):>7}{memory:>10}{disk:>10}  {run.folder.path}")
     disk = format_bytes(sum(run.checked.memory_estimate.disk for run in planned))
     output.note(f"{counted(len(planned), 'run')}, about {disk} on disk. Nothing was created.")
 
 
 def tell_duration(planned: Sequence[PlannedRun], at_once: int, output: Output) -> None:
     estimator = DurationEstimator()
-    seconds = estimator.estimate([run for run in planned if run.is_due], at_once)
+    seconds = estimator.estimate([run for run in planned if run.needs_training], at_once)
     if not seconds:
         return
     speeds = [
@@ -112,6 +110,10 @@ def raise_failures(failures: Failures, runs: int) -> None:
 
 def _tell_verdicts(home: Path, output: Output) -> None:
     """Judges all that the experiment's folder holds, as a report of it would."""
+    from rlpipe.results.sources.run_folder import read_run  # these load scipy, which training does not need
+    from rlpipe.results.study import Study
+    from rlpipe.results.verdict import verdicts
+
     try:
         study = Study([read_run(folder) for folder in RunFolder.find_all(home)])
     except InputError as error:

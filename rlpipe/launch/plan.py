@@ -1,6 +1,7 @@
 """Decides what to do for each run. Every fault is found here, before anything is created."""
 
 import json
+import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -24,6 +25,8 @@ from rlpipe.config.validation import Component
 from rlpipe.errors import InputError, RunError, about, blame
 from rlpipe.formatting import counted, folder_name
 from rlpipe.launch.progress import Output
+from rlpipe.launch.reuse import Twin, copy_twin, find_twin
+from rlpipe.launch.sharing import tie_to_this_process
 from rlpipe.rundir import trash
 from rlpipe.rundir.code import CodeReader, RunCode
 from rlpipe.rundir.folder import TRASH, RunFolder
@@ -65,6 +68,7 @@ class PlannedRun:
         found: What the folder's record was when this was decided.
         differences: These tell it from the run that its folder holds.
         kept_options: Those in which it keeps to the defaults of the release that began it.
+        twin: The same run, finished in another experiment. It is copied, and this one is not trained.
     """
 
     folder: RunFolder
@@ -75,6 +79,7 @@ class PlannedRun:
     differences: list[str] = field(default_factory=list)
     kept_options: list[str] = field(default_factory=list)
     transfer: Transfer | None = None
+    twin: Twin | None = None
 
     @property
     def config(self) -> Config:
@@ -83,6 +88,15 @@ class PlannedRun:
     @property
     def is_due(self) -> bool:
         return self.action not in ("skip", "busy")
+
+    @property
+    def needs_training(self) -> bool:
+        return self.is_due and not self.twin
+
+    @property
+    def steps_left(self) -> int:
+        done = self.found.checkpoint_step if self.action in ("resume", "extend") else 0
+        return max(0, self.config.steps - done)
 
     @property
     def is_done(self) -> bool:
@@ -105,8 +119,12 @@ class PlannedRun:
             lines.append(f"steps: {stored.steps} there, {wanted.steps} here")
         return lines
 
-    def prepare(self, commit: str | None) -> None:
-        """Makes the folder, whose lock the caller holds, all that an engine needs to train the run."""
+    def prepare(self, commit: str | None, threads: int | None = None) -> None:
+        """Makes the folder, whose lock the caller holds, all that an engine needs to train the run.
+
+        `threads` is its share of this machine. A run that was queued with less keeps that, so that a study which is
+        interrupted ends as an unbroken one does.
+        """
         folder = self.folder
         if not folder.has_progress():
             trash.clear(folder)
@@ -115,6 +133,9 @@ class PlannedRun:
         earlier = folder.read_record()
         record = self.snapshot.added_to(earlier)
         record.state, record.error, record.diverged = "pending", None, False
+        record.threads = threads
+        if threads and self.found.threads and self.found.state != "finished":
+            record.threads = min(threads, self.found.threads)
         if earlier.id is None:
             record.id, record.git_commit = uuid.uuid4().hex, earlier.git_commit or commit
         if self.transfer:
@@ -137,6 +158,7 @@ class Planner:
     def __init__(self, reader: CodeReader, at_once: int, ranks: Ranks) -> None:
         self._reader, self._at_once, self._ranks = reader, at_once, ranks
         self._preflight = Preflight()
+        self.imported = set(sys.modules)  # by the caller, before planning imports any plugin
 
     def plan(
         self,
@@ -168,6 +190,8 @@ class Planner:
         for spec, run in zip(specs, planned.values(), strict=True):
             with located(spec.root):
                 runs.append(_with_transfer(self._with_preflight(run), spec))
+        if isinstance(out, Path) and overwrite is not True:
+            runs = [self._with_twin(run, out) for run in runs]
         due = [run for run in runs if run.is_due]
         for run in due:
             run.folder.require_writable()
@@ -214,9 +238,20 @@ class Planner:
         with run.checked.code.in_use(share=True):
             return _warned(run, self._preflight.check(run.checked.config, run.checked.code))
 
+    def _with_twin(self, run: PlannedRun, out: Path) -> PlannedRun:
+        if run.action not in ("start", "overwrite"):
+            return run
+        wanted = run.snapshot.added_to(RunRecord(init_from=run.transfer.facts if run.transfer else None))
+        twin = find_twin(out, run.folder, wanted, self._ranks.size)
+        if twin and tie_to_this_process(run):  # no record tells what was defined in this process
+            return run
+        return replace(run, twin=twin)
 
-def prepare(planned: Sequence[PlannedRun], source: Path, output: Output) -> list[PlannedRun]:
-    """Returns the runs that are due. `source` is the experiment's folder, whose git commit is recorded."""
+
+def prepare(
+    planned: Sequence[PlannedRun], source: Path, output: Output, threads: int | None = None
+) -> list[PlannedRun]:
+    """Returns the runs that are left to train. `source` is the experiment's folder, whose git commit is recorded."""
     if finished := sum(run.action == "skip" for run in planned):
         output.note(f"Already finished: {finished} of {counted(len(planned), 'run')}.")
     if amended := [run for run in planned if run.action == "skip" and run.snapshot.amend_evaluation(run.folder)]:
@@ -224,14 +259,21 @@ def prepare(planned: Sequence[PlannedRun], source: Path, output: Output) -> list
     due, commit = [run for run in planned if run.is_due], git_commit(source)
     if replaced := [run for run in due if run.action == "overwrite"]:
         aside = _announce_bin(replaced, output)
+    copied: dict[Path, Twin] = {}
     for run in due:
         with run.folder.locked():
             if run.folder.read_record().id != run.found.id and run.folder.has_progress():
                 raise RunError(f"another command has just trained in {run.folder.path}. Run this one again.")
             if run.action == "overwrite":
                 trash.move_aside(run.folder, aside / _place(run.config))
-            run.prepare(commit)
-    return due
+            run.prepare(commit, threads)
+            if run.twin and copy_twin(run.twin, run.folder):
+                copied[run.folder.path] = run.twin
+    if copied:
+        places = ", ".join(dict.fromkeys(str(twin.folder.path.parents[1]) for twin in copied.values()))
+        what = f"Reused {counted(len(copied), 'finished run')} with the same settings and code from {places}"
+        output.note(f"{what}. --overwrite would train afresh.")
+    return [run for run in due if run.folder.path not in copied]
 
 
 def discard(planned: Sequence[PlannedRun], output: Output) -> list[PlannedRun]:

@@ -18,6 +18,7 @@ from rlpipe.formatting import format_count, format_duration
 from rlpipe.launch.status import Status, read_status, status_table
 from rlpipe.rundir.folder import RunFolder
 
+WARNING = "Warning: "
 _PLAIN_PERIOD = 15.0  # seconds between lines
 _PLAIN: dict[str, Any] = {"highlight": False, "markup": False, "emoji": False, "force_jupyter": False}
 
@@ -51,7 +52,7 @@ class Output:
     def warn(self, message: str) -> None:
         # On a terminal it goes through the console that draws the bar, which then stays below it.
         shared = self.console.is_terminal and self._errors.is_terminal and not self.console.quiet
-        text = Text.assemble(("Warning: ", "yellow"), message)
+        text = Text.assemble((WARNING, "yellow"), message)
         with suppress(OSError):
             (self.console if shared else self._errors).print(text, soft_wrap=True)
 
@@ -124,7 +125,7 @@ class Board:
         self._live.stop()
 
     def refresh(self, folders: Sequence[RunFolder], announce_new: bool = False) -> None:
-        is_time_to_print = time.monotonic() - self._printed > 4 * _PLAIN_PERIOD
+        is_time_to_print = time.monotonic() - self._printed > 2 * _PLAIN_PERIOD
         if is_time_to_print:
             self._printed = time.monotonic()
         for folder in folders:

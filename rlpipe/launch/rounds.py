@@ -79,9 +79,10 @@ class _Rounds:
             extended = [run for run in self._runs if run.action == "extend"]
             new = {run.folder.path: run for run in (*wanted, *extended) if run.folder.path not in trained}
             if due := [run for run in new.values() if not run.is_done]:
+                count = sum(not run.twin for run in due)
                 heading = f"Round {number} of at most {len(self._comparison.looks)}: {look.seeds} seeds"
                 launcher.output.note(
-                    f"{heading} of {', '.join([self._baseline, *undecided])}, {counted(len(due), 'run')} to train."
+                    f"{heading} of {', '.join([self._baseline, *undecided])}, {counted(count, 'run')} to train."
                 )
             raise_failures(launcher.train_to_the_end(list(new.values())), len(new))
             trained |= new.keys()
@@ -109,8 +110,9 @@ class _Rounds:
         counts = ", ".join(str(look.seeds) for look in looks)
         output.note(f"It looks after {counts} seeds, and stops each variant once it is decided.")
         estimator = DurationEstimator()
-        for name, runs in (("At least", least), ("At most", most)):
-            seconds = estimator.estimate(runs, self._launcher.engine.jobs_here(len(runs)))
+        for name, missing in (("At least", least), ("At most", most)):
+            runs = [run for run in missing if not run.twin]
+            seconds = estimator.estimate(runs, self._launcher.at_once(runs))
             time = f", roughly {format_roughly(seconds)} on this machine" if seconds else ""
             output.note(f"{name} {counted(len(runs), 'run')} to train{time}.")
         output.note("Nothing was created.")

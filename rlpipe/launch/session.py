@@ -15,7 +15,7 @@ from rlpipe.errors import InputError, Interrupted, NonFiniteError, RunError
 from rlpipe.launch.progress import Output
 from rlpipe.rundir.files import writing
 from rlpipe.rundir.folder import RunFolder
-from rlpipe.rundir.provenance import record_machine
+from rlpipe.rundir.provenance import kept_threads, record_machine
 from rlpipe.rundir.snapshot import read_stored
 from rlpipe.system.devices import kernel_settings, pick_device
 from rlpipe.system.ranks import Ranks
@@ -38,7 +38,7 @@ _MANY_ENVIRONMENTS = 32  # take long enough to start for that to be announced
 
 
 def train_run(folder: RunFolder, output: Output, cores: int, ranks: Ranks) -> None:
-    """Starts or resumes the run in a prepared folder, unless it has finished. `threads: auto` stands for `cores`."""
+    """Starts or resumes the run in a prepared folder, unless it has finished. It may use so many `cores`."""
     with ExitStack() as stack:
         ranks.from_leader(lambda: stack.enter_context(folder.locked()))
         if ranks.from_leader(lambda: folder.read_record().state) == "finished":
@@ -50,7 +50,9 @@ def train_run(folder: RunFolder, output: Output, cores: int, ranks: Ranks) -> No
             output = output.muted()
         config, code = read_stored(folder)
         stack.enter_context(code.in_use(share=True))
-        trainer = stack.enter_context(open_trainer(config, output, cores, ranks))
+        record = folder.read_record()
+        threads = kept_threads(record) or min(record.threads or cores, cores)
+        trainer = stack.enter_context(open_trainer(config, output, cores, ranks, threads))
         session = stack.enter_context(closing(Session(folder, trainer, output)))
         if ranks.leads:  # the loggers look at the state when they close
             stack.enter_context(_recording_failure(folder))
@@ -58,10 +60,14 @@ def train_run(folder: RunFolder, output: Output, cores: int, ranks: Ranks) -> No
 
 
 @contextmanager
-def open_trainer(config: Config, output: Output, cores: int, ranks: Ranks) -> Iterator[Trainer]:
-    """Builds a run with its environments, and sets torch up for it until the block ends."""
+def open_trainer(config: Config, output: Output, cores: int, ranks: Ranks, threads: int) -> Iterator[Trainer]:
+    """Builds a run with its environments, and sets torch up for it until the block ends.
+
+    Under `threads: auto`, torch gets `threads`. The emulator gets all `cores`, since that changes no result.
+    """
     with ExitStack() as stack:
-        threads = cores if config.threads == "auto" else config.threads
+        if config.threads != "auto":
+            cores = threads = config.threads
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
         if config.compile:  # or a later run would find torch's cache of graphs full, and go uncompiled
@@ -79,8 +85,8 @@ def open_trainer(config: Config, output: Output, cores: int, ranks: Ranks) -> It
         lanes = config.env.num_envs // ranks.size // groups
         if config.env.num_envs >= _MANY_ENVIRONMENTS and (config.env.game or config.env.subprocesses):
             output.note(f"Starting {config.env.num_envs} environments, which can take half a second each.")
-        envs = [stack.enter_context(closing(make_envs(config.env, lanes, threads))) for _ in range(groups)]
-        yield Trainer(parts, envs)
+        envs = [stack.enter_context(closing(make_envs(config.env, lanes, cores))) for _ in range(groups)]
+        yield Trainer(parts, envs, threads)
 
 
 class Session:
@@ -185,10 +191,7 @@ class Session:
         self._saved_at = time.monotonic()
 
     def _finish(self) -> None:
-        try:
-            draw_curve(self._folder)
-        except Exception as error:  # the run is whole without its picture
-            self._output.warn(f"{self._folder.curve} could not be drawn: {error}")
+        draw_curve_or_warn(self._folder, self._output)
         self._folder.update_record(state="finished")
 
     def _signal(self) -> int:
@@ -227,6 +230,13 @@ class Session:
         used = {"device": name, "threads": torch.get_num_threads(), "processes": self._ranks.size}
         if changed := record_machine(self._folder, self._trainer.step, used):
             self._output.note(f"Changed since the checkpoint: {', '.join(changed)}. Rounding may differ from here on.")
+
+
+def draw_curve_or_warn(folder: RunFolder, output: Output) -> None:
+    try:
+        draw_curve(folder)
+    except Exception as error:  # the run is whole without its picture
+        output.warn(f"{folder.curve} could not be drawn: {error}")
 
 
 def draw_curve(folder: RunFolder) -> None:

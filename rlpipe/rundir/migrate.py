@@ -108,6 +108,11 @@ def migrate_rows(rows: dict[str, Any]) -> dict[str, Any]:
     return {"life_lost": rows["valid"].new_zeros(rows["valid"].shape)} | rows
 
 
+def migrate_journal(state: dict[str, Any]) -> dict[str, Any]:
+    """Returns the stored state of a group of environments, with the interval at which they have been reseeded."""
+    return {"interval": 8000} | state
+
+
 def _built_in_name(stage: dict[str, Any]) -> str:
     """Returns a stage's registered name, also where it is written as rlpipe_preprocessors.NAME:Class."""
     return str(stage.get("type")).removeprefix("rlpipe_preprocessors.").partition(":")[0]

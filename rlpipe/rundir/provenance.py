@@ -1,5 +1,8 @@
 """Records what a run was made with, for its run.json."""
 
+import functools
+import hashlib
+import importlib
 import platform
 import subprocess
 from datetime import UTC, datetime
@@ -8,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rlpipe.rundir.folder import RunFolder
-from rlpipe.rundir.record import Machine
+from rlpipe.rundir.record import Machine, RunRecord
 from rlpipe.system import machine
 
 _LIBRARIES = ("rlpipe", "torch", "ale-py", "gymnasium", "numpy")
@@ -19,8 +22,7 @@ def record_machine(folder: RunFolder, step: int, used: dict[str, Any]) -> list[s
 
     Returns the names of what differs.
     """
-    versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
-    hardware = {"processor": machine.processor_name()} | used
+    versions, hardware = library_versions(), {"processor": machine.processor_name()} | used
     if step == 0:
         started = datetime.now(UTC).isoformat(timespec="seconds")
         folder.update_record(versions=versions, hardware=hardware, started=started, moves=[])
@@ -31,6 +33,30 @@ def record_machine(folder: RunFolder, step: int, used: dict[str, Any]) -> list[s
     if changed:
         folder.update_record(moves=[*record.moves, Machine(step=step, versions=versions, hardware=hardware)])
     return changed
+
+
+@functools.cache
+def library_versions() -> dict[str, str]:
+    """Returns what a run stands on. rlpipe's source has a digest too, since an editable install keeps its version."""
+    source = hashlib.sha256()
+    for package in ("rlpipe", "rlpipe_preprocessors"):
+        for folder in importlib.import_module(package).__path__:
+            for file in sorted(Path(folder).rglob("*.py")):
+                source.update(file.read_bytes())
+    versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+    return versions | {"rlpipe's source": source.hexdigest()[:12]}
+
+
+def kept_threads(record: RunRecord) -> int | None:
+    """Returns the threads that a begun run goes on with under `threads: auto`, since another number rounds otherwise.
+
+    It is None if the run has no checkpoint, or if this machine could not repeat its rounding anyway.
+    """
+    last = record.machines[-1].hardware
+    if not record.checkpoint_step or last.get("processor") != machine.processor_name():
+        return None
+    threads: int = last.get("threads", 0)
+    return threads if 0 < threads <= machine.usable_cores() else None
 
 
 def git_commit(folder: Path) -> str | None:

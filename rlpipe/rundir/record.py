@@ -72,6 +72,8 @@ class RunRecord(_Part):
         uses_clock: Whether a stage follows the clock, and so the budget, as a schedule does.
         weights: The digest of each checkpoint and milestone that it has saved, by its step.
         rows: How many rows each log had at the last checkpoint.
+        threads: Its share of the cores when it was queued on this machine, which is what `threads: auto` starts with.
+        copied_from: The folder of the same run in another experiment, if it was copied and not trained again.
         moves: The machines after the first.
     """
 
@@ -103,6 +105,8 @@ class RunRecord(_Part):
     weights: dict[int, str] = Field(default_factory=dict)
     rows: dict[str, int] | None = None
 
+    threads: int | None = None
+    copied_from: str | None = None
     git_commit: str | None = None
     started: str | None = None
     versions: dict[str, str] = Field(default_factory=dict)

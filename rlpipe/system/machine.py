@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import platform
+import re
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
@@ -23,6 +24,17 @@ def usable_memory() -> int:
 
     files = [*(group / "memory.max" for group in _cgroups()), _CGROUP / "memory/memory.limit_in_bytes"]
     return min([psutil.virtual_memory().total, *(limit for file in files for limit in _numbers(file))])
+
+
+def free_memory() -> int:
+    """Returns the bytes that can still be taken. A cgroup's cached files do not count against it."""
+    import psutil
+
+    free = [psutil.virtual_memory().available]
+    for group in _cgroups():
+        taken = re.search(r"^anon (\d+)", _read(group / "memory.stat"), re.MULTILINE)
+        free += [limit - int(taken[1]) for limit in _numbers(group / "memory.max") if taken]
+    return min(usable_memory(), *free)
 
 
 def processor_name() -> str:

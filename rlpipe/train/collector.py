@@ -18,7 +18,7 @@ from rlpipe.envs.interface import Arrays, VectorEnv
 from rlpipe.envs.make import make_envs
 from rlpipe.errors import NonFiniteError, RunError, blame
 from rlpipe.preprocess.filtering import Filtering
-from rlpipe.rundir.migrate import migrate_rows
+from rlpipe.rundir.migrate import migrate_journal, migrate_rows
 from rlpipe.train.build import Assembly
 from rlpipe.train.metrics import require_finite_stages
 
@@ -46,7 +46,14 @@ class Collector:
         episodes: Each episode that has ended and not been drained, with the number of rows that its lane then had.
     """
 
-    def __init__(self, parts: Assembly, envs: list[VectorEnv], entropy: Entropy, rollout: int | None = None) -> None:
+    def __init__(
+        self,
+        parts: Assembly,
+        envs: list[VectorEnv],
+        entropy: Entropy,
+        rollout: int | None = None,
+        reseed_after: int | None = None,
+    ) -> None:
         self.learner, self.chain, self._culprit = parts.learner, parts.chain, parts.culprit
         self.length = rollout or self.learner.rollout
         lanes, rank = sum(group.num_envs for group in envs), parts.ranks.rank
@@ -60,7 +67,8 @@ class Collector:
         for index, group in enumerate(envs):
             own = slice(index * group.num_envs, (index + 1) * group.num_envs)
             numbers = range(rank * lanes, (rank + 1) * lanes)[own]
-            self._groups.append(_EnvGroup(EpisodeTracker(group, parts.config.env, entropy, numbers), own))
+            tracker = EpisodeTracker(group, parts.config.env, entropy, numbers, reseed_after)
+            self._groups.append(_EnvGroup(tracker, own))
 
     def start(self) -> Self:
         for group in self._groups:
@@ -117,7 +125,7 @@ class Collector:
         self.buffer.load(saved["tail_start"], time, migrate_rows(saved["tail"]))
         self.state.copy_(saved["state"])
         exact = [
-            group.tracker.restore({key: value.numpy() for key, value in state.items()})
+            group.tracker.restore(migrate_journal({key: value.numpy() for key, value in state.items()}))
             for group, state in zip(self._groups, saved["groups"], strict=True)
         ]
         self.buffer.seek(time, min(floor, saved["tail_start"]))

@@ -15,6 +15,7 @@ from rlpipe.buffer.batch import Batch
 from rlpipe.buffer.ring import Rollout
 from rlpipe.envs.episodes import Episode
 from rlpipe.envs.interface import VectorEnv
+from rlpipe.envs.journal import reseed_interval
 from rlpipe.errors import NonFiniteError, blame
 from rlpipe.learners.step import lay_out_like_parameters
 from rlpipe.preprocess.state import find_helpers
@@ -55,10 +56,11 @@ class Update(NamedTuple):
 class Trainer:
     """Trains a run's parts in `envs`. Call `start` or `restore` first."""
 
-    def __init__(self, parts: Assembly, envs: list[VectorEnv]) -> None:
+    def __init__(self, parts: Assembly, envs: list[VectorEnv], threads: int = 1) -> None:
         self.parts, self.config, self.ranks = parts, parts.config, parts.ranks
         self.learner, self.chain = parts.learner, parts.chain
-        self.collector = Collector(parts, envs, (Stream.TRAINING_EPISODES, self.config.seed))
+        interval = reseed_interval(self.config.env, threads * self.ranks.size)
+        self.collector = Collector(parts, envs, (Stream.TRAINING_EPISODES, self.config.seed), reseed_after=interval)
         with blame(f"setup of {parts.culprit}"):
             self.learner.setup(self.collector.buffer)
         parts.attributes.notice_new()

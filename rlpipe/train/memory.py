@@ -35,12 +35,16 @@ class MemoryEstimate:
     def memory(self) -> int:
         return self.buffer + self.learning + self.host
 
+    @property
+    def on_gpu(self) -> int:
+        return self.buffer + self.learning + _CUDA_CONTEXT
+
     def require_room(self, device: torch.device, jobs: int = 1, gpus: int = 1) -> None:
         """Refuses so many `jobs` at once, unless they fit into this machine and the `gpus` that they share."""
         needs = [("this machine", self.memory * jobs, machine.usable_memory())]
         if device.type == "cuda":
             total = torch.cuda.get_device_properties(device).total_memory
-            on_one_card = (self.buffer + self.learning + _CUDA_CONTEXT) * math.ceil(jobs / gpus)
+            on_one_card = self.on_gpu * math.ceil(jobs / gpus)
             needs = [("the GPU", on_one_card, total), ("this machine", self.host * jobs, machine.usable_memory())]
         for place, needed, available in needs:
             if needed > available:

@@ -53,3 +53,19 @@ def test_an_environment_that_does_not_replay_is_noticed_and_starts_afresh():
 def test_neighbouring_run_seeds_share_no_stream():
     seeds = np.concatenate([journal.Journal(None, (1, seed), range(64))._seeds() for seed in range(50)])
     assert len(set(seeds.tolist())) == 64 * 50 and seeds.min() >= 0 and seeds.max() < 2**31
+
+
+@pytest.mark.parametrize(("threads", "num_envs"), [(1, 16), (2, 8), (16, 64), (64, 8)])
+def test_reseeding_costs_under_3_percent_even_at_the_emulators_own_speed(threads, num_envs):
+    interval = journal.reseed_interval(EnvConfig(game="pong", num_envs=num_envs), threads)
+    steps_at_once, steps_that_a_seeding_takes = min(threads, num_envs), 440
+    assert 0.02 < steps_that_a_seeding_takes / (interval / steps_at_once) < 0.03
+
+
+def test_a_restored_journal_keeps_the_interval_that_it_was_saved_with():
+    config = EnvConfig(id="CartPole-v1")
+    original, restored = (EpisodeTracker(make_envs(config, 2, 1), config, (1, 7), range(2), each) for each in (30, 900))
+    original.start()
+    play(original, 20, seed=0)
+    assert restored.restore(original.state_dict())
+    assert play(restored, 150, seed=1) == play(original, 150, seed=1)

@@ -38,6 +38,10 @@ class Engine(ABC):
         """Returns how many of `count` jobs would share this machine at once."""
         return 0
 
+    def sharing(self, at_once: int) -> "Engine":
+        """Returns the engine for jobs of which so many fit this machine, under `--jobs auto`."""
+        return self
+
     def check(self, jobs: Sequence["Job"]) -> None:  # noqa: B027
         """Refuses what this engine cannot run, before any folder is touched."""
 

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import signal
 import sys
 import threading
@@ -17,15 +18,26 @@ from rlpipe.errors import InputError, Interrupted
 from rlpipe.launch.engines import Engine
 from rlpipe.launch.engines.worker import LABEL
 from rlpipe.launch.jobs import Job, Outcome
-from rlpipe.launch.progress import Output
+from rlpipe.launch.progress import WARNING, Output
 from rlpipe.system import machine, signals
 from rlpipe.system.signals import StopRequest
 
 _WORKER = (sys.executable, "-P", "-m", "rlpipe.launch.engines.worker")
+_SHORT_OF_MEMORY = re.compile(r"SIGKILL|MemoryError|out of memory|can't allocate memory|busy or unavailable")
+_RESERVE = 400e6  # bytes. With less free, a worker is stopped before the system kills a process of its choice
 _IN_THIS_PROCESS = threading.RLock()  # its jobs share torch's threads and random state, so a second one waits
 
 
 class Local(Engine):
+    """Runs jobs in turn unless it is given a number. If that was chosen for it, it lowers it when memory runs short."""
+
+    gives_way = False
+
+    def sharing(self, at_once: int) -> "Local":
+        engine = Local(self.output, at_once, self.ranks)
+        engine.gives_way = self.at_once is None
+        return engine
+
     def jobs_here(self, count: int) -> int:
         return min(self.at_once or 1, count)
 
@@ -52,23 +64,32 @@ class Local(Engine):
     def _side_by_side(self, jobs: Sequence[Job]) -> Generator[Outcome, None, None]:
         """Runs the jobs in workers, each of which has its share of the cores and one of the GPUs."""
         count, waiting = self.jobs_here(len(jobs)), deque(jobs)
-        cores = max(1, machine.usable_cores() // count)
         shares_gpus = not any(":" in job.config.device for job in jobs)  # cuda:N is where the user put it
-        workers = [_Worker(cores, slot if shares_gpus else None, self.output) for slot in range(count)]
+        workers = [_Worker(slot if shares_gpus else None, self.output) for slot in range(count)]
         with StopRequest() as stop:
             try:
                 while True:
-                    for worker in workers:
-                        if stop.number:
+                    if stop.number:
+                        for worker in workers:
                             worker.ask_to_stop()
-                        elif waiting and not worker.job:
-                            worker.begin(waiting.popleft())
+                    else:
+                        _hand_out(waiting, workers)
                     busy = {worker.connection: worker for worker in workers if worker.job}
                     if not busy:
                         break
+                    if self.gives_way:
+                        _stop_one_if_memory_is_short(list(busy.values()))
                     for connection in wait(list(busy), timeout=0.1):
-                        outcome = busy[connection].finish()  # type: ignore[index]
-                        if not (stop.number and outcome.error):
+                        worker = busy[connection]  # type: ignore[index]
+                        outcome = worker.finish()
+                        if stop.number and outcome.error:
+                            continue
+                        if self.gives_way and len(workers) > 1 and worker.lacked_memory(outcome):
+                            worker.close()
+                            workers.remove(worker)
+                            waiting.appendleft(outcome.job)
+                            self.output.note(f"Memory ran short, so the runs go on {len(workers)} at once.")
+                        else:
                             yield outcome
             finally:
                 for worker in workers:
@@ -77,24 +98,41 @@ class Local(Engine):
             raise Interrupted(stop.number)
 
 
+def _hand_out(waiting: deque[Job], workers: Sequence["_Worker"]) -> None:
+    """Gives each idle worker a job. The last jobs get the cores of the workers that will stay idle."""
+    for worker in workers:
+        if waiting and not worker.job:
+            unfinished = len(waiting) + sum(other.job is not None for other in workers)
+            worker.begin(waiting.popleft(), max(1, machine.usable_cores() // min(len(workers), unfinished)))
+
+
+def _stop_one_if_memory_is_short(busy: Sequence["_Worker"]) -> None:
+    """Asks the last of several workers to save and stop, unless one is doing so."""
+    if len(busy) == 1 or any(worker.was_asked_to_stop for worker in busy):
+        return
+    if machine.free_memory() < _RESERVE:
+        busy[-1].ask_to_stop()
+
+
 class _Worker:
     """Controls a process that runs one job after another, and so imports torch once.
 
     If it dies, the next job gets a new one.
     """
 
-    def __init__(self, cores: int, gpu_slot: int | None, output: Output) -> None:
-        self._cores, self._gpu_slot, self._output = cores, gpu_slot, output
+    def __init__(self, gpu_slot: int | None, output: Output) -> None:
+        self._gpu_slot, self._output = gpu_slot, output
+        self.was_asked_to_stop = False
         self._process: Popen[str] | None = None
         self.job: Job | None = None
 
-    def begin(self, job: Job) -> None:
+    def begin(self, job: Job, cores: int) -> None:
         if not self._process or self._process.poll() is not None:
             self.close()
             self._start()
-        self.job = job
+        self.job, self.was_asked_to_stop = job, False
         with suppress(OSError):  # `finish` will find that it has died
-            self.connection.send(job)
+            self.connection.send((job, cores))
 
     def finish(self) -> Outcome:
         """Returns the job's outcome. Call it once the connection is readable."""
@@ -107,7 +145,11 @@ class _Worker:
         ending = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
         return job.lost(f"its process {ending}.", was_stopped=-code in signals.SIGNALS)
 
+    def lacked_memory(self, outcome: Outcome) -> bool:
+        return bool(outcome.error and (self.was_asked_to_stop or _SHORT_OF_MEMORY.search(str(outcome.error))))
+
     def ask_to_stop(self) -> None:
+        self.was_asked_to_stop = True
         if self._process:
             self._process.terminate()
 
@@ -127,7 +169,7 @@ class _Worker:
         self.connection, theirs = Pipe()
         with theirs, signals.sparing_children():
             self._process = Popen(
-                [*_WORKER, str(theirs.fileno()), str(self._cores)],
+                [*_WORKER, str(theirs.fileno())],
                 env=self._environment(),
                 pass_fds=[theirs.fileno()],
                 stdin=PIPE,
@@ -152,6 +194,8 @@ class _Worker:
         with process.stdout as lines:
             for line in lines:
                 text, is_label, new_label = line.rstrip().partition(LABEL)
-                if text or not is_label:
+                if text.startswith(WARNING):
+                    self._output.warn(f"{label}: {text.removeprefix(WARNING)}")
+                elif text or not is_label:
                     self._output.note(f"{label}: {text}")
                 label = new_label or label

@@ -7,7 +7,7 @@ import sys
 import threading
 from multiprocessing.connection import Connection
 
-from rlpipe.errors import exit_status
+from rlpipe.errors import RunError, exit_status
 from rlpipe.launch.jobs import Job, Outcome
 from rlpipe.launch.progress import Output
 from rlpipe.system import machine, signals
@@ -25,11 +25,11 @@ def run_job(job: Job, cores: int) -> Outcome:
     return job.attempt(Output(), cores, ALONE)
 
 
-def serve(connection: Connection, cores: int) -> None:
+def serve(connection: Connection) -> None:
     """Sends back the outcome of each job that comes, until the connection closes."""
     while True:
         try:
-            job = connection.recv()
+            job, cores = connection.recv()
         except EOFError:
             return
         print(LABEL + "/".join(job.folder.path.parts[-3:]), flush=True)
@@ -47,12 +47,17 @@ def _stop_with_parent() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
+def _refuse_breakpoint(*arguments: object, **options: object) -> None:
+    raise RunError("breakpoint() needs the terminal, which runs that train side by side do not have. Pass --jobs 1.")
+
+
 def main() -> None:
+    sys.breakpointhook = _refuse_breakpoint
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # outside training there is nothing to save, and nothing to say
     signals.block(False)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
-        serve(Connection(int(sys.argv[1])), cores=int(sys.argv[2]))
+        serve(Connection(int(sys.argv[1])))
     except KeyboardInterrupt as interruption:
         sys.exit(exit_status(interruption))
 

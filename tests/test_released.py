@@ -24,6 +24,7 @@ VALUES |= LATER_VALUES
 CHANGED = [
     "/agent.evaluate/episodes/default was 10 and is None",
     "/agent.evaluate/greedy/default was False and is None",
+    "/run/jobs/default was None and is 'auto'",
     "/rlpipe report/--last/default was 100 and is None",
     "/rlpipe plot/--band/default was std and is ci",
     "/rlpipe eval/--episodes/default was 10 and is None",

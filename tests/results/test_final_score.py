@@ -155,7 +155,7 @@ def test_one_extra_evaluation_hides_no_variant_from_the_robustness_table():
 def test_the_legend_lists_only_what_is_drawn(monkeypatch):
     rlpipe.run(settings(SHORT, variant="a"))
     monkeypatch.setattr("rlpipe.launch.engines.local.Local.run", lambda *arguments: (each for each in ()))
-    rlpipe.run(settings(SHORT, variants={"a": {}, "b": {}}, sweep={"seed": [1, 2]}))
+    rlpipe.run(settings(SHORT, variants={"a": {}, "b": {"learner": {"lr": 1e-2}}}, sweep={"seed": [1, 2]}))
     assert [text.get_text() for text in rlpipe.plot("results").legends[0].get_texts()] == ["a (1 seed)"]
 
 

@@ -69,7 +69,7 @@ def torture(name: str, kills: int, scratch: Path) -> bool:
     one, other = (outcome(next((scratch / name / kind).rglob("run.json")).parent) for kind in ("broken", "twin"))
     verdict = "identical to" if one == other else "DIFFERENT FROM"
     print(
-        f"{name}: {landed} kills, {in_a_save} during a write; {len(one['episodes.csv'])} games; {verdict} its twin",
+        f"{name}: {landed} kills, {in_a_save} during a write; {len(one['episodes.csv'])} episodes; {verdict} its twin",
         flush=True,
     )
     return one == other and landed == kills

@@ -79,7 +79,7 @@ def report() -> None:
                 (folder / "episodes.csv").write_text("step,score,length,truncated,env,seconds\n" + "".join(lines))
         began = time.perf_counter()
         finish(subprocess.Popen([*RLPIPE, "report", scratch, "--baseline", "a"], stdout=subprocess.DEVNULL))
-    print(f"report on 855 runs of 10,000 games: {time.perf_counter() - began:.1f} s")
+    print(f"report on 855 runs of 10,000 episodes: {time.perf_counter() - began:.1f} s")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from rlpipe.system.machine import prepare_process, processor_name
 # Shorter rollouts than the presets' keep the turns close in time, and the work for each step the same.
 RECIPES = {
     "`standard`": ours(256, learner={"rollout": 32}),
-    "`fast`": ours(512, extends="fast", learner={"rollout": 32}),
+    "`sprint`": ours(512, extends="sprint", learner={"rollout": 32}),
     "An LSTM on vectors": ours(**VECTORS),
 }
 
@@ -58,11 +58,11 @@ def as_parent(layer, inputs):
     return type(layer).__base__.forward(layer, inputs)
 
 
-IMAGES, SMALL = ["`standard`", "`fast`"], ["An LSTM on vectors"]
+IMAGES, SMALL = ["`standard`", "`sprint`"], ["An LSTM on vectors"]
 TRICKS = {
     "Folded convolutions": Trick(IMAGES, replacing("rlpipe.system.kernels.Convolution.forward", as_parent)),
-    "Bytes shuffled to channels_last": Trick(
-        IMAGES[:1], replacing("rlpipe.preprocess.chain.channels_last", copy_to_channels_last)
+    "Bytes added up into channels_last": Trick(
+        IMAGES, replacing("rlpipe.preprocess.chain.channels_last", copy_to_channels_last)
     ),
     "Sums in memory order": Trick(
         IMAGES[1:], replacing("rlpipe.buffer.moments.sum_samples", lambda values: values.sum(0))

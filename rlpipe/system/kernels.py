@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import channel_shuffle, conv2d
+from torch.nn.functional import conv2d
 
 from rlpipe.system.machine import processor_name
 
@@ -56,12 +56,14 @@ class Convolution(nn.Conv2d):
 
 def channels_last(images: Tensor) -> Tensor:
     """Returns `images` [B, C, H, W] in that memory format."""
-    if not images.is_cpu or images.dtype != torch.uint8 or torch.compiler.is_compiling():
-        return images.contiguous(memory_format=torch.channels_last)
-    # The CPU copies that byte by byte. Shuffling the channels of one long pixel is the same move, vectorised.
     count, channels, height, width = images.shape
-    pixel = images.reshape(count, 1, 1, -1).permute(0, 3, 1, 2)
-    return channel_shuffle(pixel, channels).view(count, height, width, channels).permute(0, 3, 1, 2)
+    if not _X86 or not images.is_cpu or torch.compiler.is_compiling() or (images.dtype, channels) != (torch.uint8, 4):
+        return images.contiguous(memory_format=torch.channels_last)
+    # The CPU copies that byte by byte. Adding each pixel's four bytes into one little-endian int32 is vectorised.
+    pixels = images[:, 0].to(torch.int32, memory_format=torch.contiguous_format)
+    for channel in (1, 2, 3):
+        pixels.add_(images[:, channel], alpha=256**channel)
+    return pixels.view(torch.uint8).view(count, height, width, 4).permute(0, 3, 1, 2)
 
 
 def sum_samples(values: Tensor) -> Tensor:

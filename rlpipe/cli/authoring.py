@@ -12,12 +12,12 @@ KINDS = ("preprocessor", "augmentation", "bonus", "representation", "filter", "r
 
 @click.group()
 def plugins() -> None:
-    """List, scaffold, verify and picture preprocessors."""
+    """Write, verify, picture and list plugins."""
 
 
 @plugins.command("list")
 def list_plugins() -> None:
-    """Show every installed preprocessor, encoder and learner, with its options."""
+    """Show every installed plugin, with its options."""
     from rlpipe.checks.catalogue import catalogue
 
     for line in catalogue():
@@ -26,7 +26,7 @@ def list_plugins() -> None:
 
 @plugins.command()
 @click.argument("name")
-@click.option("--kind", type=click.Choice(KINDS), default=KINDS[0], show_default=True)
+@click.option("--kind", type=click.Choice(KINDS), default=KINDS[0], show_default=True, help="The kind of stage.")
 def new(name: str, kind: str) -> None:
     """Write a working preprocessor NAME.py, and NAME.yaml, which compares it with the baseline."""
     from rlpipe.checks.scaffold import scaffold
@@ -53,12 +53,12 @@ def check(plugin: str, assignments: tuple[str, ...]) -> None:
 @plugins.command()
 @click.argument("file", type=PATH)
 @assignments("Override a setting, as for run. Repeatable.")
-@click.option("--variant", metavar="NAME", help="[default: every variant whose preprocessors differ]")
-@click.option("-o", "--output", type=PATH, metavar="FILE", help="[default: preview.png]")
+@click.option("--variant", metavar="NAME", help="Draw only this variant.  [default: each one whose stages differ]")
+@click.option("-o", "--output", type=PATH, metavar="FILE", help="The picture to write.  [default: preview.png]")
 def preview(file: Path, assignments: tuple[str, ...], variant: str | None, output: Path | None) -> None:
     """Picture real frames and rewards before and after each stage.
 
-    FILE is an experiment, or a run's folder, whose learned statistics are then used.
+    FILE is an experiment or a run's folder. A run's stages use the statistics that they learned.
     """
     from rlpipe.checks.preview import draw_preview
     from rlpipe.config.merge import parse_assignment

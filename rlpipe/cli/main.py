@@ -52,7 +52,8 @@ def _exit(code: int, message: str, cause: BaseException) -> NoReturn:
 def main() -> None:
     """Atari reinforcement learning with pluggable preprocessors.
 
-    Exit status: 0 done, 1 a run or a check failed, 2 bad input, 128 + the signal when interrupted.
+    The exit status is 0 when done, 1 if a run or a check failed, 2 for bad input, and 128 plus the signal's number
+    when interrupted.
     """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the locale lacks must not end a command

@@ -33,7 +33,7 @@ def evaluate(path: Path, **flags: Any) -> None:
     default="best",
     show_default=True,
     metavar="best|worst|last|ROW",
-    help="ROW counts the rows of episodes.csv from 1.",
+    help="Which episode to film. ROW counts the rows of episodes.csv from 1.",
 )
 @click.option(
     "-o",

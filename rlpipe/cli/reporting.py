@@ -22,10 +22,10 @@ from rlpipe.errors import InputError, warn
 )
 @flags_of(PlotOptions)
 def plot(sources: tuple[str, ...], output: tuple[Path, ...], **flags: Any) -> None:
-    """Draw curves: a panel per game, a colour per variant, a band over seeds.
+    """Draw curves, with a panel for each game and a band over each variant's seeds.
 
-    A PATH is a folder of runs; logs of Stable-Baselines3, CleanRL or Dopamine; a chart exported from W&B; a paper's
-    table; a table with the columns variant,game,seed,step,score; or published:NAME. LABEL=PATH names it.
+    A PATH is a folder of runs, another program's logs, a table of scores, or published:NAME. Write LABEL=PATH to give
+    its variant a name. The manual lists the formats.
     """
     from rlpipe.results.plot import draw_curves
     from rlpipe.results.pooling import split_unlike
@@ -45,7 +45,7 @@ def plot(sources: tuple[str, ...], output: tuple[Path, ...], **flags: Any) -> No
 
 @click.command(cls=Command)
 @click.argument("sources", nargs=-1, required=True, metavar="PATH...")
-@click.option("-o", "--out", type=PATH, metavar="DIR", help="[default: report in the first PATH]")
+@click.option("-o", "--out", type=PATH, metavar="DIR", help="The folder to write.  [default: report in the first PATH]")
 @flags_of(ReportOptions)
 def report(sources: tuple[str, ...], out: Path | None, **flags: Any) -> None:
     """Write the verdicts, aggregate statistics, tables and figures for a paper.

@@ -21,7 +21,10 @@ jobs_flag = click.option(
     "--jobs",
     type=JobsType(),
     metavar="N|auto",
-    help="How many runs train at once. auto fills this machine, or a cluster.  [default: auto]",
+    help="How many runs train at once. auto fills the machine or the cluster.  [default: auto]",
+)
+engine_flag = click.option(
+    "--engine", type=click.Choice(list(ENGINES)), default="local", show_default=True, help="Where the runs train."
 )
 
 run_flags = together(
@@ -30,14 +33,14 @@ run_flags = together(
         "--variant",
         multiple=True,
         metavar="NAME",
-        help="Run only this variant; if the file has none, name its runs. Repeatable.",
+        help="Run only this variant. If the file has no variants, this names its runs. Repeatable.",
     ),
     click.option("--out", type=PATH, default="results", show_default=True, metavar="DIR", help="Where run folders go."),
     click.option("--overwrite", is_flag=True, help="Start all these runs afresh. The old ones move to .trash."),
-    click.option("--overwrite-changed", is_flag=True, help="The same, for only those whose settings or code differ."),
+    click.option("--overwrite-changed", is_flag=True, help="Start afresh only the runs whose settings or code differ."),
     click.option("--dry-run", is_flag=True, help="Check everything and estimate the time, but train nothing."),
     jobs_flag,
-    click.option("--engine", type=click.Choice(list(ENGINES)), default="local", show_default=True),
+    engine_flag,
 )
 
 
@@ -59,7 +62,8 @@ def parse_run_flags(flags: dict[str, Any]) -> tuple[list[tuple[str, "Node"]], tu
 def run(file: Path, **flags: Any) -> None:
     """Train every run that FILE describes.
 
-    Run it again to resume unfinished runs; finished ones are skipped. FILE can also be one run's folder.
+    Give the command again to resume unfinished runs. Finished runs are skipped, or copied from another experiment
+    that has them. FILE can also be one run's folder.
     """
     from rlpipe.launch.api import run_experiment
 
@@ -72,7 +76,7 @@ def run(file: Path, **flags: Any) -> None:
 @click.option("--out", type=PATH, default="results", show_default=True, metavar="DIR", help="Where results go.")
 @click.option("--overwrite", is_flag=True, help="Start the search afresh. The old one moves to .trash.")
 @jobs_flag
-@click.option("--engine", type=click.Choice(list(ENGINES)), default="local", show_default=True)
+@engine_flag
 def tune(file: Path, assignments: tuple[str, ...], **flags: Any) -> None:
     """Search FILE's tune.space, with the same budget for every variant, and write best.yaml.
 

@@ -20,7 +20,7 @@ from rlpipe.errors import InputError, as_path
 class Flag:
     """Says how the command line spells and explains an option. `names` is by default the option's own name."""
 
-    help: str = ""
+    help: str
     metavar: str | None = None
     names: tuple[str, ...] = ()
     repeatable: bool = False
@@ -66,8 +66,13 @@ class SourceOptions(Settings):
     game: Annotated[Any, _fact("The game of a log that does not say. SOURCE is a label or a PATH.", "NAME")] = None
     unit: Annotated[Any, _fact("What a log counts. N is the agent steps in one unit.", "steps|frames|N")] = None
     rows: Annotated[Any, _fact("What a table's rows are.", "episodes|averages")] = None
-    budget: Annotated[Any, _fact("The steps behind a paper's table of scores.", "STEPS")] = None
-    scale: Annotated[Any, _fact("What a table's final scores are.", "raw|normalized|percent")] = None
+    budget: Annotated[Any, _fact("How many steps the agents in a paper's table were trained for.", "STEPS")] = None
+    scale: Annotated[
+        Any,
+        _fact(
+            "The scale of a table's scores. A human has 1 if normalized, and 100 if percent.", "raw|normalized|percent"
+        ),
+    ] = None
 
     def statements(self) -> Statements:
         stated: dict[str, dict[str | None, str]] = {}
@@ -88,7 +93,7 @@ class SourceOptions(Settings):
 
 
 class PlotOptions(SourceOptions):
-    x: Annotated[Literal["steps", "frames", "time"], Flag(names=("-x", "--x"))] = "steps"
+    x: Annotated[Literal["steps", "frames", "time"], Flag("What the x axis counts.", names=("-x", "--x"))] = "steps"
     y: Annotated[
         list[str],
         Field(min_length=1),
@@ -97,28 +102,35 @@ class PlotOptions(SourceOptions):
     window: Annotated[
         Count | None, Flag("Average the last N episodes or updates.  [default: a tenth of the run]", "N")
     ] = None
-    band: Annotated[Literal["ci", "std", "sem", "range"], Flag("Over seeds. ci is the mean's 95% interval.")] = "ci"
+    band: Annotated[
+        Literal["ci", "std", "sem", "range"], Flag("The band over the seeds. ci is the 95% interval of their mean.")
+    ] = "ci"
     normalize: Annotated[bool, Flag("Draw human-normalised scores.")] = False
     references: Annotated[
         Literal["near", "always", "never"],
         Flag("Lines for random and human play. near leaves out those that would flatten the curves."),
     ] = "near"
     variants: Annotated[
-        list[str], Flag("Draw only these, in this order.", "NAME[=LABEL]", ("--variant",), repeatable=True)
+        list[str], Flag("Draw only these variants, in this order.", "NAME[=LABEL]", ("--variant",), repeatable=True)
     ] = []  # noqa: RUF012
     columns: Annotated[Count | None, Flag("How many panels stand side by side.", "N")] = None
-    xlim: Annotated[tuple[Limit, Limit] | None, Flag("Either may be auto.", "LOW HIGH", values=2)] = None
-    ylim: Annotated[tuple[Limit, Limit] | None, Flag("Either may be auto.", "LOW HIGH", values=2)] = None
+    xlim: Annotated[
+        tuple[Limit, Limit] | None, Flag("The ends of the x axis. Either may be auto.", "LOW HIGH", values=2)
+    ] = None
+    ylim: Annotated[
+        tuple[Limit, Limit] | None, Flag("The ends of the y axis. Either may be auto.", "LOW HIGH", values=2)
+    ] = None
     size: Annotated[
         tuple[Inches, Inches] | None,
         BeforeValidator(_as_size),
-        Flag("In inches.  [default: as wide as a paper's column or page]", "WxH"),
+        Flag("The figure's size in inches.  [default: as wide as a paper's column or page]", "WxH"),
     ] = None
     font_size: Annotated[
-        Annotated[float, Field(ge=1, le=100)] | None, Flag("[default: 8, or 6 with many games]", "POINTS")
+        Annotated[float, Field(ge=1, le=100)] | None,
+        Flag("The size of the text.  [default: 8, or 6 with many games]", "POINTS"),
     ] = None
-    title: Annotated[str | None, Flag()] = None
-    style: Annotated[str | Path | None, Flag("A matplotlib style.", "NAME|FILE")] = None
+    title: Annotated[str | None, Flag("A title above the panels.")] = None
+    style: Annotated[str | Path | None, Flag("A matplotlib style. Its colours replace rlpipe's.", "NAME|FILE")] = None
     captions: Captions = True
 
     @field_validator("y", "variants", mode="before")
@@ -133,12 +145,12 @@ class StudyOptions(SourceOptions):
     """Holds the options of `report` and `compare` that decide what is compared. What is None follows the experiment."""
 
     baseline: Annotated[
-        str | None, Flag("[default: as the experiment says, else baseline, else the first]", "VARIANT")
+        str | None, Flag("The variant to judge against.  [default: the experiment's, else the first]", "VARIANT")
     ] = None
     margin: Annotated[NonNegative | None, Flag("The smallest difference that matters.  [default: 0.05]", "X")] = None
     score: Annotated[
         Literal["train", "eval", "auc"] | None,
-        Flag("The end of training, what rlpipe eval played, or the area under the curve.  [default: train]"),
+        Flag("The final score, what rlpipe eval played, or the area under the curve.  [default: train]"),
     ] = None
     steps: Annotated[Count | None, Flag("Compare all runs after this many steps.  [default: at their ends]", "N")] = (
         None
@@ -157,19 +169,24 @@ class EvalOptions(Settings):
     """Holds the options of `eval`. Where `episodes` or `greedy` is None, each run's `evaluation` section decides."""
 
     condition: Annotated[
-        list[str], Flag("default, or one of evaluation.conditions.  [default: all]", "NAME", repeatable=True)
+        list[str],
+        Flag("Play under this condition. default is training's own.  [default: all]", "NAME", repeatable=True),
     ] = []  # noqa: RUF012
-    episodes: Annotated[Count | None, Flag("Whole episodes.  [default: evaluation.episodes, 10]", "N")] = None
+    episodes: Annotated[Count | None, Flag("How many episodes to play.  [default: evaluation.episodes, 10]", "N")] = (
+        None
+    )
     greedy: Annotated[
         bool | None,
         Flag("Take the best action, or draw one.  [default: evaluation.greedy]", names=("--greedy/--sample",)),
     ] = None
-    protocol: Annotated[Literal["classic", "sticky"] | None, Flag("[default: the run's own]")] = None
-    seed: Annotated[Natural, Flag("Picks other fresh episodes.", "N")] = 0
+    protocol: Annotated[
+        Literal["classic", "sticky"] | None, Flag("Play under this protocol.  [default: the run's own]")
+    ] = None
+    seed: Annotated[Natural, Flag("Another seed plays other episodes.", "N")] = 0
     steps: Annotated[Count | None, Flag("Play each run's milestone of this many steps.", "N")] = None
-    jobs: Annotated[Count | None, Flag("Evaluations at once.  [default: 1 locally, else all]", "N")] = None
-    engine: Annotated[Literal["local", "ray", "slurm"], Flag()] = "local"
-    device: Annotated[str, Flag()] = "auto"
+    jobs: Annotated[Count | None, Flag("How many evaluations run at once.  [default: 1 locally, else all]", "N")] = None
+    engine: Annotated[Literal["local", "ray", "slurm"], Flag("Where the evaluations run.")] = "local"
+    device: Annotated[str, Flag("cpu, cuda or cuda:N.")] = "auto"
     video: Annotated[Path | None, Flag("Also record one episode, as .webm (for browsers) or .mp4.", "FILE")] = None
     show_input: Annotated[bool, Flag("In the video, show what the network sees beside the game.")] = False
     saliency: Annotated[bool, Flag("In the video, colour the places that change the policy's output.")] = False

@@ -8,7 +8,7 @@ RIVALS := published:PPO@500k published:PPO@1M published:Rainbow@500k
 UNTUNED := $(filter-out %/breakout %/pong %/qbert %/seaquest,$(wildcard $(PUBLISHED)/atari100k/default/*))
 WITH_FAST := $(subst fast_untuned,atari100k,$(wildcard $(PUBLISHED)/fast_untuned/default/*))
 
-.PHONY: run test test-all test-oldest lint format benchmark gpu-check figures
+.PHONY: run test test-all test-oldest lint format docs benchmark gpu-check figures
 
 run: .venv/installed
 	$(BIN)/rlpipe run experiments/pong.yaml
@@ -34,6 +34,9 @@ format: .venv/installed-dev
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build
+
 benchmark: .venv/installed-dev
 	$(BIN)/python benchmarks/speed.py
 
@@ -48,7 +51,7 @@ figures: .venv/installed
 	$(BIN)/rlpipe report $(PUBLISHED)/kinds --score eval --baseline plain
 	$(BIN)/rlpipe plot standard=$(PUBLISHED)/parity $(PUBLISHED)/rl_zoo_1m.csv -o $(PUBLISHED)/parity.png
 	$(BIN)/rlpipe report $(PUBLISHED)/normalization $(PUBLISHED)/rl_zoo_400k.csv --baseline scale_obs
-	$(BIN)/rlpipe plugins preview docs/preview.yaml -o docs/preview.png
+	$(BIN)/rlpipe plugins preview docs/how-to/preview.yaml -o docs/how-to/preview.png
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,5 +1,5 @@
 #!/bin/sh
-# The learning results in docs/learners.md. Run it from the repository's root; it resumes if it is stopped.
+# The learning results in docs/evidence/scores.md. Run it from the repository's root; it resumes if it is stopped.
 set -eu
 out=${1:-results/learning}
 train() { file=$1; shift; rlpipe run "experiments/$file.yaml" --out "$out" --set threads=1 "$@"; }

@@ -1,15 +1,15 @@
-"""The manual's examples run, and its tables match the code."""
+"""The manual's links lead somewhere, and its tables match the code. test_examples.py runs its examples."""
 
 import re
-import shlex
-import sys
 from pathlib import Path
 
+import click
 import pytest
 from pydantic import BaseModel
 
 import rlpipe
 from rlpipe import plugins
+from rlpipe.cli.main import main
 from rlpipe.config import components
 from rlpipe.config.document import parse
 from rlpipe.config.environment import EnvConfig
@@ -17,14 +17,9 @@ from rlpipe.config.numbers import parse_number
 from rlpipe.config.schema import Config, NetworkConfig, SlurmConfig
 from rlpipe.config.sections import CompareConfig, Tuning
 from rlpipe.learners.options import PPOOptions, RecurrentQOptions
-from support import ROOT, TINY_FRAMES, cli, rows, settings
+from support import ROOT, TINY_FRAMES, TINY_Q, rows, settings
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-SHORT = ["--set=steps=32", "--set=env.num_envs=2", "--set=learner.rollout=16", "--set=warmup_steps=32"]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def tables():
@@ -41,61 +36,14 @@ def table_of(names):
     return max(tables(), key=lambda table: len(table.keys() & set(names)))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run_and_links_lead_somewhere(page, monkeypatch):
-    programs = blocks(page, "python")
-    Path("my_idea.py").write_text("\n".join(program for program in programs if "\nclass " in program))
-    monkeypatch.syspath_prepend(Path.cwd())
-    monkeypatch.delitem(sys.modules, "my_idea", raising=False)
-    for program in programs:
-        exec(program, names := {"__name__": "example"})
-        for name, value in names.items():
-            if name.startswith("test_"):
-                value()
-            elif isinstance(value, type) and issubclass(value, rlpipe.Preprocessor) and value.__module__ == "example":
-                rlpipe.check_preprocessor(value, env={"game": "space_invaders", "size": 20})
-    for experiment in blocks(page, "yaml"):
-        Path("example.yaml").write_text(experiment)
-        result = cli("run", "example.yaml", "--dry-run")
-        assert (result.exit_code, result.stderr) == (0, "")
-    for target, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", page.read_text()):
-        assert (page.parent / target).exists(), target
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere_in_the_plain_markdown(page):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
         if anchor:
-            headings = re.findall(r"(?m)^#+ (.*)", (page.parent / target).read_text())
+            headings = re.findall(r"(?m)^#+ (.*)", file.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
-
-
-@pytest.mark.slow
-def test_the_way_from_an_idea_to_a_comparison_works():
-    (commands,) = (block for block in blocks("docs/preprocessors.md", "sh") if "plugins preview" in block)
-    for line in commands.splitlines():
-        _, *arguments = shlex.split(line, comments=True)
-        extra = {
-            "compare": [*SHORT, "--max-seeds=2", "--set=env.max_frames=40"],
-            "check": ["--set=env.size=20"],
-            "preview": SHORT,
-        }
-        result = cli(*arguments, *extra.get(arguments[0], extra.get(arguments[1], [])))
-        assert (result.exit_code, result.stderr) == (0, "")
-    assert Path("preview.png").exists() and Path("results/my_idea/report/differences.png").exists()
-
-
-@pytest.mark.parametrize("page", ["docs/kinds.md", "docs/learners.md", "docs/memory-and-time.md"])
-@pytest.mark.slow
-def test_each_worked_example_trains_and_changes_the_run(page):
-    Path("my_idea.py").write_text("\n".join(blocks(page, "python")))
-    Path("example.yaml").write_text(blocks(page, "yaml")[0])
-    short = {"env": TINY_FRAMES["env"], "env.size": 20, "steps": 32, "learner.rollout": 16, "warmup_steps": 32}
-    logs = [rows(folder / "metrics.csv")[0] for folder in rlpipe.run("example.yaml", overrides=short)]
-    assert len({log["grad_norm"] for log in logs}) == len(logs) > 1
-
-
-def test_the_example_encoder_and_learner_train_and_resume():
-    Path("mine.py").write_text("\n".join(blocks("docs/architecture.md", "python")))
-    values = settings(TINY_FRAMES, network={"encoder": "mine.py:Pooled"}, learner="mine.py:Reinforce")
-    rlpipe.run(settings(values, steps=64))
-    (folder,) = rlpipe.run(values)
-    assert len(rows(folder / "metrics.csv")) == 2 and len(rlpipe.load_agent(folder).evaluate(1, greedy=True)) == 1
 
 
 @pytest.mark.parametrize(
@@ -119,14 +67,48 @@ def test_every_key_and_default_is_documented(model):
             assert value == default or (name, value) == ("vector_encoder", "mlp"), name
 
 
-def test_the_table_of_the_stock_has_every_plugin_and_option():
-    stock = {name: plugins.find("preprocessor", name) for name in plugins.registered("preprocessor")}
-    documented = {name: set(re.findall("`(.+?)`", cells[1])) for name, cells in table_of(stock).items()}
+def test_every_built_in_preprocessor_and_option_is_documented():
+    lines = (ROOT / "docs/reference/built-ins.md").read_text().splitlines()
+    cells = [re.findall(r"\| ([^|]*)", line) for line in lines if line.startswith("| `")]
+    documented = {name.strip("` "): set(re.findall("`(.+?)`", options)) for name, _, options, _ in cells}
     assert documented == {
-        name: set(components.options_model("preprocessor", plugin).model_fields) for name, plugin in stock.items()
+        name: set(components.options_model("preprocessor", plugins.find("preprocessor", name)).model_fields)
+        for name in plugins.registered("preprocessor")
     }
 
 
 def test_the_public_names_are_those_in_the_manual():
     assert table_of(rlpipe.__all__).keys() == set(rlpipe.__all__)
     assert all(getattr(rlpipe, name).__doc__ for name in rlpipe.__all__)
+
+
+def test_every_command_is_listed_and_every_flag_is_explained():
+    commands = main.commands | main.commands["plugins"].commands
+    listed = " ".join(table_of(commands)).split()
+    assert set(listed) == commands.keys()
+    for command in commands.values():
+        for flag in command.params:
+            assert not isinstance(flag, click.Option) or re.match(r"[^\[]", flag.help or ""), flag.name
+
+
+def test_the_logged_columns_are_those_in_the_manual():
+    class Auxiliary(rlpipe.PPO):
+        def auxiliary_loss(self, batch, features):
+            return features.mean(-1)
+
+    everything = {"type": Auxiliary, "inverse_weight": 1, "bonus_stream": {}}
+    variants = {"ppo": {"learner": everything}, "q": {"learner": TINY_Q}}
+    stages = ["scale_obs", "random_shift", "count_bonus"]
+    logged = set()
+    for folder in rlpipe.run(settings(TINY_FRAMES, variants=variants, preprocessors=stages)):
+        logged |= {*rows(folder / "metrics.csv")[0], *rows(folder / "episodes.csv")[0]}
+    page = (ROOT / "docs/reference/run-folder.md").read_text().partition("## episodes.csv")[2]
+    documented = re.findall(r"`(\w+)`", " ".join(re.findall(r"(?m)^\| ([^|]*)", page)))
+    assert set(documented) == {name for name in logged if "/" not in name}
+
+
+def test_every_message_under_troubleshooting_is_one_that_the_code_has():
+    source = "".join(file.read_text() for file in (ROOT / "rlpipe").rglob("*.py"))
+    source = re.sub(r'"\s+f?"', "", source)  # a long message is written in several pieces
+    messages = re.findall(r"(?m)^\| `(.+?)`", (ROOT / "docs/how-to/troubleshoot.md").read_text())
+    assert messages and [message for message in messages if message not in source] == []

@@ -21,7 +21,7 @@ SHORT = settings(TINY_CARTPOLE, steps=64)
 
 @pytest.mark.slow
 def test_the_notebook_runs_in_a_kernel_and_another_process_evaluates_its_class():
-    notebook = nbformat.read(ROOT / "docs/idea.ipynb", as_version=4)
+    notebook = nbformat.read(ROOT / "docs/how-to/idea.ipynb", as_version=4)
     notebook.cells[3].source = notebook.cells[3].source.replace('"30k"', "1024").replace("[1, 2]", "[1]")
     NotebookClient(notebook, timeout=600).execute()
     printed = "".join(output.get("text", "") for output in notebook.cells[3].outputs)

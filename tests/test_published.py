@@ -31,10 +31,8 @@ def final_scores(run):
 def place_in_the_manual(run):
     """Returns the lines of the manual that are about this run: of its section, those that name its seed or game."""
     experiment, variant, game, seed = run.relative_to(PUBLISHED).parts
-    pages = [
-        (ROOT / "docs" / name).read_text().replace("\N{MINUS SIGN}", "-") for name in ("results.md", "learners.md")
-    ]
-    sections = [section for page in pages for section in re.split(r"\n#+ ", page)]
+    page = (ROOT / "docs/evidence/scores.md").read_text().replace("\N{MINUS SIGN}", "-")
+    sections = re.split(r"\n#+ ", page)
     lines = [
         line for section in sections if f"experiments/{experiment}.yaml" in section for line in section.split("\n")
     ]

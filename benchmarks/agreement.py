@@ -31,11 +31,11 @@ _LEARNERS = {
     "recurrent_q": settings(_BASE, learner=_Q),
     "recurrent_q with a GRU": settings(_BASE, network__memory={"type": "gru", "size": 8}, learner=_Q | {"sequence": 4}),
 }
-STOCK = {
+BUILT_INS = {
     name: settings(_BASE, preprocessors=[{"type": name, **_OPTIONS.get(name, {})}, "standardize_obs"], network={})
     for name in sorted(each.name for each in entry_points(group="rlpipe.preprocessors") if each.dist.name == "rlpipe")
 }
-CASES = STOCK | _LEARNERS | {f"{name}, compiled": values | {"compile": True} for name, values in _LEARNERS.items()}
+CASES = BUILT_INS | _LEARNERS | {f"{name}, compiled": values | {"compile": True} for name, values in _LEARNERS.items()}
 
 
 class DrawsOnTheCpu(TorchFunctionMode):

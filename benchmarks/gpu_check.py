@@ -47,11 +47,11 @@ def attempt(step: str, arguments: list[str], deadline: float) -> Outcome:
 
 
 def checks() -> dict[str, list[str]]:
-    from agreement import CASES, STOCK
+    from agreement import BUILT_INS, CASES
 
     compiled = [name for name in CASES if CASES[name].get("compile")]
-    groups = {f"The {len(STOCK)} built-in preprocessors": list(STOCK)}
-    groups["Both learners, and sprint"] = [name for name in CASES if name not in (*STOCK, *compiled)]
+    groups = {f"The {len(BUILT_INS)} built-in preprocessors": list(BUILT_INS)}
+    groups["Both learners, and sprint"] = [name for name in CASES if name not in (*BUILT_INS, *compiled)]
     groups |= {name: [name] for name in compiled}
     tests = {"The tests marked gpu": ["-m", "pytest", "-q", "-m", "gpu", "tests/learners/test_device.py"]}
     return tests | {name: ["benchmarks/agreement.py", *cases] for name, cases in groups.items()}

@@ -50,10 +50,6 @@ def keep_malloc() -> None:
         prepare_process()
 
 
-def copy_to_channels_last(images):
-    return images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
-
-
 def as_parent(layer, inputs):
     return type(layer).__base__.forward(layer, inputs)
 
@@ -61,9 +57,6 @@ def as_parent(layer, inputs):
 IMAGES, SMALL = ["`standard`", "`sprint`"], ["An LSTM on vectors"]
 TRICKS = {
     "Folded convolutions": Trick(IMAGES, replacing("rlpipe.system.kernels.Convolution.forward", as_parent)),
-    "Bytes added up into channels_last": Trick(
-        IMAGES, replacing("rlpipe.preprocess.chain.channels_last", copy_to_channels_last)
-    ),
     "Sums in memory order": Trick(
         IMAGES[1:], replacing("rlpipe.buffer.moments.sum_samples", lambda values: values.sum(0))
     ),

@@ -72,7 +72,7 @@ def test_no_command_or_flag_is_lost():
     assert lost(SURFACE["commands"], released.commands()) == []
 
 
-def test_no_stock_plugin_or_option_is_lost():
+def test_no_built_in_plugin_or_option_is_lost():
     assert lost(SURFACE["plugins"], released.plugins()) == []
 
 

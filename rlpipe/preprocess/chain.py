@@ -21,7 +21,6 @@ from rlpipe.preprocess.placement import check_arguments, check_place, keys_for
 from rlpipe.preprocess.stage import PREFIX, Stage
 from rlpipe.preprocess.state import move_attributes
 from rlpipe.system.devices import move
-from rlpipe.system.kernels import channels_last
 
 # What a bonus is told of a row, besides its observations.
 TRANSITION = ("action", "reward", "first", "nonterminal", "valid", "life_lost", "terminated", "truncated")
@@ -56,7 +55,7 @@ class Cast(nn.Module):
         if self.kind == "categorical":
             return (raw.long().index_select(1, self.element) == self.value).float()
         if self.kind == "image":
-            raw = channels_last(raw)
+            raw = raw.contiguous(memory_format=torch.channels_last)
         return raw.to(torch.float32, copy=True)
 
 

@@ -18,7 +18,6 @@ from rlpipe.preprocess.base import (
     RecurrentFilter,
     Transitions,
 )
-from rlpipe.system.kernels import channels_last
 
 PREFIX = "obs/"  # of the observations' keys in a batch
 _OWNERS: dict[str, type[Preprocessor]] = {  # each method that rlpipe calls, and the class on which it does
@@ -85,7 +84,8 @@ class Stage:
         reshapes = method == "preprocess_obs"
         result = self._checked(method, result, value.shape[:1] if reshapes else value.shape, more_axes=reshapes)
         if not self.built_in and result.ndim == 4 and not value.is_contiguous():
-            result = channels_last(result)  # as it came, which is faster for all that follows
+            # Going back to the layout that it came in is faster for all that follows.
+            result = result.contiguous(memory_format=torch.channels_last)
         return result.detach() if self.detached else result
 
     def laid_out(self, value: Tensor) -> Tensor:

@@ -54,18 +54,6 @@ class Convolution(nn.Conv2d):
         return conv2d(_fold(input, stride), _fold(self.weight, stride), self.bias, (stride, 1))
 
 
-def channels_last(images: Tensor) -> Tensor:
-    """Returns `images` [B, C, H, W] in that memory format."""
-    count, channels, height, width = images.shape
-    if not _X86 or not images.is_cpu or torch.compiler.is_compiling() or (images.dtype, channels) != (torch.uint8, 4):
-        return images.contiguous(memory_format=torch.channels_last)
-    # The CPU copies that byte by byte. Adding each pixel's four bytes into one little-endian int32 is vectorised.
-    pixels = images[:, 0].to(torch.int32, memory_format=torch.contiguous_format)
-    for channel in (1, 2, 3):
-        pixels.add_(images[:, channel], alpha=256**channel)
-    return pixels.view(torch.uint8).view(count, height, width, 4).permute(0, 3, 1, 2)
-
-
 def sum_samples(values: Tensor) -> Tensor:
     """Returns `values.sum(0)`.
 

@@ -1,4 +1,4 @@
-"""`...` in a list, and the options that a subclass of a stock learner inherits."""
+"""`...` in a list, and the options that a subclass of a built-in learner inherits."""
 
 from pathlib import Path
 
@@ -50,8 +50,8 @@ def test_dots_that_make_no_sense_are_refused(chain, sets, message):
 
 
 def test_an_empty_subclass_has_all_the_presets_settings():
-    stock, own = configs(FAST + "variants: {stock: {}, own: {learner: support.kinds:Plain}}")
-    assert own.learner.options == stock.learner.options and stock.learner.options["epochs"] == 3
+    base, own = configs(FAST + "variants: {base: {}, own: {learner: support.kinds:Plain}}")
+    assert own.learner.options == base.learner.options and base.learner.options["epochs"] == 3
 
 
 @pytest.mark.parametrize(

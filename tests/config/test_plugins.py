@@ -87,7 +87,7 @@ def test_a_separate_pip_package_works_by_its_name_and_a_broken_plugin_breaks_not
     install = ["pip", "install", "--quiet", "--no-index", "--no-build-isolation", "--target", "site", "./package"]
     subprocess.run([sys.executable, "-m", *install], check=True, capture_output=True)
     monkeypatch.setenv("PYTHONPATH", str(Path("site").absolute()))
-    Path("preprocessors").mkdir()  # a user's own folder of this name must not shadow the stock
+    Path("preprocessors").mkdir()  # a user's own folder of this name must not shadow the built-ins
     Path("preprocessors/__init__.py").write_text("raise RuntimeError")
     Path("exp.yaml").write_text(
         str(settings(TINY_CARTPOLE, preprocessors=[{"type": "strange", "gain": 0}, "clip_reward"]))

@@ -1,4 +1,4 @@
-"""What a learner of one's own can do with the stock learners and with the special kinds of stage."""
+"""What a learner of one's own can do with the built-in learners and with the special kinds of stage."""
 
 import pytest
 import torch

@@ -1,4 +1,4 @@
-"""The stock of the special kinds, each against its definition."""
+"""The built-ins of the special kinds, each against its definition."""
 
 import functools
 import math

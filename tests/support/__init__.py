@@ -39,7 +39,7 @@ TINY_CARTPOLE = {
     "device": "cpu",
 }
 TINY_Q = {"type": "recurrent_q", "capacity": 160, "min_fill": 32, "gradient_steps": 2, "minibatch": 16}
-KINDS = [  # the stock of every special kind, for images
+KINDS = [  # the built-ins of every special kind, for images
     "edges",
     "scale_obs",
     *["random_shift", "random_intensity", "cutout", "gaussian_noise"],

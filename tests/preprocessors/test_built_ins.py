@@ -10,7 +10,7 @@ from rlpipe.config import components
 from rlpipe.config.validation import Component
 from support import ROOT, TINY_PONG, TINY_Q, context, settings, trainer_for
 
-STOCK = sorted(path.stem for path in (ROOT / "preprocessors").glob("[a-z]*.py"))
+BUILT_INS = sorted(path.stem for path in (ROOT / "preprocessors").glob("[a-z]*.py"))
 
 
 def stage(name, shape=(1,), stack=1, **options):
@@ -93,23 +93,23 @@ def test_running_statistics_can_decay_or_freeze(name):
     assert (moments.half_life, moments.freeze_after) == (1000, 50)
 
 
-@pytest.mark.parametrize("name", STOCK)
-def test_every_stock_plugin_passes_the_checks_without_a_warning(name):
+@pytest.mark.parametrize("name", BUILT_INS)
+def test_every_built_in_plugin_passes_the_checks_without_a_warning(name):
     report = rlpipe.check_preprocessor(name, env={"game": "space_invaders", "size": 20, "color": True})
     assert report.count("\n  pass") == report.count("\n") >= 8
 
 
 @pytest.mark.parametrize("learner", [TINY_PONG["learner"], TINY_Q])
-def test_the_whole_plain_stock_trains_under_both_learners(learner):
-    chain = [name for name in STOCK if plugins.find("preprocessor", name).__base__ is rlpipe.Preprocessor]
+def test_a_chain_of_every_plain_built_in_trains_under_both_learners(learner):
+    chain = [name for name in BUILT_INS if plugins.find("preprocessor", name).__base__ is rlpipe.Preprocessor]
     chain.sort(key=lambda name: name in ("affine_obs", "clip_obs"))  # these two want scaled input
     with trainer_for(settings(TINY_PONG, env__color=True, preprocessors=chain, learner=learner)) as trainer:
         assert [trainer.update().metrics for _ in range(2)][-1]["grad_norm"] > 0
         assert trainer.chain.plugins[chain.index("affine_obs")].bias.abs().max() > 0
 
 
-@pytest.mark.parametrize("name", [*STOCK, "_networks"])
-def test_the_stock_uses_only_the_public_api(name):
+@pytest.mark.parametrize("name", [*BUILT_INS, "_networks"])
+def test_a_built_in_uses_only_the_public_api(name):
     tree = ast.parse((ROOT / "preprocessors" / f"{name}.py").read_text())
     imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
     imports = [node for node in imports if node.module.split(".")[0] == "rlpipe"]

@@ -155,7 +155,8 @@ def _draw_histogram(axes: Axes, values: np.ndarray) -> None:
         axes.set(yscale="log", ylim=(0.5 / values.size, 1.5), ylabel="share")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()
-        facts = [f"mean {finite.mean():.3g}, std {finite.std():.3g}, from {finite.min():.3g} to {finite.max():.3g}"]
+        span = f"from {finite.min():z.3g} to {finite.max():z.3g}"
+        facts = [f"mean {finite.mean():z.3g}, std {finite.std():.3g}, {span}"]
     if finite.size < values.size:
         facts.append("NOT FINITE in places")
     axes.set_title("; ".join(facts), fontsize=7, loc="right")

@@ -51,6 +51,9 @@ figures: .venv/installed
 	$(BIN)/rlpipe report $(PUBLISHED)/kinds --score eval --baseline plain
 	$(BIN)/rlpipe plot standard=$(PUBLISHED)/parity $(PUBLISHED)/rl_zoo_1m.csv -o $(PUBLISHED)/parity.png
 	$(BIN)/rlpipe report $(PUBLISHED)/normalization $(PUBLISHED)/rl_zoo_400k.csv --baseline scale_obs
+	$(BIN)/rlpipe report $(PUBLISHED)/squash
+	$(BIN)/rlpipe plot $(foreach seed,1 2,default=$(PUBLISHED)/squash/baseline/breakout/seed-$(seed)) --band range -o docs/start/curves.png
+	$(BIN)/rlpipe plugins preview experiments/squash.yaml -o docs/start/preview.png
 	$(BIN)/rlpipe plugins preview docs/how-to/preview.yaml -o docs/how-to/preview.png
 
 $(BIN)/python:

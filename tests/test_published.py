@@ -13,7 +13,7 @@ from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.identity import Identity
 from rlpipe.rundir.record import RunRecord
 from rlpipe.train.build import assemble
-from support import ROOT, rows
+from support import ROOT, cli, rows
 
 PUBLISHED = ROOT / "results" / "published"
 RUNS = sorted(record.parent for record in PUBLISHED.rglob("run.json"))
@@ -40,6 +40,7 @@ def place_in_the_manual(run):
         "pong": seed.removeprefix("seed-"),
         "fast_untuned": "(`fast`|Its training)",
         "kinds": f"{game} . `{variant}`",
+        "squash": f"`{variant}`",
         "atari100k": ".?".join(game.replace("_", "")),
         "normalization": game.replace("_", " "),
     }
@@ -54,6 +55,13 @@ def test_the_manual_gives_each_runs_score_in_that_runs_row():
         quoted = re.findall(r"-?\d+\.\d\d\b", " ".join(place_in_the_manual(run)))
         assert {f"{score:.2f}" for score in final_scores(run)} <= set(quoted), run
     assert len(RUNS) > 90
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/start/first-verdict.md"])
+def test_the_tutorials_idea_and_verdict_are_those_of_its_committed_runs(page):
+    assert cli("compare", PUBLISHED / "squash").stdout in (ROOT / page).read_text()
+    trained = (PUBLISHED / "squash/squash/breakout/seed-1/plugins/squash.py").read_text()
+    assert trained in (ROOT / page.replace("first-verdict", "first-preprocessor")).read_text()
 
 
 def test_the_shipped_scores_of_sprint_are_those_of_its_committed_evaluations():

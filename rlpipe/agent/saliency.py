@@ -1,6 +1,8 @@
-"""Finds the places in a raw frame that change the policy's output, by blurring each in turn (Greydanus et al. 2018).
+"""Finds the places in a raw frame that change the policy's output, by hiding each in turn (Greydanus et al. 2018).
 
-No gradient is needed, and the blurred frames go through all the filters and preprocessors.
+No gradient is needed, and the changed frames go through all the filters and preprocessors. A place is hidden behind
+the background, and not blurred as in that paper. A blur smears walls into empty space, where an agent that
+standardises its pixels takes the smear for an object.
 """
 
 import math
@@ -17,7 +19,6 @@ from rlpipe.learners.base import BuiltInLearner, Learner
 from rlpipe.networks.trunk import Trunk
 
 _CELLS = 14  # along the frame's longer side
-_BLUR = 0.08  # the Gaussian's deviation, as a share of that side
 _ROUNDING = 2e-6  # a change of the output that is smaller than this is none
 _FADING = 0.98  # of the largest change so far, at each step. That change gets the full colour
 _COLOUR = np.array([255, 0, 200])
@@ -33,20 +34,21 @@ def raw_image(learner: Learner) -> str:
 
 
 class Saliency:
-    """Follows one lane through an episode.
+    """Follows one lane through an episode, whose `background` [C, H, W] has each pixel's usual value.
 
     Attributes:
         frame: The newest raw frame [C, H, W].
-        changes: [H, W]. How far the policy's output moves when the cell around each pixel is blurred.
+        changes: [H, W]. How far the policy's output moves when the cell around each pixel shows the background.
     """
 
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: Learner, background: Tensor) -> None:
         self._learner, self._acting, self._key = learner, Acting(learner), raw_image(learner)
         self._stacks, self._state = FrameStacks(learner, self._acting.keys), self._acting.initial_state(1)
         height, width = learner.chain.observations[self._key].shape[1:]
         side = math.ceil(max(height, width) / _CELLS)
         rows, columns = torch.arange(height) // side, torch.arange(width) // side
         self._cell = (rows[:, None] * math.ceil(width / side) + columns).to(learner.chain.device)  # of each pixel
+        self._background = torch.cat([background] * learner.chain.fields[self._key].stack)
         self._largest = 0.0
 
     @torch.no_grad()
@@ -54,11 +56,10 @@ class Saliency:
         """Takes the lane's next observations [1, ...] with `first`, and works out their `changes`."""
         obs, first = self._stacks.add(frames), frames["first"]
         stack = obs[self._key]
-        blurred = _blurred(stack)
-        cells = self._cell[(blurred != stack).any(1)[0]].unique()  # the others are blank, and so stay as they are
-        masks = self._cell == torch.cat([cells.new_tensor([-1]), cells]).view(-1, 1, 1, 1)  # the first blurs nothing
+        cells = self._cell[(stack[0] != self._background).any(0)].unique()  # the others have nothing to hide
+        masks = self._cell == torch.cat([cells.new_tensor([-1]), cells]).view(-1, 1, 1, 1)  # the first hides nothing
         copies = {key: _repeated(value, len(masks)) for key, value in obs.items()}
-        copies[self._key] = torch.where(masks, blurred, stack)
+        copies[self._key] = torch.where(masks, self._background, stack)
         outputs = self._outputs(copies, _repeated(self._state, len(masks)), _repeated(first, len(masks)))
         by_cell = outputs.new_zeros(int(self._cell.max()) + 1)
         by_cell[cells] = (outputs[1:] - outputs[0]).norm(dim=1)
@@ -89,10 +90,3 @@ class Saliency:
 
 def _repeated(row: Tensor, count: int) -> Tensor:
     return row.repeat_interleave(count, dim=0)
-
-
-def _blurred(stack: Tensor) -> Tensor:
-    """Blurs each plane of [1, C, H, W], and keeps the dtype."""
-    planes, deviation = stack[0].float().cpu().numpy(), _BLUR * max(stack.shape[2:])
-    blurred = torch.tensor(np.array([[cv2.GaussianBlur(plane, (0, 0), deviation) for plane in planes]]))
-    return (blurred if stack.is_floating_point() else blurred.round()).to(stack)

@@ -28,6 +28,8 @@ from rlpipe.rundir.files import writing
 from rlpipe.train.build import Assembly
 from rlpipe.train.collector import Collector
 
+_BACKGROUND_STEPS = 500
+
 
 def check_video(parts: Assembly, options: EvalOptions) -> None:
     assert options.video
@@ -45,11 +47,11 @@ def record_video(parts: Assembly, request: EvaluationRequest, options: EvalOptio
     """
     assert options.video
     env, seed = parts.config.env, request.seed
-    saliency = Saliency(parts.learner) if options.saliency else None
+    saliency = Saliency(parts.learner, _background(parts, request)) if options.saliency else None
     shows_raw_frame = saliency and (env.game is None or env.wrappers or parts.perturb is not undisturbed)
     shown = env if shows_raw_frame else for_viewing(env)
     if saliency:
-        parts = replace(parts, perturb=partial(_followed_by, saliency, parts.perturb))
+        parts = replace(parts, perturb=partial(_followed_by, saliency.see, parts.perturb))
     with evaluating(parts, 1, seed) as (collector, generator), closing(make_envs(shown, 1, 1, TIME_LIMIT)) as envs:
         twin = EpisodeTracker(envs, shown, evaluation_entropy(parts, seed), range(1))
         twin.start()
@@ -73,12 +75,27 @@ def record_video(parts: Assembly, request: EvaluationRequest, options: EvalOptio
         return collector.episodes[0][1]
 
 
-def _followed_by(saliency: Saliency, perturb: Callable[[int], Disturb], count: int) -> Disturb:
-    """Returns a perturbation that also shows its result to `saliency`, which so gets the frames that the agent gets."""
+def _background(parts: Assembly, request: EvaluationRequest) -> torch.Tensor:
+    """Returns each pixel's median [C, H, W] over the raw frames of the agent's first steps of play."""
+    key, seen = raw_image(parts.learner), []
+
+    def keep(frames: Batch) -> None:
+        seen.append(frames[key].clone())
+
+    watched = replace(parts, perturb=partial(_followed_by, keep, parts.perturb))
+    with evaluating(watched, 1, request.seed) as (collector, generator):
+        for _ in range(_BACKGROUND_STEPS):
+            collector.collect(generator, greedy=request.greedy)
+    return torch.cat(seen).cpu().median(0).values.to(parts.device)
+
+
+def _followed_by(see: Callable[[Batch], None], perturb: Callable[[int], Disturb], count: int) -> Disturb:
+    """Returns a perturbation that also shows its result to `see`, which so gets the frames that the agent gets."""
     disturb = perturb(count)
 
     def follow(frames: Batch, lanes: slice) -> Batch:
-        saliency.see(frames := disturb(frames, lanes))
+        frames = disturb(frames, lanes)
+        see(frames)
         return frames
 
     return follow

@@ -22,13 +22,24 @@ CROP_AND_RESIZE = [{"type": "crop", "top": 4, "left": 4}, {"type": "resize", "si
 )
 def test_saliency_lights_the_patch_that_the_policy_reads_and_no_other(stages, changes, patch):
     values = settings(TINY_FRAMES, env__size=28, preprocessors=[*stages, "scale_obs"], **changes)
-    saliency, generator = Saliency(assembled(values).learner), torch.Generator().manual_seed(0)
+    saliency = Saliency(assembled(values).learner, background=torch.zeros(1, 28, 28).byte())
+    generator = torch.Generator().manual_seed(0)
     expected = np.zeros((28, 28), bool)
     expected[patch] = True
     for step in range(3):
         frame = torch.randint(256, (1, 1, 28, 28), generator=generator).byte()
         saliency.see({"obs/pixels": frame, "first": torch.tensor([step == 0])})
         assert not saliency.changes[~expected].any() and (saliency.changes[expected] > 0).mean() > 0.7
+
+
+def test_saliency_lights_the_ball_and_not_the_walls_that_never_change():
+    background = torch.zeros(1, 28, 28).byte()
+    background[:, :, :3] = 140
+    frame = background.clone()
+    frame[:, 10:12, 16:18] = 200
+    saliency = Saliency(assembled(settings(TINY_FRAMES, env__size=28)).learner, background)
+    saliency.see({"obs/pixels": frame[None], "first": torch.tensor([True])})
+    assert np.array_equal(saliency.changes > 0, frame[0] != background[0])
 
 
 def test_eval_colours_the_raw_frame_in_its_video():

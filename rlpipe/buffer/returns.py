@@ -32,8 +32,10 @@ def gae(reward: Tensor, value: Tensor, nonterminal: Tensor, valid: Tensor, *, ga
     A[t] = valid[t] * (delta[t] + gamma * lam * nonterminal[t] * A[t+1])
 
     Args:
-        reward, nonterminal, valid: [T, N].
+        reward: [T, N].
         value: [T + 1, N]; the last row is the bootstrap.
+        nonterminal: [T, N]; false where the step ended its episode for good.
+        valid: [T, N]; false on reset rows.
     """
     nonterminal, valid = _masks(reward, nonterminal, valid)
     if value.shape != (len(reward) + 1, *reward.shape[1:]):

@@ -4,6 +4,7 @@ site_dir: build/site
 strict: true
 exclude_docs: hooks.py
 hooks: [docs/hooks.py]
+extra_css: [style.css]
 
 validation:
   omitted_files: warn
@@ -38,7 +39,7 @@ plugins:
             docstring_options: {warn_missing_types: false}
 
 nav:
-  - index.md
+  - Overview: index.md
   - Start:
       - start/install.md
       - start/first-run.md

@@ -72,10 +72,11 @@ def test_a_new_plugin_and_its_experiment_work_as_written(kind):
     assert cli("plugins", "new", "My-Idea", "--kind", kind).exit_code == 0
     report = cli("plugins", "check", "my_idea.py:MyIdea", *SMALL).stdout
     assert report.count("\n  pass") == report.count("\n") - 1 >= 8
-    frames = ["--set=env.id=support.envs:Spaces-v0", "--set=env.kwargs.observation=grey", "--set=env.num_envs=2"]
+    frames = ["--set=env.id=support.envs:Spaces-v0", "--set=env.kwargs.observation=grey", "--set=env.stack=4"]
     if kind == "ram":
-        frames = [*SMALL, "--set=env.num_envs=2"]
-    result = cli("run", "my_idea.yaml", *frames, "--set=steps=32", "--set=learner.rollout=16", "--set=warmup_steps=32")
+        frames = SMALL
+    short = ["--set=env.num_envs=2", "--set=steps=32", "--set=learner.rollout=16", "--set=warmup_steps=32"]
+    result = cli("run", "my_idea.yaml", *frames, *short)
     assert (result.exit_code, result.stderr) == (0, "")
     assert {path.name for path in Path("results/my_idea").iterdir()} == {"baseline", "my_idea"}
 

@@ -21,6 +21,7 @@ class Command(_CONTEXT.Process):
     def run(self):
         os.setpgrp()  # so that a test can signal it together with its children, as a terminal does
         signal.signal(signal.SIGHUP, signal.SIG_DFL)  # which is ignored where the tests run under nohup
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # and this where a script runs them in the background
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         os.dup2(os.open(self.stderr, os.O_WRONLY | os.O_CREAT), 2)
         main(self.arguments)

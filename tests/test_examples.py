@@ -125,6 +125,7 @@ def test_each_worked_example_trains_resumes_and_changes_the_run(page):
     save_files(examples := blocks(f"docs/how-to/{page}.md"))
     (experiment,) = (file for language, file, _ in examples if language == "yaml")
     short = {key: value for key, value in SHORT.items() if key != "learner.rollout"} | {"env.size": 20, "steps": 128}
+    short["env.max_frames"] = 400  # long enough for a point in Pong, without which an idea about rewards does nothing
     rlpipe.run(experiment, overrides=short)
     folders = rlpipe.run(experiment, overrides=short | {"steps": 256})
     assert len({rows(folder / "metrics.csv")[-1]["feature_norm"] for folder in folders}) == len(folders) > 1

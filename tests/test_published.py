@@ -66,8 +66,11 @@ def test_the_tutorials_idea_and_verdict_are_those_of_its_committed_runs(page):
 
 def test_the_shipped_scores_of_sprint_are_those_of_its_committed_evaluations():
     shipped = rlpipe.load_results("published:sprint")
-    played = {run.parent.name: final_scores(run)[1] for run in RUNS if run.is_relative_to(PUBLISHED / "atari100k")}
-    assert dict(zip(shipped["game"], shipped["score"], strict=True)) == pytest.approx(played, abs=0.005)
+    played = {
+        (run.parent.name, run.name): final_scores(run)[1] for run in RUNS if run.is_relative_to(PUBLISHED / "atari100k")
+    }
+    rows = zip(shipped["game"], shipped["seed"], shipped["score"], strict=True)
+    assert {(game, f"seed-{seed}"): score for game, seed, score in rows} == pytest.approx(played, abs=0.005)
 
 
 def test_the_shipped_scores_stay_apart_from_a_variant_of_their_name():

@@ -194,5 +194,7 @@ def _keys(runs: Sequence[Run], styles: dict[str, Style], plotted: Plotted) -> di
             seeds = [series.seeds for series in drawn]
             low, high = min(seeds), max(seeds)
             count = counted(high, "seed") if low == high else f"{low} to {high} seeds"
+            if own[0].citation:
+                count = f"published, {count}"
             keys[f"{variant} ({count})"] = as_dot(style) if all(run.is_summary for run in own) else style
     return keys

@@ -131,7 +131,7 @@ def _comment(*sentences: str) -> str:
 
 
 def _cut(run: Run, steps: int | None) -> Run:
-    if steps is None or run.is_mean:
+    if steps is None or run.is_mean or run.citation:
         return run
     kept = run.episodes["step"] <= steps
     return replace(run, episodes={name: column[kept] for name, column in run.episodes.items()}, end=min(run.end, steps))

@@ -1,6 +1,7 @@
-"""Reads `published:NAME`: the scores that papers give, and those of the preset `sprint`, as a mean for each game.
+"""Reads `published:NAME`: the scores that papers give, and those of rlpipe's presets.
 
-published_agents.csv says where each column of published_scores.csv is from, and what it measured.
+published_agents.csv says where each agent's scores are from, and what they measured. published_scores.csv has a paper's
+mean for each game, and published_runs.csv has a preset's score for each game and seed.
 """
 
 import csv
@@ -20,18 +21,26 @@ PREFIX = "published:"
 def read_published(name: str) -> list[Run]:
     """Reads one agent's published scores. `name` is an agent, with `@STEPS` where it has several budgets."""
     agent = _find(name)
-    steps, runs = int(agent["steps"]), []
+    label, steps = agent["label"], int(agent["steps"])
     how_many = f"Runs a game: {agent['runs']}. " if agent["runs"] else ""
-    citation = f"{agent['citation']}. {how_many}{agent['note']}."
-    for row in _table("scores"):
-        if score := row[f"{agent['agent']}@{steps}"]:
-            episodes = {"step": np.array([float(steps)]), "score": np.array([float(score)])}
-            facts = agent["label"], row["game"], 0, episodes, steps, Path(PREFIX + agent["label"]), "published", steps
-            run = Run(
-                *facts, agent["protocol"], averages=True, is_mean=True, kind=agent["kind"] or None, citation=citation
-            )
-            runs.append(run)
-    return runs
+    return [
+        Run(
+            variant=label,
+            game=game,
+            seed=seed or 0,
+            episodes={"step": np.array([float(steps)]), "score": np.array([score])},
+            end=steps,
+            path=Path(PREFIX + label),
+            experiment="published",
+            budget=steps,
+            protocol=agent["protocol"],
+            averages=True,
+            is_mean=seed is None,
+            kind=agent["kind"] or None,
+            citation=f"{agent['citation']}. {how_many}{agent['note']}.",
+        )
+        for game, seed, score in _scores(agent)
+    ]
 
 
 def on_own_games(runs: Sequence[Run]) -> list[Run]:
@@ -60,6 +69,15 @@ def _find(name: str) -> dict[str, str]:
         )
     budgets = ", ".join(f"{PREFIX}{each['agent']}@{format_count(int(each['steps']))}" for each in named)
     raise InputError(f"{PREFIX}{name}: pick a budget, in agent steps, from {budgets}.")
+
+
+def _scores(agent: dict[str, str]) -> list[tuple[str, int | None, float]]:
+    """Returns the game, the seed and the score of each of an agent's results. A mean over runs has no seed."""
+    runs = [row for row in _table("runs") if row["agent"] == agent["agent"]]
+    if runs:
+        return [(row["game"], int(row["seed"]), float(row["score"])) for row in runs]
+    column = f"{agent['agent']}@{agent['steps']}"
+    return [(row["game"], None, float(row[column])) for row in _table("scores") if row[column]]
 
 
 def _table(name: str) -> list[dict[str, str]]:

@@ -69,8 +69,8 @@ def test_the_shipped_scores_of_sprint_are_those_of_its_committed_evaluations():
     played = {
         (run.parent.name, run.name): final_scores(run)[1] for run in RUNS if run.is_relative_to(PUBLISHED / "atari100k")
     }
-    rows = zip(shipped["game"], shipped["seed"], shipped["score"], strict=True)
-    assert {(game, f"seed-{seed}"): score for game, seed, score in rows} == pytest.approx(played, abs=0.005)
+    listed = zip(shipped["game"], shipped["seed"], shipped["score"], strict=True)
+    assert {(game, f"seed-{seed}"): score for game, seed, score in listed} == pytest.approx(played, abs=0.005)
 
 
 def test_the_shipped_scores_stay_apart_from_a_variant_of_their_name():

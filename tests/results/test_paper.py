@@ -58,7 +58,9 @@ def test_the_suites_are_the_games_of_their_tables():
     assert SUITES["atari100k"] == rlpipe.load_results("published:SPR")["game"].tolist()
 
 
-@pytest.mark.parametrize(("name", "iqm"), [("PPO@1M", 0.51), ("rainbow@500000", 0.63), ("DrQ(ε)", 0.32), ("BBF", 1.13)])
+@pytest.mark.parametrize(
+    ("name", "iqm"), [("PPO@1M", 0.51), ("rainbow@500000", 0.63), ("DrQ(ε)", 0.32), ("BBF", 1.13), ("sprint", 0.61)]
+)
 def test_published_means_have_their_known_iqm_and_no_interval(name, iqm):
     study = Study(read_sources([f"published:{name}"]))
     (found,) = summaries.estimate(study)[0]["iqm"].values()

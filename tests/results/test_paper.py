@@ -1,5 +1,6 @@
 """Published scores, robustness, and figures and tables that go into a paper as they are."""
 
+import csv
 import json
 import re
 import shutil
@@ -58,14 +59,20 @@ def test_the_suites_are_the_games_of_their_tables():
     assert SUITES["atari100k"] == rlpipe.load_results("published:SPR")["game"].tolist()
 
 
-@pytest.mark.parametrize(
-    ("name", "iqm"), [("PPO@1M", 0.51), ("rainbow@500000", 0.63), ("DrQ(ε)", 0.32), ("BBF", 1.13), ("sprint", 0.61)]
-)
+@pytest.mark.parametrize(("name", "iqm"), [("PPO@1M", 0.51), ("rainbow@500000", 0.63), ("DrQ(ε)", 0.32), ("BBF", 1.13)])
 def test_published_means_have_their_known_iqm_and_no_interval(name, iqm):
     study = Study(read_sources([f"published:{name}"]))
     (found,) = summaries.estimate(study)[0]["iqm"].values()
     assert found.value == pytest.approx(iqm, abs=0.005) and np.isnan([found.low, found.high]).all()
     assert "not the IQM over runs" in caveats(study)[0]
+
+
+def test_a_published_preset_is_reported_as_its_runs():
+    study = Study(read_sources(["published:sprint"]))
+    iqm = summaries.estimate(study)[0]["iqm"]
+    (row,) = csv.DictReader(summaries.estimates_csv(study, {"iqm": iqm}).splitlines())
+    assert float(row["value"]) == pytest.approx(0.61, abs=0.005) and row["low"] == row["high"] == ""
+    assert not study.means
 
 
 @pytest.mark.parametrize(

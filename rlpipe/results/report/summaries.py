@@ -132,8 +132,12 @@ def _cell(estimate: Interval, style: str = ".3f") -> str:
     value, low, high = estimate
     if np.isnan(value):
         return ""
-    # An interval of no width, as from one seed, shows too few seeds and not certainty.
-    return f"{value:{style}} [{low:{style}}, {high:{style}}]" if high - low > 1e-9 else f"{value:{style}}"
+    return f"{value:{style}} [{low:{style}}, {high:{style}}]" if _has_interval(estimate) else f"{value:{style}}"
+
+
+def _has_interval(estimate: Interval) -> bool:
+    """An interval of no width, as from one seed, shows too few seeds and not certainty."""
+    return bool(estimate.high - estimate.low > 1e-9)
 
 
 def _with_best(
@@ -157,5 +161,6 @@ def _means_differ(best: Scores, other: Scores, level: Level) -> bool:
     return bool(mean_difference(best, other, level).low > 1e-9)
 
 
-def _numbers(each: Interval) -> list[float | None]:
-    return [None if np.isnan(number) else float(f"{number:.8g}") for number in each]
+def _numbers(estimate: Interval) -> list[float | None]:
+    numbers = estimate if _has_interval(estimate) else (estimate.value, np.nan, np.nan)
+    return [None if np.isnan(number) else float(f"{number:.8g}") for number in numbers]

@@ -35,7 +35,7 @@ def read_published(name: str) -> list[Run]:
             budget=steps,
             protocol=agent["protocol"],
             averages=True,
-            is_mean=seed is None or agent["runs"] == "1",  # a single run gives no interval either
+            is_mean=seed is None,
             kind=agent["kind"] or None,
             citation=f"{agent['citation']}. {how_many}{agent['note']}.",
         )

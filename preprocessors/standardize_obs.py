@@ -14,6 +14,9 @@ class StandardizeObs(Preprocessor):
     `floor` grey levels for raw frames, and a constant factor before this stage changes nothing. `floor` is by default
     8 for images, and other inputs get an epsilon of 1e-8. If `measure_range` is false, the range is taken to be 255.
     An `epsilon` that is given replaces all this, and is in the input's own units.
+
+    With a `dead_zone`, x - mean is first moved that far towards 0, and stops there. Faint noise on a still background
+    then gives 0. The dead zone is in the epsilon's units: grey levels for raw frames.
     """
 
     def __init__(
@@ -25,12 +28,16 @@ class StandardizeObs(Preprocessor):
         freeze_after: int | None = None,
         floor: float | None = None,
         measure_range: bool | None = None,
+        dead_zone: float = 0.0,
     ) -> None:
         super().__init__()
         if any(value is not None and value <= 0 for value in (clip, epsilon, floor)):
             raise ValueError("clip, epsilon and floor must be positive")
+        if dead_zone < 0:
+            raise ValueError("dead_zone must not be negative")
         self.per, self.clip, self.epsilon, self.floor = per, clip, epsilon, floor
         self.half_life, self.freeze_after, self.measure_range = half_life, freeze_after, measure_range
+        self.dead_zone = dead_zone
 
     def setup(self, context: Context) -> None:
         kept = {"pixel": len(context.obs_shape), "channel": 1, "global": 0}[self.per]
@@ -48,8 +55,12 @@ class StandardizeObs(Preprocessor):
             self.ranges.update(found, valid=found > 0)
 
     def preprocess_obs(self, obs: Tensor) -> Tensor:
-        least: Tensor | float = self.least
+        unit: Tensor | float = 1.0
         if self.ranges is not None:
-            least = least * (self.ranges.mean / 255).where(self.ranges.count > 0, 1)
-        obs = (obs - self.moments.mean).div_(self.moments.std + least)
+            unit = (self.ranges.mean / 255).where(self.ranges.count > 0, 1)
+        obs = obs - self.moments.mean
+        if self.dead_zone:
+            width = self.dead_zone * unit
+            obs = obs.sub_(obs.clamp(-width, width))  # type: ignore[arg-type]
+        obs = obs.div_(self.moments.std + self.least * unit)
         return obs if self.clip is None else obs.clamp_(-self.clip, self.clip)

@@ -96,7 +96,7 @@ def test_the_logged_columns_are_those_in_the_manual():
         def auxiliary_loss(self, batch, features):
             return features.mean(-1)
 
-    everything = {"type": Auxiliary, "inverse_weight": 1, "bonus_stream": {}}
+    everything = {"type": Auxiliary, "inverse_weight": 1, "prediction_weight": 1, "bonus_stream": {}}
     variants = {"ppo": {"learner": everything}, "q": {"learner": TINY_Q}}
     stages = ["scale_obs", "random_shift", "count_bonus"]
     logged = set()

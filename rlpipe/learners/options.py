@@ -62,6 +62,7 @@ class PPOOptions(OptimizerOptions):
     sequence: Count | None = None
     gamma: Share = 0.99
     gae_lambda: Share = 0.95
+    value_lambda: Share | None = None
     returns: Literal["gae", "discounted"] = "gae"
     clip: Positive = 0.1
     clip_schedule: Schedule = "constant"
@@ -69,7 +70,9 @@ class PPOOptions(OptimizerOptions):
     entropy_weight: NonNegative = 0.01
     entropy_schedule: Schedule = "constant"
     value_weight: NonNegative = 0.5
+    value_gain: NonNegative = 1.0
     inverse_weight: NonNegative = 0.0
+    prediction_weight: NonNegative = 0.0
     normalize_advantages: bool = True
     normalize_values: bool = False
     target_kl: Positive | None = None

@@ -17,6 +17,7 @@ from rlpipe.errors import InputError
 from rlpipe.learners.base import BuiltInLearner, Task, one_step
 from rlpipe.learners.losses import clipped_policy_loss, drac_loss, normalize_advantages, value_loss
 from rlpipe.learners.options import BonusStreamOptions, PPOOptions, default_sequence, scheduled
+from rlpipe.learners.prediction import FeaturePredictor, prediction_loss, prediction_targets
 from rlpipe.learners.step import mean_metrics
 from rlpipe.networks.heads import Categoricals, Gaussian, ValueHead, policy_head
 
@@ -44,7 +45,7 @@ class PPO(BuiltInLearner):
         self.options = PPOOptions(**options)
         self.trunk = task.trunk()
         self.policy = policy_head(self.trunk.features, task.actions)
-        self.value = ValueHead(self.trunk.features)
+        self.value = ValueHead(self.trunk.features, self.options.value_gain)
         self.fields = {"log_prob": Field(), "value": Field()}
         self.stream: BonusStream | None = None
         if self.options.bonus_stream and (fields := self.chain.split_off_bonuses()):
@@ -52,6 +53,9 @@ class PPO(BuiltInLearner):
             self.fields["bonus_value"] = Field()
         if self.options.inverse_weight:
             self.inverse_head = policy_head(self.trunk.features, task.actions)
+        if self.options.prediction_weight:
+            self.predictor = FeaturePredictor(self.trunk.features, task.actions)
+            self.fields["features"] = Field((self.trunk.features,))
         self.direct = self.chain.augments and self.options.augmentation == "direct"
         self.drac = self.chain.augments and self.options.augmentation == "drac"
 
@@ -88,9 +92,12 @@ class PPO(BuiltInLearner):
         return None if greedy else self.policy.noise(count, generator)
 
     def decide(self, batch: Batch, noise: Tensor | None) -> Batch:
-        policy, values, _, state = self(one_step(batch))
+        policy, values, features, state = self(one_step(batch))
         action = policy.pick(noise)
-        return batches.index({"action": action, "log_prob": policy.log_prob(action)} | values, 0) | {"state": state}
+        decision = {"action": action, "log_prob": policy.log_prob(action)} | values
+        if self.options.prediction_weight:
+            decision["features"] = features
+        return batches.index(decision, 0) | {"state": state}
 
     def action_scores(self, batch: Batch) -> Tensor:
         policy = self(one_step(batch)).policy
@@ -131,20 +138,29 @@ class PPO(BuiltInLearner):
     @torch.no_grad()
     def estimate(self, rollout: Rollout) -> Batch:
         """Returns what the rollout recorded, with each row's `advantage` and value `target`. All [T, N, ...]."""
+        options = self.options
         old = rollout.read(["first", "action", "valid", "reward", "nonterminal", *self.fields])
-        bootstrap = self.eval()(one_step(rollout.buffer.current([*self.chain.keys, "first", "state"]))).values
-        terms = self.chain.rewards(old), torch.cat([old["value"], bootstrap["value"]]), old["nonterminal"], old["valid"]
-        if self.options.returns == "gae":
-            advantage = gae(*terms, gamma=self.options.gamma, lam=self.options.gae_lambda)
+        following = self.eval()(one_step(rollout.buffer.current([*self.chain.keys, "first", "state"])))
+        values = torch.cat([old["value"], following.values["value"]])
+        terms = self.chain.rewards(old), values, old["nonterminal"], old["valid"]
+        if options.returns == "gae":
+            advantage = gae(*terms, gamma=options.gamma, lam=options.gae_lambda)
         else:
-            advantage = discounted_returns(*terms, gamma=self.options.gamma) - old["value"]
-        old["target"] = advantage + old["value"]
+            advantage = discounted_returns(*terms, gamma=options.gamma) - old["value"]
+        if options.value_lambda is None:
+            old["target"] = advantage + old["value"]
+        else:
+            old["target"] = gae(*terms, gamma=options.gamma, lam=options.value_lambda) + old["value"]
+
         if self.stream is not None:
-            lam = self.options.gae_lambda if self.options.returns == "gae" else 1.0
-            bonus_advantage, old["bonus_target"] = self.stream.estimate(old, bootstrap["bonus_value"], lam)
+            lam = options.gae_lambda if options.returns == "gae" else 1.0
+            bonus_advantage, old["bonus_target"] = self.stream.estimate(old, following.values["bonus_value"], lam)
             advantage = advantage + bonus_advantage
-        if self.options.inverse_weight:
+        if options.inverse_weight:
             old |= _previous_actions(old)
+        if options.prediction_weight:
+            next_features = torch.cat([old.pop("features")[1:], following.features])
+            old["next_features"] = prediction_targets(next_features, self.task.ranks.gather(next_features, dim=1))
         del old["reward"], old["nonterminal"]
         return old | {"advantage": advantage}
 
@@ -198,6 +214,9 @@ class PPO(BuiltInLearner):
         if options.inverse_weight:
             log_prob = self.inverse_head(output.features).log_prob(batch["previous_action"])
             losses["inverse_loss"] = options.inverse_weight, -masked_mean(log_prob, batch["has_previous"])
+        if options.prediction_weight:
+            errors = prediction_loss(self.predictor(output.features, batch["action"]), batch["next_features"])
+            losses["prediction_loss"] = options.prediction_weight, masked_mean(errors, valid)
         return losses
 
     def _minibatch(self, rollout: Rollout, old: Batch, chunks: Tensor) -> Batch:

@@ -105,9 +105,9 @@ def _gumbel(uniform: Tensor) -> Tensor:
 class ValueHead(nn.Module):
     """Gives the value V = mean + scale * linear(features). Mean and scale stay 0 and 1 unless `rescale` is called."""
 
-    def __init__(self, features: int) -> None:
+    def __init__(self, features: int, gain: float = 1.0) -> None:
         super().__init__()
-        self.linear = orthogonal(nn.Linear(features, 1), gain=1)
+        self.linear = orthogonal(nn.Linear(features, 1), gain=gain)
         self.targets = RunningMoments(half_life=50_000)
 
     @property

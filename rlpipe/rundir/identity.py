@@ -32,6 +32,9 @@ FREE = (
     "loggers",
     "slurm",
 )
+# Records made before these options existed lack them, and behave as with these values. So those values are left out.
+_NEUTRAL_IN_LEARNER = {"value_lambda": None, "value_gain": 1, "prediction_weight": 0}
+_NEUTRAL_IN_STAGE = {"dead_zone": 0}
 INSTALLED = "the installed "  # begins the key of a difference in a distribution's version
 
 
@@ -179,10 +182,18 @@ def _simplify(settings: dict[str, Any]) -> None:
         env["size"] = env["size"][0]
     if network["memory"]["type"] == "none":
         network["memory"] = {"type": "none"}
+    _drop_neutral(settings["learner"], _NEUTRAL_IN_LEARNER)
     for stage in settings["preprocessors"] or ():
+        _drop_neutral(stage, _NEUTRAL_IN_STAGE)
         stage["key"] = stage.get("key") and stage["key"].removeprefix("obs/")
         if stage["type"] == "standardize_obs" and stage.get("epsilon"):  # a floor that does not follow the range
             stage |= {"floor": stage["epsilon"], "epsilon": None, "measure_range": False}
+
+
+def _drop_neutral(options: dict[str, Any], neutral: dict[str, Any]) -> None:
+    for name, value in neutral.items():
+        if options.get(name) == value:
+            options.pop(name, None)
 
 
 def _without_only_key(settings: dict[str, Any], observations: list[str]) -> dict[str, Any]:

@@ -178,3 +178,55 @@ def test_the_inverse_loss_reaches_the_trunk_by_its_weight_and_adds_nothing_witho
 
     none, light, heavy = map(trained, (0, 1, 10))
     assert none[:2] == (False, False) and light[:2] == (True, True) and not torch.equal(light[2], heavy[2])
+
+
+def estimated(**options):
+    """Returns the estimates for one rollout of CartPole, which is the same whatever the options."""
+    with trainer_for(settings(TINY_CARTPOLE, learner=TINY_CARTPOLE["learner"] | options)) as trainer:
+        return trainer.learner.estimate(trainer.collector.collect(torch.Generator().manual_seed(0)))
+
+
+def test_value_lambda_sets_the_targets_and_leaves_the_advantages_to_gae_lambda():
+    split, short, long = (
+        estimated(gae_lambda=0.5, value_lambda=0.9),
+        estimated(gae_lambda=0.5),
+        estimated(gae_lambda=0.9),
+    )
+    assert split["advantage"].equal(short["advantage"]) and split["target"].equal(long["target"])
+    assert not short["target"].equal(long["target"])
+
+
+def test_value_gain_scales_the_first_values():
+    usual, small = estimated()["value"], estimated(value_gain=0.01)["value"]
+    assert usual.abs().max() > 0.01
+    torch.testing.assert_close(small * 100, usual)
+
+
+def test_the_prediction_targets_are_the_next_steps_standardised_features():
+    with trainer_for(settings(TINY_CARTPOLE, learner__prediction_weight=1)) as trainer:
+        rollout, learner = trainer.collector.collect(torch.Generator().manual_seed(0)), trainer.learner
+        targets = learner.estimate(rollout)["next_features"]
+        steps = rollout.read([*trainer.chain.keys, "first"])
+        last = rollout.buffer.current([*trainer.chain.keys, "first", "state"])
+        following = {key: torch.cat([steps[key][1:], last[key][None]]) for key in steps}
+        features = learner(following | {"state": last["state"]}).features
+    expected = (features - features.mean((0, 1))) / (features.std((0, 1), correction=0) + 0.1)
+    torch.testing.assert_close(targets, expected)
+
+
+@pytest.mark.parametrize(("env", "low", "high"), [("Echo", 0, 0.2), ("Spaces", 0.9, 1.1)])
+def test_the_prediction_loss_falls_only_where_the_action_decides_the_next_observation(env, low, high):
+    """`Spaces` shows noise. Its loss would fall too, if the features could collapse to a constant."""
+    learner = {"rollout": 4, "minibatch": 64, "lr": 0.003, "entropy_weight": 10, "prediction_weight": 1}
+    values = settings(TINY_CARTPOLE, env=toy(env) | {"num_envs": 16}, learner=learner, steps=6400)
+    with trainer_for(values) as trainer:
+        losses = [trainer.update().metrics["prediction_loss"] for _ in range(30)]
+    assert losses[0] > 0.5 and low <= fmean(losses[-5:]) <= high
+
+
+@pytest.mark.parametrize("action", ["multi_discrete", "multi_binary", "box", "integer_box"])
+def test_the_prediction_reads_every_kind_of_action(action):
+    env = toy("Spaces", action=action) | {"num_envs": 2}
+    with trainer_for(settings(TINY_CARTPOLE, env=env, learner__prediction_weight=1)) as trainer:
+        trainer.update()
+        assert trainer.learner.predictor.from_action.any(dim=1).all()

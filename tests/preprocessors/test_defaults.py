@@ -103,3 +103,20 @@ def test_a_bonus_is_divided_by_its_running_deviation(name):
     plain, _, valid = paid({"type": name, "normalize": False, "weight": 1}, {"id": "CartPole-v1"}, 200)
     normalized, _, _ = paid({"type": name, "weight": 1}, {"id": "CartPole-v1"}, 200)
     torch.testing.assert_close(normalized, plain / plain[valid].std(correction=0))
+
+
+def test_a_dead_zone_silences_what_is_near_the_mean_and_shrinks_the_rest():
+    standardize = {"type": "standardize_obs", "clip": None, "dead_zone": 6}
+    with trainer_for(PONG | {"preprocessors": [standardize]}) as trainer:
+        (stage,) = trainer.chain.stages
+        offsets = torch.tensor([-10.0, -6, -1, 0, 5, 20]).view(-1, 1, 1, 1)
+        shrunk = stage.preprocess_obs(stage.moments.mean + offsets) * (stage.moments.std + 8)
+    expected = torch.tensor([-4.0, 0, 0, 0, 0, 14]).view(-1, 1, 1, 1)
+    torch.testing.assert_close(shrunk, expected.expand_as(shrunk), rtol=0, atol=1e-4)
+
+
+def test_a_dead_zone_follows_the_inputs_range():
+    standardize = {"type": "standardize_obs", "dead_zone": 6}
+    plain, scaled = network_input(preprocessors=[standardize]), network_input(preprocessors=["scale_obs", standardize])
+    assert not plain.equal(network_input(preprocessors=["standardize_obs"]))
+    torch.testing.assert_close(scaled, plain, rtol=1e-3, atol=1e-3)

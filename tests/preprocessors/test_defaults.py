@@ -108,7 +108,7 @@ def test_a_bonus_is_divided_by_its_running_deviation(name):
 def test_a_dead_zone_silences_what_is_near_the_mean_and_shrinks_the_rest():
     standardize = {"type": "standardize_obs", "clip": None, "dead_zone": 6}
     with trainer_for(PONG | {"preprocessors": [standardize]}) as trainer:
-        (stage,) = trainer.chain.stages
+        stage = trainer.chain.stages[0].plugin
         offsets = torch.tensor([-10.0, -6, -1, 0, 5, 20]).view(-1, 1, 1, 1)
         shrunk = stage.preprocess_obs(stage.moments.mean + offsets) * (stage.moments.std + 8)
     expected = torch.tensor([-4.0, 0, 0, 0, 0, 14]).view(-1, 1, 1, 1)

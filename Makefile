@@ -5,7 +5,6 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := -m pytest --numprocesses 2 --dist worksteal
 PUBLISHED := results/published
 RIVALS := published:PPO@500k published:PPO@1M published:Rainbow@500k
-UNTUNED := $(filter-out %/breakout %/pong %/qbert %/seaquest,$(wildcard $(PUBLISHED)/atari100k/default/*))
 WITH_FAST := $(subst fast_untuned,atari100k,$(wildcard $(PUBLISHED)/fast_untuned/default/*))
 
 .PHONY: run test test-all test-oldest lint format docs benchmark gpu-check figures
@@ -44,9 +43,9 @@ gpu-check: .venv/installed-dev
 	$(BIN)/python benchmarks/gpu_check.py
 
 figures: .venv/installed
+	$(BIN)/python benchmarks/score_tables.py
 	$(BIN)/rlpipe plot sprint=$(PUBLISHED)/pong --band range -o $(PUBLISHED)/pong.png
 	$(BIN)/rlpipe report sprint=$(PUBLISHED)/atari100k $(RIVALS) --score eval -o $(PUBLISHED)/atari100k/report
-	$(BIN)/rlpipe report $(UNTUNED:%=sprint=%) $(RIVALS) --score eval -o results/untuned
 	$(BIN)/rlpipe report fast=$(PUBLISHED)/fast_untuned $(WITH_FAST:%=sprint=%) --score eval -o results/against_fast
 	$(BIN)/rlpipe report $(PUBLISHED)/kinds --score eval --baseline plain
 	$(BIN)/rlpipe plot standard=$(PUBLISHED)/parity $(PUBLISHED)/rl_zoo_1m.csv -o $(PUBLISHED)/parity.png

@@ -38,6 +38,10 @@ def read_log(folder: Path, name: str) -> list[dict[str, float]]:
     return [{key: float(value or "nan") for key, value in row.items()} for row in csv.DictReader(lines)]
 
 
+def markdown_table(rows: Sequence[Sequence[object]]) -> str:
+    header, *body = (f"| {' | '.join(map(str, row))} |" for row in rows)
+    return "\n".join([header, "|" + "---|" * len(rows[0]), *body])
+
+
 def print_table(rows: Sequence[Sequence[object]]) -> None:
-    for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]]:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
+    print(markdown_table(rows), flush=True)

@@ -1,5 +1,6 @@
 """The committed runs are those that the manual describes, and that today's experiment files would repeat."""
 
+import importlib
 import json
 import re
 from statistics import fmean
@@ -55,6 +56,15 @@ def test_the_manual_gives_each_runs_score_in_that_runs_row():
         quoted = re.findall(r"-?\d+\.\d\d\b", " ".join(place_in_the_manual(run)))
         assert {f"{score:.2f}" for score in final_scores(run)} <= set(quoted), run
     assert len(RUNS) > 90
+
+
+def test_the_tables_are_those_that_make_figures_builds(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    tables = importlib.import_module("score_tables")
+    files = tables.rebuilt_files()
+    for path, text in files.items():
+        assert path.read_text(encoding="utf-8") == text
+    assert set(re.findall(r"<!-- table: (\w+) -->", "".join(files.values()))) == set(tables.TABLES)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/start/first-verdict.md"])

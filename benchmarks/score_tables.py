@@ -1,0 +1,212 @@
+"""Rebuilds the manual's tables of scores, and the scores of `published:`, from the logs in results/published.
+
+In a page, the comment `<!-- table: NAME -->` marks the table below it as that of the function NAME here.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from common import ROOT, markdown_table
+from time_to_score import ZOO_STEPS
+
+from rlpipe.config.commands import StudyOptions
+from rlpipe.results.difference import Interval
+from rlpipe.results.figures import game_title
+from rlpipe.results.report.robustness import measure_robustness
+from rlpipe.results.statistics import aggregate, improvement
+from rlpipe.results.study import Study, read_study
+from rlpipe.results.tables import as_csv
+
+PUBLISHED = ROOT / "results/published"
+PAGES = [ROOT / "README.md", ROOT / "docs/evidence/scores.md"]
+SHIPPED_SCORES = ROOT / "rlpipe/results/published_runs.csv"
+
+TUNED_ON = {"breakout", "pong", "qbert", "seaquest"}
+RIVALS = {"PPO@500k": "PPO at 500k", "PPO@1M": "PPO at 1M", "Rainbow@500k": "Rainbow at 500k"}
+
+Table = list[list[str]]  # the first row is the header
+TABLES: dict[str, Callable[[], Table]] = {}
+
+
+def table(build: Callable[[], Table]) -> Callable[[], Table]:
+    TABLES[build.__name__] = build
+    return build
+
+
+def read(*sources: str | Path, **options: str) -> Study:
+    return read_study(sources, StudyOptions(**options))
+
+
+def number(value: float, style: str = ".2f") -> str:
+    return format(float(value), style).replace("-", "\N{MINUS SIGN}")
+
+
+def with_interval(estimate: Interval, style: str = ".2f") -> str:
+    """Returns the estimate, and its interval if there are enough seeds for one."""
+    value, low, high = (number(part, style) for part in estimate)
+    if estimate.high > estimate.low:
+        return f"{value} [{low}, {high}]"
+    return value
+
+
+def each_seed(study: Study, variant: str, game: str) -> str:
+    runs = sorted(study.cells[variant, game], key=lambda run: run.seed)
+    return ", ".join(number(study.score(run)) for run in runs)
+
+
+def iqm(study: Study, variant: str, games: Sequence[str] | None = None) -> str:
+    return with_interval(aggregate("iqm", study.normalized(variant, games)))
+
+
+def suite(score: str) -> Study:
+    return read(f"sprint={PUBLISHED / 'atari100k'}", *(f"published:{name}" for name in RIVALS), score=score)
+
+
+@table
+def pong() -> Table:
+    study = read(PUBLISHED / "pong")
+    scores = {run.seed: study.score(run) for run in study.runs}
+    timings = re.finditer(
+        r"seed (?P<seed>\d+): \+18 (never|after (?P<steps>\d+) steps and (?P<seconds>\d+) s); .* (?P<whole>\d+) s\n"
+        r"  the peer made (?P<before>\d+) steps/s before it and (?P<after>\d+) after",
+        (PUBLISHED / "pong.txt").read_text(),
+    )
+    header = "Seed", "Final score", "Seconds in all", "Steps to +18", "Seconds to +18"
+    rows = [[*header, "Stable-Baselines3's steps/s", "Times sooner"]]
+    for timing in timings:
+        peer = fmean([int(timing["before"]), int(timing["after"])])
+        steps, seconds, sooner = "never", "", ""
+        if timing["steps"]:
+            steps, seconds = f"{int(timing['steps']) / 1000:.0f}k", timing["seconds"]
+            sooner = f"{ZOO_STEPS / peer / int(seconds):.1f}"
+        score = number(scores[int(timing["seed"])])
+        rows.append([timing["seed"], score, timing["whole"], steps, seconds, f"{peer:.0f}", sooner])
+    return rows
+
+
+@table
+def suite_iqm() -> Table:
+    played, trained = suite("eval"), suite("train")
+    untuned = [game for game in played.games if game not in TUNED_ON]
+    groups = {f"All {len(played.games)} games": played.games, f"The {len(untuned)} that it was not tuned on": untuned}
+    rows = [["IQM of the human-normalised scores", "`sprint`", "Its training", *RIVALS.values()]]
+    for label, games in groups.items():
+        rivals = [iqm(played, rival, games) for rival in RIVALS]
+        rows.append([label, iqm(played, "sprint", games), iqm(trained, "sprint", games), *rivals])
+    return rows
+
+
+@table
+def suite_games() -> Table:
+    played, trained = suite("eval"), suite("train")
+    rows = [["Game", "`sprint`", "Its training", *RIVALS.values()]]
+    for game in played.games:
+        title = game_title(game)
+        if game in TUNED_ON:
+            title += " (tuned on)"
+        rivals = [number(played.raw(rival, game).item(), ".1f") for rival in RIVALS]
+        rows.append([title, each_seed(played, "sprint", game), each_seed(trained, "sprint", game), *rivals])
+    return rows
+
+
+@table
+def kinds_scores() -> Table:
+    columns = {"In training": read(PUBLISHED / "kinds")}
+    conditions = {"Evaluated as trained": "default", "With sticky actions": "sticky", "With noise": "noisy"}
+    for title, condition in conditions.items():
+        columns[title] = read(PUBLISHED / "kinds", condition=condition)
+    rows = [["Game", "Variant", *columns]]
+    for game in columns["In training"].games:
+        for variant in columns["In training"].variants:
+            cells = [each_seed(study, variant, game) for study in columns.values()]
+            rows.append([game_title(game), f"`{variant}`", *cells])
+    return rows
+
+
+@table
+def kinds_robustness() -> Table:
+    study = read(PUBLISHED / "kinds", score="eval")
+    kept = measure_robustness(study).kept
+    return [
+        ["Over both games, with 95% intervals", *(f"`{variant}`" for variant in study.variants)],
+        ["Human-normalised IQM, as trained", *(iqm(study, variant) for variant in study.variants)],
+        ["Share kept with sticky actions", *(with_interval(share, ".0%") for share in kept["sticky"].values())],
+        ["Share kept with noise", *(with_interval(share, ".0%") for share in kept["noisy"].values())],
+    ]
+
+
+def normalization() -> Study:
+    return read(PUBLISHED / "normalization", PUBLISHED / "rl_zoo_400k.csv")
+
+
+@table
+def normalization_scores() -> Table:
+    study = normalization()
+    rows = [["Game", "`scale_obs`", "`standardize_obs`", "The RL Zoo's PPO"]]
+    for game in study.common:
+        rows.append([game_title(game), *(each_seed(study, variant, game) for variant in study.variants)])
+    return rows
+
+
+@table
+def normalization_aggregates() -> Table:
+    study = normalization()
+    baseline, *others = ([study.raw(variant, game) for game in study.common] for variant in study.variants)
+    chances = [with_interval(improvement(scores, baseline)) for scores in others]
+    return [
+        ["Over the five games, with 95% intervals", "`scale_obs`", "`standardize_obs`", "The RL Zoo's PPO"],
+        ["Human-normalised IQM", *(iqm(study, variant) for variant in study.variants)],
+        ["Probability of improvement over `scale_obs`", "the baseline", *chances],
+    ]
+
+
+@table
+def squash() -> Table:
+    study = read(PUBLISHED / "squash")
+    rows = [["Variant", "Final score of each seed"]]
+    return rows + [[f"`{variant}`", each_seed(study, variant, "breakout")] for variant in study.variants]
+
+
+@table
+def other_learners() -> Table:
+    tasks = {
+        ("cartpole", "default"): "PPO on CartPole-v1",
+        ("pendulum", "default"): "PPO on Pendulum-v1",
+        ("cartpole_memory", "lstm"): "LSTM PPO on CartPole without velocities",
+        ("cartpole_memory", "feed_forward"): "The same without memory",
+        ("cartpole_q", "default"): "`recurrent_q` with its defaults on CartPole-v1",
+        ("pong_lstm", "default"): "LSTM PPO on Pong with `stack: 1`",
+        ("pong_q", "default"): "`recurrent_q` without memory on Pong",
+    }
+    rows = [["Experiment", "Task", "Steps", "Seeds", "Final score"]]
+    for (name, variant), task in tasks.items():
+        study = read(PUBLISHED / name / variant)
+        link, steps = f"[{name}](../../experiments/{name}.yaml)", f"{study.length(study.runs[0]) / 1000:.0f}k"
+        seeds = ", ".join(map(str, sorted(run.seed for run in study.runs)))
+        rows.append([link, task, steps, seeds, each_seed(study, *study.variants, *study.games)])
+    return rows
+
+
+def shipped_scores() -> str:
+    study = read(f"sprint={PUBLISHED / 'atari100k'}", score="eval")
+    rows = sorted((run.variant, run.game, run.seed, round(study.score(run), 2)) for run in study.runs)
+    return as_csv([("agent", "game", "seed", "score"), *rows])
+
+
+def rebuilt_files() -> dict[Path, str]:
+    """Returns the text that each file should have."""
+
+    def rebuild(marked: re.Match) -> str:
+        return f"<!-- table: {marked[1]} -->\n\n{markdown_table(TABLES[marked[1]]())}\n"
+
+    files = {SHIPPED_SCORES: shipped_scores()}
+    for page in PAGES:
+        files[page] = re.sub(r"<!-- table: (\w+) -->\n\n(?:\|.*\n)*", rebuild, page.read_text(encoding="utf-8"))
+    return files
+
+
+if __name__ == "__main__":
+    for path, text in rebuilt_files().items():
+        path.write_text(text, encoding="utf-8")

@@ -39,7 +39,7 @@ CASES = {
         TINY_FRAMES,
         network={"encoder": {"type": "pooled_cnn", "channels": [4, 4, 4], "hidden": 32}},
         learner__optimizer="muon",
-        preprocessors=[{"type": "standardize_obs", "dead_zone": 6}],
+        preprocessors=[{"type": "standardize_obs", "dead_zone": 6}, "adaptive_life_penalty"],
         learner__inverse_weight=1,
         learner__prediction_weight=1,
         learner__value_lambda=0.9,

@@ -197,6 +197,22 @@ def test_each_bonus_explores_a_corridor_further_than_plain_ppo(bonus):
     assert min(furthest_cell(bonus, seed) for seed in (1, 2)) > max(furthest_cell(None, seed) for seed in (1, 2)) + 3
 
 
+@pytest.mark.parametrize(("reward", "cost"), [(0, 0), (-1, 0), (0.04, 0.2), (1, 0.5)])
+def test_an_adaptive_life_penalty_costs_what_some_steps_earn_within_its_limits(reward, cost):
+    penalty = {"type": "adaptive_life_penalty", "steps": 10, "limit": 0.5}
+    env = {"game": "breakout", "num_envs": 1, "size": 8}
+    with trainer_for(settings(TINY_FRAMES, env=env, preprocessors=[penalty], learner={"rollout": 100})) as trainer:
+        rewards = torch.tensor([[reward], [0.0], [100.0]])  # the last is of a reset, and so is not real
+        valid = torch.tensor([[True], [True], [False]])
+        trainer.chain.update_rew({"reward": rewards, "nonterminal": valid, "valid": valid})
+        rollout = trainer.collector.collect(torch.Generator().manual_seed(0))
+        trainer.stages.pay_bonuses(rollout, 0)
+        rows = rollout.read(["reward", "life_lost"])
+        paid = trainer.chain.rewards(rows) - rows["reward"]
+    assert rows["life_lost"].any()
+    torch.testing.assert_close(paid, -cost * rows["life_lost"].float())
+
+
 @pytest.mark.parametrize(("lives", "max_frames"), [(True, 108_000), (False, 108_000), (True, 40)])
 def test_life_penalty_is_paid_for_each_life_and_not_at_a_time_limit_or_a_reset(lives, max_frames):
     env = {"game": "breakout", "num_envs": 1, "size": 8, "terminal_on_life_loss": lives, "max_frames": max_frames}

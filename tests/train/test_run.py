@@ -125,7 +125,7 @@ def test_two_ranks_keep_identical_weights_and_statistics_and_resume_exactly():
     values = settings(TINY_CARTPOLE, env__id="ranked:Ranked-v0", preprocessors=["standardize_obs", "scale_reward"])
     values["preprocessors"] += ["gaussian_noise", "support.kinds:Dice", "rnd", "autoencoder", "support.kinds:Constant"]
     values["preprocessors"] = ["support.ideas:Smoothed", "delay_reward", *values["preprocessors"], "whiten"]
-    values["preprocessors"].append("support.ideas:Fading")
+    values["preprocessors"] += ["support.ideas:Fading", "adaptive_life_penalty"]
     values["learner"]["bonus_stream"] = {}
     values = settings(values, learner__anneal_steps=256, learner__normalize_values=True, learner__target_kl=1)
     Path("script.py").write_text(

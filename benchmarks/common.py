@@ -40,7 +40,9 @@ def read_log(folder: Path, name: str) -> list[dict[str, float]]:
 
 def markdown_table(rows: Sequence[Sequence[object]]) -> str:
     header, *body = (f"| {' | '.join(map(str, row))} |" for row in rows)
-    return "\n".join([header, "|" + "---|" * len(rows[0]), *body])
+    columns = len(rows[0])
+    rule = "|" + "---|" * columns
+    return "\n".join([header, rule, *body])
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:

@@ -3,6 +3,7 @@
 In a page, the comment `<!-- table: NAME -->` marks the table below it as that of the function NAME here.
 """
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,9 +13,11 @@ from common import ROOT, markdown_table
 from time_to_score import ZOO_STEPS
 
 from rlpipe.config.commands import StudyOptions
+from rlpipe.formatting import format_count
 from rlpipe.results.difference import Interval
 from rlpipe.results.figures import game_title
 from rlpipe.results.report.robustness import measure_robustness
+from rlpipe.results.report.summaries import format_estimate
 from rlpipe.results.statistics import aggregate, improvement
 from rlpipe.results.study import Study, read_study
 from rlpipe.results.tables import as_csv
@@ -35,6 +38,7 @@ def table(build: Callable[[], Table]) -> Callable[[], Table]:
     return build
 
 
+@functools.cache
 def read(*sources: str | Path, **options: str) -> Study:
     return read_study(sources, StudyOptions(**options))
 
@@ -44,11 +48,7 @@ def number(value: float, style: str = ".2f") -> str:
 
 
 def with_interval(estimate: Interval, style: str = ".2f") -> str:
-    """Returns the estimate, and its interval if there are enough seeds for one."""
-    value, low, high = (number(part, style) for part in estimate)
-    if estimate.high > estimate.low:
-        return f"{value} [{low}, {high}]"
-    return value
+    return format_estimate(estimate, style).replace("-", "\N{MINUS SIGN}")
 
 
 def each_seed(study: Study, variant: str, game: str) -> str:
@@ -79,7 +79,7 @@ def pong() -> Table:
         peer = fmean([int(timing["before"]), int(timing["after"])])
         steps, seconds, sooner = "never", "", ""
         if timing["steps"]:
-            steps, seconds = f"{int(timing['steps']) / 1000:.0f}k", timing["seconds"]
+            steps, seconds = format_count(int(timing["steps"])), timing["seconds"]
             sooner = f"{ZOO_STEPS / peer / int(seconds):.1f}"
         score = number(scores[int(timing["seed"])])
         rows.append([timing["seed"], score, timing["whole"], steps, seconds, f"{peer:.0f}", sooner])
@@ -183,7 +183,7 @@ def other_learners() -> Table:
     rows = [["Experiment", "Task", "Steps", "Seeds", "Final score"]]
     for (name, variant), task in tasks.items():
         study = read(PUBLISHED / name / variant)
-        link, steps = f"[{name}](../../experiments/{name}.yaml)", f"{study.length(study.runs[0]) / 1000:.0f}k"
+        link, steps = f"[{name}](../../experiments/{name}.yaml)", format_count(study.length(study.runs[0]))
         seeds = ", ".join(map(str, sorted(run.seed for run in study.runs)))
         rows.append([link, task, steps, seeds, each_seed(study, *study.variants, *study.games)])
     return rows

@@ -90,7 +90,7 @@ def overview(study: Study, estimates: Estimates) -> Rows:
     """Returns a row for each variant."""
     columns = []
     for metric, by_variant in estimates.items():
-        cells = {variant: _cell(each) for variant, each in by_variant.items()}
+        cells = {variant: format_estimate(each) for variant, each in by_variant.items()}
         if metric in _STATISTICS:
             scores = {variant: study.normalized(variant, ATARI_5 if metric == "atari_5" else None) for variant in cells}
             sign = -1 if metric == "optimality_gap" else 1
@@ -102,8 +102,10 @@ def overview(study: Study, estimates: Estimates) -> Rows:
 
 def robustness_table(robustness: Robustness) -> Rows:
     variants = list(next(iter(robustness.kept.values())))
-    columns = [[name, *(_cell(each, ".0%") for each in kept.values())] for name, kept in robustness.kept.items()]
-    trained = ["IQM as trained", *map(_cell, next(iter(robustness.scores.values())).values())]
+    columns = [
+        [name, *(format_estimate(each, ".0%") for each in kept.values())] for name, kept in robustness.kept.items()
+    ]
+    trained = ["IQM as trained", *map(format_estimate, next(iter(robustness.scores.values())).values())]
     return transposed([["Variant", *variants], trained, *columns])
 
 
@@ -128,7 +130,8 @@ def transposed(rows: Rows) -> Rows:
     return [list(column) for column in zip(*rows, strict=True)]
 
 
-def _cell(estimate: Interval, style: str = ".3f") -> str:
+def format_estimate(estimate: Interval, style: str = ".3f") -> str:
+    """Writes the value, and its interval if there are enough seeds for one."""
     value, low, high = estimate
     if np.isnan(value):
         return ""

@@ -18,7 +18,7 @@ from support.forked import running
 
 # The first process to get halfway through a run sends itself the signal that `signal.txt` names.
 PLUGIN = """\
-import os, pathlib, torch, rlpipe
+import contextlib, os, pathlib, torch, rlpipe
 class Idea(rlpipe.Preprocessor):
     def __init__(self, trigger: str = "", fails: bool = False):
         super().__init__()
@@ -28,9 +28,11 @@ class Idea(rlpipe.Preprocessor):
         assert not self.fails, "bad idea"
         self.updates += 1
         if self.updates == 3 and self.trigger.is_file():
-            number = int(self.trigger.read_text())
-            self.trigger.unlink()
-            os.kill(os.getpid(), number)
+            # Two runs may get here together. Only the one that removes the file goes on.
+            with contextlib.suppress(FileNotFoundError):
+                number = int(self.trigger.read_text())
+                self.trigger.unlink()
+                os.kill(os.getpid(), number)
 """
 
 

@@ -1,0 +1,42 @@
+# A candidate for a new preset, on the 26 games of Atari 100k. It was tuned on Asterix, Breakout, Demon Attack, Gopher,
+# James Bond, Kangaroo, Pong and Qbert, with seeds from 101 up.
+name: atari100k
+variant: sprint2
+steps: 500k
+env:
+  num_envs: 16
+  size: 42
+preprocessors:
+  - {type: standardize_obs, floor: 4, clip: 5, dead_zone: 6}
+  - frame_difference
+  - clip_reward
+  - adaptive_life_penalty
+network:
+  encoder: {type: pooled_cnn, channels: [16, 32, 48], hidden: 128, frequency: 3}
+learner:
+  type: ppo
+  rollout: 64
+  epochs: 3
+  minibatch: 256
+  optimizer: {type: muon, gain: 0.8, weight_decay: 0.35}
+  lr: 1.5e-3
+  gamma: 0.99
+  gae_lambda: 0.85
+  value_lambda: 0.93
+  clip: 0.25
+  clip_value: false
+  normalize_values: true
+  value_gain: 0.01
+  value_weight: 2
+  inverse_weight: 0.3
+  prediction_weight: 2
+  entropy_weight: 0.015
+  entropy_schedule: linear
+threads: 1
+sweep:
+  seed: [61, 62]
+  env.game: atari100k
+evaluation:
+  episodes: 30
+  conditions:
+    noisy: {perturb: [{type: gaussian_noise, std: 4}]}

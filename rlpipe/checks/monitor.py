@@ -47,12 +47,12 @@ def _ratio_errors(parts: Assembly, update: Update) -> Iterator[Mistake]:
 
 
 def _scaling_mistakes(chain: Chain, ranges: InputRanges[float]) -> Iterator[Mistake]:
-    for key, raw_span in ranges.raw_span.items():
+    for key, raw_change in ranges.raw_change.items():
         low, high = ranges.low[key], ranges.high[key]
         receives = f'the network receives "{key.removeprefix(PREFIX)}" with values from {low:.3g} to {high:.3g}'
         if max(high, -low) > 50:
             yield key, f"{receives}, so they look unscaled (0..255). Add scale_obs or standardize_obs."
-        elif raw_span >= 32 and high - low < 0.1:  # scaling once leaves at least 32 / 255
+        elif raw_change >= 32 and high - low < 0.1:  # scaling once leaves at least 32 / 255
             stages = ", ".join(stage.name for stage in chain.stages if stage.key == key and stage.changes_obs)
             yield key, f"{receives}, so they look scaled twice. Only one of these stages should scale: {stages}."
 

@@ -22,11 +22,11 @@ Scalars = Mapping[str, Tensor | float]
 
 
 class InputRanges(NamedTuple, Generic[Scalar]):
-    """Holds, for each observation of bytes, how far apart its raw values are, and the extremes that the network
+    """Holds, for each observation of bytes, the most that any raw pixel changes, and the extremes that the network
     receives.
     """
 
-    raw_span: dict[str, Scalar]
+    raw_change: dict[str, Scalar]
     low: dict[str, Scalar]
     high: dict[str, Scalar]
 
@@ -61,7 +61,7 @@ def measure_inputs(chain: Chain, rollout: Rollout) -> tuple[Batch, InputRanges[T
     }
     keys = [key for key in raw if raw[key].dtype == torch.uint8 and chain.cast(key).kind != "categorical"]
     ranges = InputRanges(
-        raw_span={key: raw[key].max() - raw[key].min() for key in keys},
+        raw_change={key: (raw[key].amax(0) - raw[key].amin(0)).max() for key in keys},
         low={key: obs[key].min() for key in keys},
         high={key: obs[key].max() for key in keys},
     )

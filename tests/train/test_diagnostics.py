@@ -35,6 +35,13 @@ def test_a_classic_mistake_is_warned_of_once(chain, warning, capsys):
     assert [warning in line for line in warnings] == ([True] if warning else [])
 
 
+def test_a_screen_that_stands_still_is_not_taken_for_one_scaled_twice(capsys):
+    chain = [{"type": "standardize_obs", "dead_zone": 6}, "frame_difference"]
+    (folder,) = rlpipe.run(settings(TINY_PONG, preprocessors=chain, env__size=42, env__game="crazy_climber"))
+    assert float(rows(folder / "metrics.csv")[0]["obs_std"]) == 0
+    assert not capsys.readouterr().err
+
+
 def test_an_exception_names_the_plugin_and_shows_only_the_users_lines():
     Path("idea.py").write_text(
         "import rlpipe\n"

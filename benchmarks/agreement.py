@@ -27,7 +27,7 @@ _OPTIONS = {"crop": {"top": 2}, "resize": {"size": 16}, "count_bonus": {"buckets
 _LEARNERS = {
     "ppo": settings(_BASE, preprocessors=["standardize_obs", "scale_reward"]),
     "ppo with an LSTM": settings(_BASE, network__memory={"type": "lstm", "size": 8}, learner__sequence=4),
-    "sprint": {"extends": "sprint"} | settings(_BASE, network={}),
+    "sprint2": {"extends": "sprint2"} | settings(_BASE, network={}),
     "recurrent_q": settings(_BASE, learner=_Q),
     "recurrent_q with a GRU": settings(_BASE, network__memory={"type": "gru", "size": 8}, learner=_Q | {"sequence": 4}),
 }

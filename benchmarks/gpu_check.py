@@ -17,7 +17,7 @@ from common import ROOT, machine, print_table
 from rlpipe.system.machine import usable_cores
 
 ROUNDS = 3
-RACES = ("sprint", "standard", "gpu.yaml")
+RACES = ("sprint2", "standard", "gpu.yaml")
 CHECKS_SHARE = 0.45  # of the time; the rest is kept for the races
 
 
@@ -51,7 +51,7 @@ def checks() -> dict[str, list[str]]:
 
     compiled = [name for name in CASES if CASES[name].get("compile")]
     groups = {f"The {len(BUILT_INS)} built-in preprocessors": list(BUILT_INS)}
-    groups["Both learners, and sprint"] = [name for name in CASES if name not in (*BUILT_INS, *compiled)]
+    groups["Both learners, and sprint2"] = [name for name in CASES if name not in (*BUILT_INS, *compiled)]
     groups |= {name: [name] for name in compiled}
     tests = {"The tests marked gpu": ["-m", "pytest", "-q", "-m", "gpu", "tests/learners/test_device.py"]}
     return tests | {name: ["benchmarks/agreement.py", *cases] for name, cases in groups.items()}
@@ -68,11 +68,11 @@ def race(name: str) -> None:
             Line("`standard`", eager, "Stable-Baselines3", peer, eager.bare()),
             Line("With `compile` and `tf32`", fastest, "Stable-Baselines3", peer),
         ]
-    elif name == "sprint":
-        eager = ours(extends="sprint")
+    elif name == "sprint2":
+        eager = ours(extends="sprint2")
         lines = [
-            Line("`sprint`", eager, "The emulator alone", eager.emulator()),
-            Line("`sprint` with `compile`", ours(extends="sprint", compile=True), "`sprint`", eager),
+            Line("`sprint2`", eager, "The emulator alone", eager.emulator()),
+            Line("`sprint2` with `compile`", ours(extends="sprint2", compile=True), "`sprint2`", eager),
         ]
     else:
         large = ours(4096, extends=str(ROOT / "experiments/gpu.yaml"), precision="bf16" if has_bf16() else "float32")

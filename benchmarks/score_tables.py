@@ -16,17 +16,22 @@ from rlpipe.config.commands import StudyOptions
 from rlpipe.formatting import format_count
 from rlpipe.results.difference import Interval
 from rlpipe.results.figures import game_title
+from rlpipe.results.human import reference_scores
 from rlpipe.results.report.robustness import measure_robustness
 from rlpipe.results.report.summaries import format_estimate
 from rlpipe.results.statistics import aggregate, improvement
 from rlpipe.results.study import Study, read_study
 from rlpipe.results.tables import as_csv
+from rlpipe.results.verdict import verdicts
 
 PUBLISHED = ROOT / "results/published"
 PAGES = [ROOT / "README.md", ROOT / "docs/evidence/scores.md"]
 SHIPPED_SCORES = ROOT / "rlpipe/results/published_runs.csv"
 
-TUNED_ON = {"breakout", "pong", "qbert", "seaquest"}
+SUITE = PUBLISHED / "atari100k"
+PRESETS = ("sprint2", "sprint")
+# The games of the suite on which either preset was tuned.
+TUNED_ON = ("asterix", "breakout", "demon_attack", "gopher", "jamesbond", "kangaroo", "pong", "qbert", "seaquest")
 RIVALS = {"PPO@500k": "PPO at 500k", "PPO@1M": "PPO at 1M", "Rainbow@500k": "Rainbow at 500k"}
 
 Table = list[list[str]]  # the first row is the header
@@ -39,7 +44,7 @@ def table(build: Callable[[], Table]) -> Callable[[], Table]:
 
 
 @functools.cache
-def read(*sources: str | Path, **options: str) -> Study:
+def read(*sources: str | Path, **options: str | tuple[str, ...]) -> Study:
     return read_study(sources, StudyOptions(**options))
 
 
@@ -60,8 +65,8 @@ def iqm(study: Study, variant: str, games: Sequence[str] | None = None) -> str:
     return with_interval(aggregate("iqm", study.normalized(variant, games)))
 
 
-def suite(score: str) -> Study:
-    return read(f"sprint={PUBLISHED / 'atari100k'}", *(f"published:{name}" for name in RIVALS), score=score)
+def suite() -> Study:
+    return read(SUITE, *(f"published:{name}" for name in RIVALS), score="eval")
 
 
 @table
@@ -88,26 +93,66 @@ def pong() -> Table:
 
 @table
 def suite_iqm() -> Table:
-    played, trained = suite("eval"), suite("train")
-    untuned = [game for game in played.games if game not in TUNED_ON]
-    groups = {f"All {len(played.games)} games": played.games, f"The {len(untuned)} that it was not tuned on": untuned}
-    rows = [["IQM of the human-normalised scores", "`sprint`", "Its training", *RIVALS.values()]]
+    study = suite()
+    untuned = [game for game in study.games if game not in TUNED_ON]
+    groups = {f"All {len(study.games)} games": study.games, f"The {len(untuned)} that neither was tuned on": untuned}
+    rows = [["IQM of the human-normalised scores", *(f"`{preset}`" for preset in PRESETS), *RIVALS.values()]]
     for label, games in groups.items():
-        rivals = [iqm(played, rival, games) for rival in RIVALS]
-        rows.append([label, iqm(played, "sprint", games), iqm(trained, "sprint", games), *rivals])
+        rows.append([label, *(iqm(study, agent, games) for agent in (*PRESETS, *RIVALS))])
     return rows
 
 
 @table
 def suite_games() -> Table:
-    played, trained = suite("eval"), suite("train")
-    rows = [["Game", "`sprint`", "Its training", *RIVALS.values()]]
-    for game in played.games:
+    study = suite()
+    rows = [["Game", *(f"`{preset}`" for preset in PRESETS), *RIVALS.values(), "Random play"]]
+    for game in study.games:
         title = game_title(game)
         if game in TUNED_ON:
             title += " (tuned on)"
-        rivals = [number(played.raw(rival, game).item(), ".1f") for rival in RIVALS]
-        rows.append([title, each_seed(played, "sprint", game), each_seed(trained, "sprint", game), *rivals])
+        ours = [each_seed(study, preset, game) for preset in PRESETS]
+        rivals = [number(study.raw(rival, game).item(), ".1f") for rival in RIVALS]
+        random_play, _ = reference_scores()[game]
+        rows.append([title, *ours, *rivals, number(random_play, ".1f")])
+    return rows
+
+
+@table
+def suite_verdicts() -> Table:
+    questions = {
+        "Evaluation, as above": ("eval", ()),
+        "The area under the training curve": ("auc", ()),
+        "The last tenth of training": ("train", ()),
+        "Evaluation, without Up N Down": ("eval", ("up_n_down",)),
+        "Evaluation, without Up N Down and Boxing": ("eval", ("up_n_down", "boxing")),
+    }
+    rows = [["Score", "Verdict on `sprint2`", "Difference, with its 95% interval"]]
+    for label, (score, further_games) in questions.items():
+        (found,) = verdicts(read(SUITE, baseline="sprint", score=score, without=TUNED_ON + further_games))
+        difference = Interval(found.difference, found.low, found.high)
+        rows.append([label, f"`{found.verdict}`", with_interval(difference, "+.2f")])
+    return rows
+
+
+@table
+def breakout_noise() -> Table:
+    runs = [SUITE / preset / "breakout" for preset in PRESETS]
+    clean, noisy = read(*runs, score="eval"), read(*runs, condition="noisy")
+    kept = measure_robustness(clean).kept["noisy"]
+    rows = [["Preset", "As trained", "With noise", "Share kept"]]
+    for preset in PRESETS:
+        scores = [each_seed(study, preset, "breakout") for study in (clean, noisy)]
+        rows.append([f"`{preset}`", *scores, number(kept[preset].value, ".0%")])
+    return rows
+
+
+@table
+def fast_games() -> Table:
+    study = read(f"fast={PUBLISHED / 'fast_untuned'}", SUITE, score="eval")
+    rows = [["Preset", *map(game_title, study.common), "IQM"]]
+    for preset in study.variants:
+        scores = [each_seed(study, preset, game) for game in study.common]
+        rows.append([f"`{preset}`", *scores, number(aggregate("iqm", study.normalized(preset)).value)])
     return rows
 
 
@@ -190,7 +235,7 @@ def other_learners() -> Table:
 
 
 def shipped_scores() -> str:
-    study = read(f"sprint={PUBLISHED / 'atari100k'}", score="eval")
+    study = read(SUITE, score="eval")
     rows = sorted((run.variant, run.game, run.seed, round(study.score(run), 2)) for run in study.runs)
     return as_csv([("agent", "game", "seed", "score"), *rows])
 

@@ -1,4 +1,4 @@
-# The preset `sprint` on the 26 games of Atari 100k, as the baseline of atari100k_sprint2.yaml.
+# The preset `sprint` on the 26 games of Atari 100k, as the baseline of atari100k.yaml.
 extends: sprint
 name: atari100k
 variant: sprint

@@ -1,4 +1,4 @@
-# The preset `fast` at the budget of atari100k.yaml, on the first six of its games that neither preset was tuned on.
+# The preset `fast` at the budget of atari100k.yaml, on the first six of its games. `fast` was tuned on none of them.
 extends: fast
 steps: 500k
 threads: 1

@@ -1,5 +1,5 @@
 # The tutorial's experiment, in one file. Its runs are those of `rlpipe compare experiments/squash.yaml --max-seeds 3`.
-extends: sprint
+extends: sprint2
 env: {game: breakout}
 steps: 60k
 variants:

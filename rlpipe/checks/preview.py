@@ -30,6 +30,7 @@ from rlpipe.train.stage_training import StageTraining
 
 MAX_CHAINS = 24
 _LANES = 4  # few, so that episodes get going
+_ROLLOUT = 64  # steps between two updates of the reward statistics
 _SAMPLES = 128  # observations in each histogram
 
 
@@ -101,8 +102,11 @@ def _after_random_play(config: Config) -> _Subject:
         unfiltered = record_frames(assemble(bare, CPU), steps, _LANES, at_random=True)
     pieces = [play.rows(rows, chain.fields) for rows in torch.arange(play.size).split(STATISTICS_BATCH)]
     chain.update_obs(pieces.copy, is_warmup=True)
-    _pay(parts, play)
-    chain.update_rew(play.read(["reward", "nonterminal", "valid"]))
+    # As in training, each rollout's bonuses can use the reward statistics of the rollouts before it.
+    for offset in range(0, play.length, _ROLLOUT):
+        rollout = Rollout(play.buffer, play.start + offset, min(_ROLLOUT, play.length - offset))
+        _pay(parts, rollout)
+        chain.update_rew(rollout.read(["reward", "nonterminal", "valid"]))
     return _Subject(f"Statistics from {play.size:,} steps of random play", parts, play, unfiltered)
 
 

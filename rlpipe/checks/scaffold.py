@@ -12,7 +12,7 @@ _TEMPLATES = Path(__file__).with_name("templates")
 _FILTERS = ("filter", "recurrent", "ram")  # the kinds that come first in the list
 _EXPERIMENT = """\
 # Does {title} help? `rlpipe compare` adds seeds until it can tell. Each run takes about ten minutes.
-extends: sprint
+extends: sprint2
 # A verdict holds for its games alone. For more, write sweep: {{env.game: [pong, breakout, qbert]}}
 env: {{game: pong{observe}}}
 compare: {{max_seeds: 10}}

@@ -159,6 +159,17 @@ class StudyOptions(SourceOptions):
         Count | None, Flag("Score a run by its last N episodes.  [default: those of its last tenth]", "N")
     ] = None
     condition: Annotated[str | None, Flag("The condition of evaluation to compare under.", "NAME")] = None
+    without: Annotated[
+        list[str], Flag("Leave out these games, such as those that you tuned on.", "GAME[,GAME...]", repeatable=True)
+    ] = []  # noqa: RUF012
+
+    @field_validator("without", mode="before")
+    @classmethod
+    def _split_at_commas(cls, value: Any) -> Any:
+        texts = [value] if isinstance(value, str) else value
+        if not isinstance(texts, list | tuple | set):
+            return value
+        return [name.strip() for text in texts for name in str(text).split(",") if name.strip()]
 
 
 class ReportOptions(StudyOptions):

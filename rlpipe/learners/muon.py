@@ -1,4 +1,4 @@
-"""Defines the optimiser of the preset `sprint`.
+"""Defines the optimiser of the presets `sprint2` and `sprint`.
 
 torch's own Muon takes matrices alone, and works in bfloat16, which is slow on most CPUs.
 """

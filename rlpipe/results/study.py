@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rlpipe.config.commands import SourceOptions, StudyOptions
+from rlpipe.config.games import find_game
 from rlpipe.config.schema import DEFAULT_CONDITION
 from rlpipe.config.sections import default_baseline
 from rlpipe.errors import InputError, suggest
@@ -33,6 +34,7 @@ class Study:
 
     With `last` it is the mean of so many last episodes, and with the score `auc` the mean height of the training curve.
     With the score `eval` or a `condition`, that of one of our own runs is the mean of what `rlpipe eval` played.
+    The games named in `without` are left out.
 
     Attributes:
         baseline: The variant that the others are judged against. None if there is no other.
@@ -55,6 +57,7 @@ class Study:
         score: str | None = None,
         condition: str | None = None,
         margin: float | None = None,
+        without: Sequence[str] = (),
         comparison: Comparison | None = None,
     ) -> None:
         self._comparison, self._experiment = (comparison, None) if comparison else _recorded_comparison(runs)
@@ -68,8 +71,11 @@ class Study:
         condition = condition or (DEFAULT_CONDITION if score == "eval" else None)
         self.steps, self.last, self.condition = steps, last, condition
         self.by_area = score == "auc"
-        runs = split_unlike(on_own_games(runs), steps)
+        runs = on_own_games(runs)
+        unwanted = _games_named(without, runs)
+        runs = split_unlike([run for run in runs if run.game not in unwanted], steps)
         self.assumed, self.omissions, self.places = assumptions(runs), warnings_of(runs), palette_places(runs)
+        self._note("Left out by --without", unwanted)
         self._played = {run.name: evaluations(run, steps) for run in runs if condition and run.record}
         self.diverged = [run for run in runs if run.has_diverged and (steps is None or run.end < steps)]
         self._worst: dict[str, float] = {}
@@ -264,6 +270,20 @@ class Study:
 def read_study(sources: Sequence[str | os.PathLike[str]], options: StudyOptions) -> Study:
     own = StudyOptions.model_fields.keys() - SourceOptions.model_fields.keys()
     return Study(read_sources(sources, options.statements()), **{name: getattr(options, name) for name in own})
+
+
+def _games_named(names: Sequence[str], runs: Sequence[Run]) -> list[str]:
+    """Returns the games that `--without` names, spelled as the runs spell them."""
+    played = {run.game for run in runs}
+    named = set()
+    for name in names:
+        game = name if name in played else find_game(name)
+        if game is None or game not in played:
+            raise InputError(f'--without: no run has played "{name}". {suggest(name, played)}')
+        named.add(game)
+    if named and named == played:
+        raise InputError("--without leaves no game to compare on.")
+    return sorted(named)
 
 
 def _recorded_comparison(runs: Sequence[Run]) -> tuple[Comparison, Path | None]:

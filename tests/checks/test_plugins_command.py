@@ -100,6 +100,13 @@ def test_preview_shows_each_stage_and_a_runs_own_statistics():
         assert picture.count("<image") == 3 * (4 + 1)  # with a colour bar
 
 
+def test_preview_shows_a_bonus_that_depends_on_reward_statistics():
+    Path("exp.yaml").write_text("extends: sprint2\nenv: {game: breakout}")
+    assert cli("plugins", "preview", "exp.yaml", "-o", "preview.svg").exit_code == 0
+    picture = Path("preview.svg").read_text()
+    assert ">adaptive_life_penalty<" in picture and "from 0 to 0<" not in picture
+
+
 def test_preview_shows_each_kind_and_no_row_twice():
     chains = {"filtered": ["edges", ...], "shifted": [..., "random_shift"], "curious": [..., "count_bonus"]}
     variants = {name: {"preprocessors": chain} for name, chain in ({"baseline": [...]} | chains).items()}

@@ -31,7 +31,7 @@ CASES = {
 OPTIONS = {"crop": {"top": 2}, "resize": {"size": 16}, "count_bonus": {"buckets": 999}, "re3": {"memory": 50}}
 COLOR = toy("Spaces", observation="image_first") | {"num_envs": 2, "stack": 2}
 SHORT = settings(TINY_FRAMES, env=COLOR, network={}, learner={"rollout": 4, "minibatch": 8, "epochs": 1})
-ON_META = CASES | {"sprint": {"extends": "sprint"} | SHORT}
+ON_META = CASES | {"sprint2": {"extends": "sprint2"} | SHORT}
 for name in plugins.registered("preprocessor"):
     ON_META[name] = settings(SHORT, preprocessors=[{"type": name, **OPTIONS.get(name, {})}, "standardize_obs"])
 REPEATABLE = [case for case in CASES if case not in ("kinds", "direct", "replayed_kinds")]  # across devices' generators

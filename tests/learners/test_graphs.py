@@ -35,7 +35,7 @@ CASES = {
         env=DIAL | {"num_envs": 2},
         preprocessors=["support.ideas:Echoing", "trail", "scale_obs", "support.ideas:Fading", "delay_reward"],
     ),
-    "sprint": settings(
+    "sprint2": settings(
         TINY_FRAMES,
         network={"encoder": {"type": "pooled_cnn", "channels": [4, 4, 4], "hidden": 32}},
         learner__optimizer="muon",

@@ -35,7 +35,7 @@ def network_input(**changes):
         return trainer.chain.preprocess_obs(rollout.rows(torch.arange(32), trainer.chain.keys))["obs/pixels"]
 
 
-@pytest.mark.parametrize(("preset", "chain"), [("standard", ["standardize_obs"]), ("sprint", [...])])
+@pytest.mark.parametrize(("preset", "chain"), [("standard", ["standardize_obs"]), ("sprint", [...]), ("sprint2", [...])])
 def test_a_constant_factor_before_standardize_obs_changes_nothing(preset, chain):
     plain = network_input(extends=preset, preprocessors=chain)
     assert plain.std() > 0.1

@@ -127,6 +127,31 @@ def test_the_report_leads_with_the_same_verdicts_and_can_leave_out_captions(monk
     assert captions and not any("95%" in each or "games" in each for each in captions)
 
 
+@pytest.mark.parametrize("flags", [["--without=pong,MsPacman"], ["--without=Pong", "--without=ms pacman,"]])
+def test_a_verdict_without_some_games_is_that_of_the_other_games(flags):
+    scores = {"baseline": SPREAD, "mine": 1 + 2 * SPREAD}
+    expected = cli("compare", table(("boxing", "qbert"), **scores)).stdout
+    result = cli("compare", table(("boxing", "ms_pacman", "pong", "qbert"), **scores), *flags)
+    assert result.stdout == expected and "on 2 games" in expected
+    assert "Left out by --without: ms_pacman; pong." in result.stderr
+
+
+def test_a_report_names_the_games_that_it_was_told_to_leave_out():
+    with pytest.warns(UserWarning, match="Left out by --without: pong"):
+        page = rlpipe.report(table(("pong", "qbert"), a=SPREAD, b=1 + SPREAD), without="pong")
+    assert "Left out by --without: pong" in page.read_text()
+    assert {row["game"] for row in rows(page.with_name("scores.csv"))} == {"qbert"}
+
+
+@pytest.mark.parametrize(
+    ("without", "message"),
+    [("pnog", 'Did you mean "pong"'), ("boxing", 'no run has played "boxing"'), (["pong", "qbert"], "leaves no game")],
+)
+def test_leaving_out_a_game_that_is_not_there_or_every_game_is_refused(without, message):
+    with pytest.raises(InputError, match=message):
+        rlpipe.compare(table(("pong", "qbert"), a=SPREAD, b=1 + SPREAD), without=without)
+
+
 @pytest.mark.parametrize("max_seeds", [2, 3, 4, 5, 6, 10, 20, 100])
 @pytest.mark.parametrize("have", [0, 1, 3, 7])
 def test_the_looks_of_a_study_share_the_five_percent(max_seeds, have):

@@ -28,10 +28,6 @@ env:
   color: false
   frame_skip: 4
 preprocessors:
-- type: life_penalty
-  key: null
-  weight: 1.0
-  when: life_lost
 - type: standardize_obs
   key: null
   per: pixel
@@ -41,6 +37,7 @@ preprocessors:
   freeze_after: null
   floor: 4.0
   measure_range: false
+  dead_zone: 6.0
 - type: frame_difference
   key: null
   keep_last: true
@@ -48,6 +45,10 @@ preprocessors:
   key: null
   limit: 1.0
   sign: false
+- type: adaptive_life_penalty
+  key: null
+  steps: 50.0
+  limit: 1.0
 warmup_steps: 2048
 network:
   encoder:
@@ -55,7 +56,7 @@ network:
     channels:
     - 16
     - 32
-    - 32
+    - 48
     hidden: 128
     frequency: 3
   vector_encoder: null
@@ -74,23 +75,26 @@ learner:
   optimizer:
     type: muon
     momentum: 0.9
-    gain: 0.5
-    weight_decay: 0.4
+    gain: 0.8
+    weight_decay: 0.35
   rollout: 64
   epochs: 3
   minibatch: 256
   sampler: permuted
   sequence: null
-  gamma: 0.98
-  gae_lambda: 0.87
+  gamma: 0.99
+  gae_lambda: 0.85
+  value_lambda: 0.93
   returns: gae
-  clip: 0.2
+  clip: 0.25
   clip_schedule: constant
   clip_value: false
-  entropy_weight: 0.045
+  entropy_weight: 0.015
   entropy_schedule: linear
-  value_weight: 3.0
+  value_weight: 2.0
+  value_gain: 0.01
   inverse_weight: 0.3
+  prediction_weight: 2.0
   normalize_advantages: true
   normalize_values: true
   target_kl: null

@@ -1,7 +1,4 @@
-# A candidate for a new preset, on the 26 games of Atari 100k. It was tuned on Asterix, Breakout, Demon Attack, Gopher,
-# James Bond, Kangaroo, Pong and Qbert, with seeds from 101 up.
-name: atari100k
-variant: sprint2
+# For a few hundred thousand steps on a laptop. docs/reference/presets.md says what each part is for.
 steps: 500k
 env:
   num_envs: 16
@@ -32,11 +29,3 @@ learner:
   prediction_weight: 2
   entropy_weight: 0.015
   entropy_schedule: linear
-threads: 1
-sweep:
-  seed: [61, 62]
-  env.game: atari100k
-evaluation:
-  episodes: 30
-  conditions:
-    noisy: {perturb: [{type: gaussian_noise, std: 4}]}

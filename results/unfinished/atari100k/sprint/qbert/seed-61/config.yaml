@@ -1,0 +1,131 @@
+name: atari100k
+variant: sprint
+seed: 61
+steps: 500000
+device: auto
+threads: 1
+precision: float32
+compile: false
+deterministic: true
+env:
+  game: qbert
+  num_envs: 16
+  size: 42
+  stack: 4
+  previous_action: false
+  previous_reward: false
+  double_buffer: false
+  subprocesses: false
+  protocol: classic
+  sticky_actions: 0.0
+  noop_max: 30
+  fire_reset: true
+  terminal_on_life_loss: true
+  full_action_space: false
+  max_frames: 108000
+  observe:
+  - pixels
+  color: false
+  frame_skip: 4
+preprocessors:
+- type: life_penalty
+  key: null
+  weight: 1.0
+  when: life_lost
+- type: standardize_obs
+  key: null
+  per: pixel
+  clip: 5.0
+  epsilon: null
+  half_life: null
+  freeze_after: null
+  floor: 4.0
+  measure_range: false
+  dead_zone: 0.0
+- type: frame_difference
+  key: null
+  keep_last: true
+- type: clip_reward
+  key: null
+  limit: 1.0
+  sign: false
+warmup_steps: 2048
+network:
+  encoder:
+    type: pooled_cnn
+    channels:
+    - 16
+    - 32
+    - 32
+    hidden: 128
+    frequency: 3
+  vector_encoder: null
+  memory:
+    type: none
+    size: 128
+    layers: 1
+  share: all
+learner:
+  type: ppo
+  lr: 0.0015
+  lr_schedule: linear
+  anneal_steps: null
+  adam_eps: 1e-05
+  max_grad_norm: 0.5
+  optimizer:
+    type: muon
+    momentum: 0.9
+    gain: 0.5
+    weight_decay: 0.4
+  rollout: 64
+  epochs: 3
+  minibatch: 256
+  sampler: permuted
+  sequence: null
+  gamma: 0.98
+  gae_lambda: 0.87
+  value_lambda: null
+  returns: gae
+  clip: 0.2
+  clip_schedule: constant
+  clip_value: false
+  entropy_weight: 0.045
+  entropy_schedule: linear
+  value_weight: 3.0
+  value_gain: 1.0
+  inverse_weight: 0.3
+  prediction_weight: 0.0
+  normalize_advantages: true
+  normalize_values: true
+  target_kl: null
+  augmentation: drac
+  drac_weight: 0.1
+  bonus_stream: null
+init_from: null
+allow_other_inputs: false
+checkpoint:
+  every_minutes: 5.0
+  every_steps: null
+  keep_every_steps: null
+evaluation:
+  every_steps: null
+  episodes: 30
+  greedy: false
+  conditions:
+    noisy:
+      env:
+        wrappers:
+        - type: '...'
+      perturb:
+      - type: gaussian_noise
+        key: null
+        std: 4.0
+loggers: []
+slurm:
+  partition: null
+  account: null
+  minutes: 1440
+  cpus: 4
+  gpus: 0
+  memory_gb: null
+  sbatch: {}

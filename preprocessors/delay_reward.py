@@ -13,6 +13,7 @@ class DelayReward(Bonus):
     """
 
     stream = False
+    _ignores_obs = True
     owed: Tensor
 
     def __init__(self, steps: int = 8) -> None:

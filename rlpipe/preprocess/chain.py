@@ -200,10 +200,13 @@ class Chain(nn.Module):
         All [..., *shape].
         """
         shape, position = rows["valid"].shape, self.stages.index(stage)
-        obs, next_obs = (
-            self.observe(stage.key, each[stage.key].flatten(0, len(shape) - 1), position).unflatten(0, shape)
-            for each in (rows, next_rows)
-        )
+        if stage.ignores_obs:
+            obs = next_obs = rows["reward"].new_empty(*shape, 0)
+        else:
+            obs, next_obs = (
+                self.observe(stage.key, each[stage.key].flatten(0, len(shape) - 1), position).unflatten(0, shape)
+                for each in (rows, next_rows)
+            )
         raw, next_raw = ({key.removeprefix(PREFIX): each[key] for key in self.fields} for each in (rows, next_rows))
         return Transitions(
             stage.laid_out(obs),

@@ -39,11 +39,13 @@ class Stage:
         shape: Of the observations that it receives, once it is set up.
         initial_state: For a filter that `remembers`, one lane's state when an episode starts, once it is set up.
         built_in: Only built-in plugins get images in channels_last, on which ordinary code such as `view` fails.
+        ignores_obs: A built-in bonus may say that it never looks at `obs` or `next_obs`, which are then not computed.
     """
 
     def __init__(self, name: str, plugin: Preprocessor, key: str, *, rewards: bool, place: int = 0) -> None:
         self.name, self.plugin, self.key, self.place = name, plugin, key, place
         self.built_in = is_built_in(type(plugin))
+        self.ignores_obs = self.built_in and getattr(plugin, "_ignores_obs", False)
         self.shape: tuple[int, ...] = ()
         self.updates_obs, self.changes_obs = overrides(plugin, "update_obs"), overrides(plugin, "preprocess_obs")
         self.updates_rew = rewards and overrides(plugin, "update_rew")

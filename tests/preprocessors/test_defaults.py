@@ -35,7 +35,9 @@ def network_input(**changes):
         return trainer.chain.preprocess_obs(rollout.rows(torch.arange(32), trainer.chain.keys))["obs/pixels"]
 
 
-@pytest.mark.parametrize(("preset", "chain"), [("standard", ["standardize_obs"]), ("sprint", [...]), ("sprint2", [...])])
+@pytest.mark.parametrize(
+    ("preset", "chain"), [("standard", ["standardize_obs"]), ("sprint", [...]), ("sprint2", [...])]
+)
 def test_a_constant_factor_before_standardize_obs_changes_nothing(preset, chain):
     plain = network_input(extends=preset, preprocessors=chain)
     assert plain.std() > 0.1
@@ -120,3 +122,20 @@ def test_a_dead_zone_follows_the_inputs_range():
     plain, scaled = network_input(preprocessors=[standardize]), network_input(preprocessors=["scale_obs", standardize])
     assert not plain.equal(network_input(preprocessors=["standardize_obs"]))
     torch.testing.assert_close(scaled, plain, rtol=1e-3, atol=1e-3)
+
+
+COUNTS_PIXELS = """
+from preprocessors.life_penalty import LifePenalty
+
+
+class CountsPixels(LifePenalty):
+    def bonus(self, transitions):
+        return super().bonus(transitions) + transitions.obs[0, 0].numel() + transitions.next_obs[0, 0].numel()
+"""
+
+
+def test_a_subclass_of_a_built_in_penalty_gets_its_observations():
+    Path("mine.py").write_text(COUNTS_PIXELS)
+    with trainer_for(PONG | {"preprocessors": ["mine.py:CountsPixels"], "learner": {"rollout": 32}}) as trainer:
+        rollout = trainer.collector.collect(torch.Generator().manual_seed(0), at_random=True)
+        assert trainer.stages.pay_bonuses(rollout, 0)["CountsPixels/bonus"] == 2 * 4 * 42 * 42

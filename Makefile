@@ -5,7 +5,6 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := -m pytest --numprocesses 2 --dist worksteal
 PUBLISHED := results/published
 RIVALS := published:PPO@500k published:PPO@1M published:Rainbow@500k
-WITH_FAST := $(subst fast_untuned,atari100k,$(wildcard $(PUBLISHED)/fast_untuned/default/*))
 
 .PHONY: run test test-all test-oldest lint format docs benchmark gpu-check figures
 
@@ -45,8 +44,7 @@ gpu-check: .venv/installed-dev
 figures: .venv/installed
 	$(BIN)/python benchmarks/score_tables.py
 	$(BIN)/rlpipe plot sprint=$(PUBLISHED)/pong --band range -o $(PUBLISHED)/pong.png
-	$(BIN)/rlpipe report sprint=$(PUBLISHED)/atari100k $(RIVALS) --score eval -o $(PUBLISHED)/atari100k/report
-	$(BIN)/rlpipe report fast=$(PUBLISHED)/fast_untuned $(WITH_FAST:%=sprint=%) --score eval -o results/against_fast
+	$(BIN)/rlpipe report $(PUBLISHED)/atari100k $(RIVALS) --score eval --baseline sprint
 	$(BIN)/rlpipe report $(PUBLISHED)/kinds --score eval --baseline plain
 	$(BIN)/rlpipe plot standard=$(PUBLISHED)/parity $(PUBLISHED)/rl_zoo_1m.csv -o $(PUBLISHED)/parity.png
 	$(BIN)/rlpipe report $(PUBLISHED)/normalization $(PUBLISHED)/rl_zoo_400k.csv --baseline scale_obs

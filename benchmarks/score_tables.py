@@ -99,6 +99,12 @@ def suite_iqm() -> Table:
     rows = [["IQM of the human-normalised scores", *(f"`{preset}`" for preset in PRESETS), *RIVALS.values()]]
     for label, games in groups.items():
         rows.append([label, *(iqm(study, agent, games) for agent in (*PRESETS, *RIVALS))])
+    # A paper gives only each game's mean, whose IQM is not quite that over runs.
+    of_means = []
+    for agent in (*PRESETS, *RIVALS):
+        means = [scores.mean(keepdims=True) for scores in study.normalized(agent)]
+        of_means.append(number(aggregate("iqm", means).value))
+    rows.append([f"All {len(study.games)}, from each game's mean", *of_means])
     return rows
 
 

@@ -20,13 +20,14 @@ PUBLISHED = ROOT / "results" / "published"
 RUNS = sorted(record.parent for record in PUBLISHED.rglob("run.json"))
 
 
-def final_scores(run):
-    """Returns that of its training, and that of any evaluation as it was trained."""
-    played = json.loads((run / "eval.json").read_text()) if (run / "eval.json").exists() else []
-    evaluated = [fmean(each["scores"]) for each in played if each["condition"] == "default"]
+def final_score(run):
+    """Returns the score of its evaluation as it was trained, or else that of its training."""
+    if (run / "eval.json").exists():
+        (played,) = (each for each in json.loads((run / "eval.json").read_text()) if each["condition"] == "default")
+        return fmean(played["scores"])
     games, end = rlpipe.load_results(run), json.loads((run / "run.json").read_text())["checkpoint_step"]
     late = games["score"][games["step"] > 0.9 * end]
-    return [late.mean() if len(late) else games["score"][-1], *evaluated]
+    return late.mean() if len(late) else games["score"][-1]
 
 
 def place_in_the_manual(run):
@@ -39,7 +40,7 @@ def place_in_the_manual(run):
     ]
     labels = {
         "pong": seed.removeprefix("seed-"),
-        "fast_untuned": "(`fast`|Its training)",
+        "fast_untuned": "`fast`",
         "kinds": f"{game} . `{variant}`",
         "squash": f"`{variant}`",
         "atari100k": ".?".join(game.replace("_", "")),
@@ -54,7 +55,7 @@ def place_in_the_manual(run):
 def test_the_manual_gives_each_runs_score_in_that_runs_row():
     for run in RUNS:
         quoted = re.findall(r"-?\d+\.\d\d\b", " ".join(place_in_the_manual(run)))
-        assert {f"{score:.2f}" for score in final_scores(run)} <= set(quoted), run
+        assert f"{final_score(run):.2f}" in quoted, run
     assert len(RUNS) > 90
 
 
@@ -74,11 +75,12 @@ def test_the_tutorials_idea_and_verdict_are_those_of_its_committed_runs(page):
     assert trained in (ROOT / page.replace("first-verdict", "first-preprocessor")).read_text()
 
 
-def test_the_shipped_scores_of_sprint_are_those_of_its_committed_evaluations():
-    shipped = rlpipe.load_results("published:sprint")
-    played = {
-        (run.parent.name, run.name): final_scores(run)[1] for run in RUNS if run.is_relative_to(PUBLISHED / "atari100k")
-    }
+@pytest.mark.parametrize("preset", ["sprint2", "sprint"])
+def test_the_shipped_scores_of_a_preset_are_those_of_its_committed_evaluations(preset):
+    shipped = rlpipe.load_results(f"published:{preset}")
+    runs = [run for run in RUNS if run.is_relative_to(PUBLISHED / "atari100k" / preset)]
+    played = {(run.parent.name, run.name): final_score(run) for run in runs}
+    assert len(played) == 26 * 2
     listed = zip(shipped["game"], shipped["seed"], shipped["score"], strict=True)
     assert {(game, f"seed-{seed}"): score for game, seed, score in listed} == pytest.approx(played, abs=0.005)
 
@@ -91,7 +93,8 @@ def test_the_shipped_scores_stay_apart_from_a_variant_of_their_name():
 @pytest.mark.parametrize("name", sorted({run.relative_to(PUBLISHED).parts[0] for run in RUNS}))
 def test_no_experiment_or_preset_has_changed_since_its_runs(name, monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
-    configs = [spec.config for spec in read_experiment(ROOT / f"experiments/{name}.yaml")]
+    files = [name, "atari100k_sprint"] if name == "atari100k" else [name]
+    configs = [spec.config for file in files for spec in read_experiment(ROOT / f"experiments/{file}.yaml")]
     games = {(config.variant, config.env.game) for config in configs}
     variants = {
         config.variant: assemble(config, torch.device("cpu")).config
@@ -103,7 +106,18 @@ def test_no_experiment_or_preset_has_changed_since_its_runs(name, monkeypatch):
         now = RunRecord(settings=today.model_dump(mode="json"))
         assert (then.variant, then.settings["env"]["game"]) in games and then.steps == today.steps
         found = Identity.of(then).recipe(any_game=True).differences(Identity.of(now).recipe(any_game=True))
-        assert set(found) <= {("preprocessors.0.when", "return_ends", "life_lost")}  # which the manual states
+        if name in ("kinds", "pong"):  # the manual states this difference
+            assert list(found) == [("preprocessors.0.when", "return_ends", "life_lost")]
+        else:
+            assert not found
+
+
+def test_the_preset_sprint2_trains_with_all_its_parts():
+    short = {"env": {"game": "breakout", "num_envs": 4}, "steps": 1024, "warmup_steps": 32}
+    (run,) = rlpipe.run({"extends": "sprint2", **short})
+    last = rows(run / "metrics.csv")[-1]
+    assert float(last["inverse_loss"]) > 0 and float(last["prediction_loss"]) > 0
+    assert -1 < float(last["adaptive_life_penalty/bonus"]) < 0 < float(last["adaptive_life_penalty/cost"]) <= 1
 
 
 def test_the_preset_sprint_trains_with_all_its_parts():

@@ -107,8 +107,8 @@ class _Rounds:
                 break
             undecided = [each.variant for each in self._judge(wanted, play=False) if each.verdict == "undecided"]
         most = [run for run in self._of_round(looks[-1].seeds, undecided) if undecided and not run.is_done]
-        counts = ", ".join(str(look.seeds) for look in looks)
-        output.note(f"It looks after {counts} seeds, and stops each variant once it is decided.")
+        counts = ", then ".join(str(look.seeds) for look in looks)
+        output.note(f"It judges after {counts} seeds, and stops each variant once it is decided.")
         estimator = DurationEstimator()
         for name, missing in (("At least", least), ("At most", most)):
             runs = [run for run in missing if not run.twin]

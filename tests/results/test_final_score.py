@@ -112,7 +112,8 @@ def test_a_diverged_run_is_named_and_counts_with_the_worst_score():
 def test_a_game_on_which_a_variant_diverged_stays_in_every_aggregate():
     for variant in ("a", "b"):
         for game in ("alien", "amidar"):
-            shutil.copytree(ROOT / "results/published/atari100k/default" / game, Path("results/x", variant, game))
+            run = ROOT / "results/published/atari100k/sprint" / game / "seed-61"
+            shutil.copytree(run, Path("results/x", variant, game, run.name))
     RunFolder(Path("results/x/b/alien/seed-61")).update_record(state="failed", diverged=True)
     for flags in ((), ("--score", "eval")):
         scores = {(row["variant"], row["game"]): float(row["human_normalized"]) for row in reported(*flags)[0]}

@@ -68,10 +68,10 @@ def test_published_means_have_their_known_iqm_and_no_interval(name, iqm):
 
 
 def test_a_published_preset_is_reported_as_its_runs():
-    study = Study(read_sources(["published:sprint"]))
+    study = Study(read_sources(["published:sprint2"]))
     iqm = summaries.estimate(study)[0]["iqm"]
     (row,) = csv.DictReader(summaries.estimates_csv(study, {"iqm": iqm}).splitlines())
-    assert float(row["value"]) == pytest.approx(0.61, abs=0.005) and row["low"] == row["high"] == ""
+    assert [float(row[key]) for key in ("low", "value", "high")] == pytest.approx([0.43, 0.76, 1.09], abs=0.005)
     assert not study.means
 
 

@@ -19,6 +19,8 @@ from rlpipe.system.machine import prepare_process, processor_name
 RECIPES = {
     "`standard`": ours(256, learner={"rollout": 32}),
     "`sprint`": ours(512, extends="sprint", learner={"rollout": 32}),
+    "`sprint2`": ours(512, extends="sprint2", learner={"rollout": 32}),
+    "`sprint2` on one thread": ours(512, extends="sprint2", learner={"rollout": 32}, threads=1),
     "An LSTM on vectors": ours(**VECTORS),
 }
 
@@ -29,7 +31,7 @@ class Trick(NamedTuple):
     busy: bool = False  # whether it is for a machine with other work
 
 
-def replacing(name: str, plain: Callable[..., object]) -> Callable[[], None]:
+def replacing(name: str, plain: object) -> Callable[[], None]:
     def switch_off() -> None:
         prepare_process()
         mock.patch(name, plain).start()
@@ -59,6 +61,10 @@ TRICKS = {
     "Folded convolutions": Trick(IMAGES, replacing("rlpipe.system.kernels.Convolution.forward", as_parent)),
     "Sums in memory order": Trick(
         IMAGES[1:], replacing("rlpipe.buffer.moments.sum_samples", lambda values: values.sum(0))
+    ),
+    "A life penalty gets no frames": Trick(
+        ["`sprint2`", "`sprint2` on one thread"],
+        replacing("rlpipe_preprocessors.adaptive_life_penalty.AdaptiveLifePenalty._ignores_obs", False),
     ),
     "The fused LSTM": Trick(SMALL, replacing("rlpipe.networks.memory.fused_lstm", lambda *arguments: None)),
     "malloc keeps its memory": Trick(IMAGES[:1], keep_malloc),

@@ -125,7 +125,7 @@ def test_a_dead_zone_follows_the_inputs_range():
 
 
 COUNTS_PIXELS = """
-from preprocessors.life_penalty import LifePenalty
+from rlpipe_preprocessors.life_penalty import LifePenalty
 
 
 class CountsPixels(LifePenalty):

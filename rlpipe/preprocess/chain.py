@@ -201,7 +201,7 @@ class Chain(nn.Module):
         """
         shape, position = rows["valid"].shape, self.stages.index(stage)
         if stage.ignores_obs:
-            obs = next_obs = rows["reward"].new_empty(*shape, 0)
+            obs = next_obs = rows["reward"].new_zeros(*shape, 1)  # a placeholder
         else:
             obs, next_obs = (
                 self.observe(stage.key, each[stage.key].flatten(0, len(shape) - 1), position).unflatten(0, shape)

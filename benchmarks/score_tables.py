@@ -19,7 +19,7 @@ from rlpipe.results.figures import game_title
 from rlpipe.results.human import reference_scores
 from rlpipe.results.report.robustness import measure_robustness
 from rlpipe.results.report.summaries import format_estimate
-from rlpipe.results.statistics import aggregate, improvement
+from rlpipe.results.statistics import aggregate, bootstrap, improvement, iqm_of_means
 from rlpipe.results.study import Study, read_study
 from rlpipe.results.tables import as_csv
 from rlpipe.results.verdict import verdicts
@@ -100,10 +100,7 @@ def suite_iqm() -> Table:
     for label, games in groups.items():
         rows.append([label, *(iqm(study, agent, games) for agent in (*PRESETS, *RIVALS))])
     # A paper gives only each game's mean, whose IQM is not quite that over runs.
-    of_means = []
-    for agent in (*PRESETS, *RIVALS):
-        means = [scores.mean(keepdims=True) for scores in study.normalized(agent)]
-        of_means.append(number(aggregate("iqm", means).value))
+    of_means = [number(bootstrap(iqm_of_means, study.normalized(agent)).value) for agent in (*PRESETS, *RIVALS)]
     rows.append([f"All {len(study.games)}, from each game's mean", *of_means])
     return rows
 

@@ -25,6 +25,10 @@ def final_score(run):
     if (run / "eval.json").exists():
         (played,) = (each for each in json.loads((run / "eval.json").read_text()) if each["condition"] == "default")
         return fmean(played["scores"])
+    return training_score(run)
+
+
+def training_score(run):
     games, end = rlpipe.load_results(run), json.loads((run / "run.json").read_text())["checkpoint_step"]
     late = games["score"][games["step"] > 0.9 * end]
     return late.mean() if len(late) else games["score"][-1]
@@ -56,6 +60,8 @@ def test_the_manual_gives_each_runs_score_in_that_runs_row():
     for run in RUNS:
         quoted = re.findall(r"-?\d+\.\d\d\b", " ".join(place_in_the_manual(run)))
         assert f"{final_score(run):.2f}" in quoted, run
+        if run.is_relative_to(PUBLISHED / "kinds"):  # its table gives both scores
+            assert f"{training_score(run):.2f}" in quoted, run
     assert len(RUNS) > 90
 
 

@@ -75,6 +75,13 @@ def test_a_published_preset_is_reported_as_its_runs():
     assert not study.means
 
 
+def test_one_seed_leaves_the_ends_of_the_interval_empty():
+    study = Study([run for run in read_sources(["published:sprint2"]) if run.seed == 61])
+    iqm = summaries.estimate(study)[0]["iqm"]
+    (row,) = csv.DictReader(summaries.estimates_csv(study, {"iqm": iqm}).splitlines())
+    assert float(row["value"]) == pytest.approx(0.744, abs=0.005) and row["low"] == row["high"] == ""
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [("PPO", "published:PPO@100k, published:PPO@500k"), ("SPR@1M", "from published:SPR@100k"), ("x", "BBF, C51, DER")],

@@ -43,7 +43,7 @@ gpu-check: .venv/installed-dev
 
 figures: .venv/installed
 	$(BIN)/python benchmarks/score_tables.py
-	$(BIN)/rlpipe plot sprint=$(PUBLISHED)/pong --band range -o $(PUBLISHED)/pong.png
+	$(BIN)/rlpipe plot sprint2=$(PUBLISHED)/pong --band range -o $(PUBLISHED)/pong.png
 	$(BIN)/rlpipe report $(PUBLISHED)/atari100k $(RIVALS) --score eval --baseline sprint
 	$(BIN)/rlpipe report $(PUBLISHED)/kinds --score eval --baseline plain
 	$(BIN)/rlpipe plot standard=$(PUBLISHED)/parity $(PUBLISHED)/rl_zoo_1m.csv -o $(PUBLISHED)/parity.png

@@ -1,3 +1,3 @@
-# Pong in about ten minutes on two CPU cores.
-extends: sprint
+# Pong in about five minutes on two fast CPU cores.
+extends: sprint2
 env: {game: pong}

@@ -92,8 +92,8 @@ def test_the_shipped_scores_of_a_preset_are_those_of_its_committed_evaluations(p
 
 
 def test_the_shipped_scores_stay_apart_from_a_variant_of_their_name():
-    found = rlpipe.load_results(f"sprint={PUBLISHED / 'pong'}", "published:sprint")
-    assert set(found["variant"]) == {"sprint", "published/sprint"}
+    found = rlpipe.load_results(f"sprint2={PUBLISHED / 'pong'}", "published:sprint2")
+    assert set(found["variant"]) == {"sprint2", "published/sprint2"}
 
 
 @pytest.mark.parametrize("name", sorted({run.relative_to(PUBLISHED).parts[0] for run in RUNS}))
@@ -112,7 +112,7 @@ def test_no_experiment_or_preset_has_changed_since_its_runs(name, monkeypatch):
         now = RunRecord(settings=today.model_dump(mode="json"))
         assert (then.variant, then.settings["env"]["game"]) in games and then.steps == today.steps
         found = Identity.of(then).recipe(any_game=True).differences(Identity.of(now).recipe(any_game=True))
-        if name in ("kinds", "pong"):  # the manual states this difference
+        if name == "kinds":  # the manual states this difference
             assert list(found) == [("preprocessors.0.when", "return_ends", "life_lost")]
         else:
             assert not found

@@ -6,6 +6,7 @@ device: auto
 threads: auto
 precision: float32
 compile: false
+deterministic: true
 env:
   game: pong
   num_envs: 16
@@ -27,16 +28,16 @@ env:
   color: false
   frame_skip: 4
 preprocessors:
-- type: life_penalty
-  key: null
-  weight: 1.0
 - type: standardize_obs
   key: null
   per: pixel
   clip: 5.0
-  epsilon: 4.0
+  epsilon: null
   half_life: null
   freeze_after: null
+  floor: 4.0
+  measure_range: false
+  dead_zone: 6.0
 - type: frame_difference
   key: null
   keep_last: true
@@ -44,6 +45,10 @@ preprocessors:
   key: null
   limit: 1.0
   sign: false
+- type: adaptive_life_penalty
+  key: null
+  steps: 50.0
+  limit: 1.0
 warmup_steps: 2048
 network:
   encoder:
@@ -51,7 +56,7 @@ network:
     channels:
     - 16
     - 32
-    - 32
+    - 48
     hidden: 128
     frequency: 3
   vector_encoder: null
@@ -70,23 +75,26 @@ learner:
   optimizer:
     type: muon
     momentum: 0.9
-    gain: 0.5
-    weight_decay: 0.4
+    gain: 0.8
+    weight_decay: 0.35
   rollout: 64
   epochs: 3
   minibatch: 256
   sampler: permuted
   sequence: null
-  gamma: 0.98
-  gae_lambda: 0.87
+  gamma: 0.99
+  gae_lambda: 0.85
+  value_lambda: 0.93
   returns: gae
-  clip: 0.2
+  clip: 0.25
   clip_schedule: constant
   clip_value: false
-  entropy_weight: 0.045
+  entropy_weight: 0.015
   entropy_schedule: linear
-  value_weight: 3.0
+  value_weight: 2.0
+  value_gain: 0.01
   inverse_weight: 0.3
+  prediction_weight: 2.0
   normalize_advantages: true
   normalize_values: true
   target_kl: null
@@ -94,6 +102,7 @@ learner:
   drac_weight: 0.1
   bonus_stream: null
 init_from: null
+allow_other_inputs: false
 checkpoint:
   every_minutes: 5.0
   every_steps: null
@@ -104,7 +113,6 @@ evaluation:
   greedy: false
   conditions: {}
 loggers: []
-tensorboard: false
 slurm:
   partition: null
   account: null

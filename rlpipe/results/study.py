@@ -128,6 +128,12 @@ class Study:
         """Returns whether the run's score is of training or of evaluation, where that is known."""
         return EVALUATION if self.condition and run.record else run.kind
 
+    def challengers(self) -> list[str]:
+        """Returns the variants other than the baseline. Those of a comparison on record come first, in its order."""
+        order = {name: position for position, name in enumerate(self._comparison.variants)}
+        others = [variant for variant in self.variants if variant != self.baseline]
+        return sorted(others, key=lambda variant: order.get(self._planned_name(variant) or "", len(order)))
+
     def in_order_of_rounds(self, variant: str, game: str) -> list[Run]:
         order = {seed: position for position, seed in enumerate(self._comparison.seeds)}
         return sorted(self.cells[variant, game], key=lambda run: order.get(run.seed, len(order)))  # type: ignore[arg-type]

@@ -111,7 +111,7 @@ def verdicts(study: Study) -> list[Verdict]:
     """Returns a verdict for each variant other than the baseline."""
     if study.baseline is None:
         return []
-    return [_verdict(study, variant, study.baseline) for variant in study.variants if variant != study.baseline]
+    return [_verdict(study, variant, study.baseline) for variant in study.challengers()]
 
 
 def _verdict(study: Study, variant: str, baseline: str) -> Verdict:

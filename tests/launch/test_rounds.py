@@ -60,6 +60,13 @@ def test_a_variant_stops_once_it_is_decided_and_later_commands_agree():
     assert at_once.difference == pytest.approx(same.difference) and at_once.high < same.high
 
 
+def test_the_verdicts_on_a_stored_study_come_in_the_order_of_its_file():
+    study = write_study({"baseline": {}, "zebra": {}, "aardvark": paying(3)})
+    found = rlpipe.compare(study, max_seeds=2, quiet=True)
+    assert [verdict.variant for verdict in found] == ["zebra", "aardvark"]
+    assert rlpipe.compare("results/study") == found
+
+
 def test_run_ends_with_the_verdict_and_compare_uses_its_runs():
     study = write_study({"old": {}, "new": paying(3)}, sweep={"seed": [7, 8, 9]})
     assert "new against old: better after 3 seeds" in cli("run", study).stdout

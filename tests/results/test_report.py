@@ -87,6 +87,12 @@ def test_nothing_is_dropped_or_mixed_silently(runs, expected):
     assert len(found) == len(expected) and all(map(str.startswith, found, expected))
 
 
+def test_games_that_lack_the_same_seeds_are_named_together():
+    seeds = {"a": (1, 2, 3), "b": (1, 2)}
+    runs = [run(variant, game, seed) for variant in seeds for game in ("pong", "qbert") for seed in seeds[variant]]
+    assert caveats(Study(runs)) == ["Missing seeds: b on pong, qbert has 2 of 3 (no seed 3)."]
+
+
 def test_the_final_score_is_the_mean_of_the_last_games_within_the_budget():
     assert Study([run()], last=3).raw("a", "pong") == [990]
     assert Study([run(end=600)], steps=505, last=3).raw("a", "pong") == [490]

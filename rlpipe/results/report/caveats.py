@@ -32,14 +32,15 @@ def _gaps(study: Study) -> Iterator[str]:
     seeds = {variant: {run.seed for run in study.runs if run.variant == variant} for variant in study.variants}
     everyone = {run.seed for run in study.runs if not run.is_mean}
     repeated = {variant for (variant, _), runs in study.cells.items() if len(runs) > 1}
-    missing = []
+    short_games: dict[tuple[str, str], list[str]] = {}  # by variant and by what they lack
     for (variant, game), runs in study.cells.items():
         if variant in repeated and len(runs) < most:
             # Variants may well use seeds of their own, so another's are named only if they are the one set in use.
             expected = everyone if len(everyone) == most else seeds[variant]
             lacking = ", ".join(sorted(map(str, expected - {run.seed for run in runs})))
             which = f" (no seed {lacking})" if lacking else ""
-            missing.append(f"{variant} on {game} has {len(runs)} of {most}{which}")
+            short_games.setdefault((variant, f"{len(runs)} of {most}{which}"), []).append(game)
+    missing = (f"{variant} on {', '.join(games)} has {count}" for (variant, count), games in short_games.items())
     yield from sentence("Missing seeds", missing)
     single = (variant for variant in study.variants if variant not in (*repeated, *study.means))
     yield from sentence("One seed for each game, so there are no intervals for", single)

@@ -47,7 +47,7 @@ figures: .venv/installed
 	$(BIN)/rlpipe report $(PUBLISHED)/atari100k $(RIVALS) --score eval --baseline sprint
 	$(BIN)/rlpipe report $(PUBLISHED)/kinds --score eval --baseline plain
 	$(BIN)/rlpipe plot standard=$(PUBLISHED)/parity $(PUBLISHED)/rl_zoo_1m.csv -o $(PUBLISHED)/parity.png
-	$(BIN)/rlpipe report $(PUBLISHED)/normalization $(PUBLISHED)/rl_zoo_400k.csv --baseline scale_obs
+	$(BIN)/rlpipe report $(PUBLISHED)/ablation
 	$(BIN)/rlpipe report $(PUBLISHED)/squash
 	$(BIN)/rlpipe plot $(foreach seed,1 2,default=$(PUBLISHED)/squash/baseline/breakout/seed-$(seed)) --band range -o docs/start/curves.png
 	$(BIN)/rlpipe plugins preview experiments/squash.yaml -o docs/start/preview.png

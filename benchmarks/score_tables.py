@@ -19,7 +19,7 @@ from rlpipe.results.figures import game_title
 from rlpipe.results.human import reference_scores
 from rlpipe.results.report.robustness import measure_robustness
 from rlpipe.results.report.summaries import format_estimate
-from rlpipe.results.statistics import aggregate, bootstrap, improvement, iqm_of_means
+from rlpipe.results.statistics import aggregate, bootstrap, iqm_of_means
 from rlpipe.results.study import Study, read_study
 from rlpipe.results.tables import as_csv
 from rlpipe.results.verdict import verdicts
@@ -160,6 +160,26 @@ def fast_games() -> Table:
 
 
 @table
+def ablation_verdicts() -> Table:
+    rows = [["Variant", "Verdict", "Difference from the baseline, with its 95% interval", "Seeds that would settle it"]]
+    for found in verdicts(read(PUBLISHED / "ablation")):
+        difference = with_interval(Interval(found.difference, found.low, found.high), "+.3f")
+        rows.append([f"`{found.variant}`", f"`{found.verdict}`", difference, f"About {found.seeds_needed}"])
+    return rows
+
+
+@table
+def ablation_scores() -> Table:
+    study = read(PUBLISHED / "ablation")
+    rows = [["Game", "Variant", "Mean", "Final score of each seed"]]
+    for game in study.games:
+        for variant in ("baseline", *study.challengers()):
+            mean = number(study.raw(variant, game).mean(), ".1f")
+            rows.append([game_title(game), f"`{variant}`", mean, each_seed(study, variant, game)])
+    return rows
+
+
+@table
 def kinds_scores() -> Table:
     columns = {"In training": read(PUBLISHED / "kinds")}
     conditions = {"Evaluated as trained": "default", "With sticky actions": "sticky", "With noise": "noisy"}
@@ -182,31 +202,6 @@ def kinds_robustness() -> Table:
         ["Human-normalised IQM, as trained", *(iqm(study, variant) for variant in study.variants)],
         ["Share kept with sticky actions", *(with_interval(share, ".0%") for share in kept["sticky"].values())],
         ["Share kept with noise", *(with_interval(share, ".0%") for share in kept["noisy"].values())],
-    ]
-
-
-def normalization() -> Study:
-    return read(PUBLISHED / "normalization", PUBLISHED / "rl_zoo_400k.csv")
-
-
-@table
-def normalization_scores() -> Table:
-    study = normalization()
-    rows = [["Game", "`scale_obs`", "`standardize_obs`", "The RL Zoo's PPO"]]
-    for game in study.common:
-        rows.append([game_title(game), *(each_seed(study, variant, game) for variant in study.variants)])
-    return rows
-
-
-@table
-def normalization_aggregates() -> Table:
-    study = normalization()
-    baseline, *others = ([study.raw(variant, game) for game in study.common] for variant in study.variants)
-    chances = [with_interval(improvement(scores, baseline)) for scores in others]
-    return [
-        ["Over the five games, with 95% intervals", "`scale_obs`", "`standardize_obs`", "The RL Zoo's PPO"],
-        ["Human-normalised IQM", *(iqm(study, variant) for variant in study.variants)],
-        ["Probability of improvement over `scale_obs`", "the baseline", *chances],
     ]
 
 

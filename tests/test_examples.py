@@ -38,8 +38,9 @@ def as_in_the_repository(monkeypatch):
     shutil.copytree(ROOT / "results/published", "results/published")
     Path("logs/ppo").mkdir(parents=True)
     episodes = "".join(f"{score},40000,{score}\n" for score in range(1, 51))
-    Path("logs/ppo/0.monitor.csv").write_text(f'#{{"t_start": 0, "env_id": "PongNoFrameskip-v4"}}\nr,l,t\n{episodes}')
-    Path("logs/dqn.csv").write_text("step,score\n400000,-21\n800000,-19\n1600000,-15\n")
+    header = '#{"t_start": 0, "env_id": "BreakoutNoFrameskip-v4"}\nr,l,t\n'
+    Path("logs/ppo/0.monitor.csv").write_text(header + episodes)
+    Path("logs/dqn.csv").write_text("step,score\n400000,2\n800000,5\n1600000,11\n")
     Path("paper.csv").write_text("Game,Theirs\nPong,20.1\nBreakout,380\n")
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.delitem(sys.modules, "my_idea", raising=False)

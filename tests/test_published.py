@@ -48,7 +48,7 @@ def place_in_the_manual(run):
         "kinds": f"{game} . `{variant}`",
         "squash": f"`{variant}`",
         "atari100k": ".?".join(game.replace("_", "")),
-        "normalization": game.replace("_", " "),
+        "ablation": f"{game.replace('_', ' ')} . `{variant}`",
     }
     if experiment == "parity":
         return [line for line in lines if "final score" in line]
@@ -79,6 +79,10 @@ def test_the_tutorials_idea_and_verdict_are_those_of_its_committed_runs(page):
     assert cli("compare", PUBLISHED / "squash").stdout in (ROOT / page).read_text()
     trained = (PUBLISHED / "squash/squash/breakout/seed-1/plugins/squash.py").read_text()
     assert trained in (ROOT / page.replace("first-verdict", "first-preprocessor")).read_text()
+
+
+def test_the_readmes_worked_example_is_the_experiment_file():
+    assert (ROOT / "experiments/ablation.yaml").read_text() in (ROOT / "README.md").read_text()
 
 
 @pytest.mark.parametrize("preset", ["sprint2", "sprint"])

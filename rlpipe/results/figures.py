@@ -1,6 +1,7 @@
 """Sets the look of every figure, and saves it. Nothing here needs a display."""
 
 import io
+import math
 import re
 import textwrap
 import warnings
@@ -166,6 +167,12 @@ def draw_band(
         reach = np.clip([np.nanmin(low), np.nanmax(high)], extent[0] - room, extent[1] + room)
         axes.dataLim.set(limits)
         axes.update_datalim([(x[0], reach[0]), (x[-1], reach[1])])
+
+
+def panel_grid(panels: int, max_columns: int) -> tuple[int, int]:
+    """Returns the rows and the columns for so many panels, with the rows as evenly filled as they can be."""
+    rows = math.ceil(panels / max_columns)
+    return rows, math.ceil(panels / rows)
 
 
 def add_legend(canvas: Figure, styles: Mapping[str, Style], note: str | None = None) -> None:

@@ -1,7 +1,6 @@
 """Writes what a search leaves: best.yaml, and its trials as a table and a figure."""
 
 import json
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from rlpipe.config.sections import Range
 from rlpipe.config.sweep import RunSpec, make_spec
 from rlpipe.errors import RunError
 from rlpipe.launch.tune.search import Search, Trial
-from rlpipe.results.figures import PAGE, add_legend, figure, line_styles, wrapped
+from rlpipe.results.figures import PAGE, add_legend, figure, line_styles, panel_grid, wrapped
 from rlpipe.results.palette import Style
 from rlpipe.results.tables import as_csv
 from rlpipe.rundir.files import write_atomically
@@ -96,8 +95,7 @@ def _settings(search: Search, best: Trial, specs: Sequence[RunSpec]) -> dict[str
 
 
 def _draw(searches: Sequence[Search], keys: Sequence[str], path: Path) -> None:
-    columns = math.ceil((1 + len(keys)) / math.ceil((1 + len(keys)) / _COLUMNS))
-    rows = len(keys) // columns + 1
+    rows, columns = panel_grid(1 + len(keys), _COLUMNS)
     with figure([path], PAGE, 2.0 * rows) as canvas:
         styles = line_styles({search.variant: place for place, search in enumerate(searches)})
         panels = canvas.subplots(rows, columns, sharey=True, squeeze=False).flatten()

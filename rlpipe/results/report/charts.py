@@ -24,6 +24,7 @@ from rlpipe.results.figures import (
     figure,
     game_title,
     line_styles,
+    panel_grid,
     wrapped,
 )
 from rlpipe.results.human import normalize
@@ -51,7 +52,7 @@ def draw_differences(study: Study, verdicts: Sequence[Verdict], target: Target) 
     labels = list(map(game_title, games))
     if len(games) > 1:
         labels.append("Mean over the games")
-    rows, columns = _grid(len(verdicts), max_columns=3)
+    rows, columns = panel_grid(len(verdicts), max_columns=3)
     with figure(target.paths, COLUMN if columns == 1 else PAGE, 0.35 + rows * (0.55 + 0.15 * len(labels))) as canvas:
         styles, first = line_styles(study.places), None
         canvas.get_layout_engine().set(wspace=0.08)  # type: ignore[union-attr, call-arg]
@@ -90,7 +91,7 @@ def draw_improvement(study: Study, estimates: Mapping[str, Interval], target: Ta
 
 def draw_robustness(study: Study, robustness: Robustness, target: Target) -> None:
     kept = robustness.kept
-    rows, columns = _grid(len(kept), max_columns=4)
+    rows, columns = panel_grid(len(kept), max_columns=4)
     variants = list(next(iter(kept.values())))
     with figure(target.paths, COLUMN if len(kept) == 1 else PAGE, 0.2 + rows * (0.35 + _height(variants))) as canvas:
         panels = _panels(canvas, study, kept, columns)
@@ -111,7 +112,7 @@ def draw_strengths(study: Study, robustness: Robustness, target: Target) -> None
             families.setdefault((strength.family, strength.option), {})[strength.value] = scores
     if not families:
         return
-    rows, columns = _grid(len(families), max_columns=3)
+    rows, columns = panel_grid(len(families), max_columns=3)
     trained = robustness.scores[DEFAULT_CONDITION]
     with figure(target.paths, COLUMN if columns == 1 else PAGE, 2.1 * rows) as canvas:
         styles = {variant: line_styles(study.places)[variant] for variant in trained}
@@ -166,12 +167,6 @@ def draw_iqm_curves(study: Study, target: Target) -> None:
                 curves[variant] = steps[begun], bootstrap(iqm, [each[begun] for each in scores])
     if curves.keys() - study.means:
         _bands(study, curves, target, "agent steps", "human-normalised IQM", against_steps=True)
-
-
-def _grid(panels: int, max_columns: int) -> tuple[int, int]:
-    """Returns the rows and the columns for so many panels, with the rows as evenly filled as they can be."""
-    rows = math.ceil(panels / max_columns)
-    return rows, math.ceil(panels / rows)
 
 
 def _panels(canvas: Figure, study: Study, titled: Mapping[str, Mapping[str, Interval]], columns: int) -> list[Axes]:

@@ -1,20 +1,23 @@
 """Rebuilds the manual's tables of scores, and the scores of `published:`, from the logs in results/published.
 
 In a page, the comment `<!-- table: NAME -->` marks the table below it as that of the function NAME here.
+A console block that compares published results gets what that command prints.
 """
 
+import contextlib
 import functools
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
 
+from click.testing import CliRunner
 from common import ROOT, markdown_table
 from time_to_score import ZOO_STEPS
 
+from rlpipe.cli.main import main
 from rlpipe.config.commands import StudyOptions
 from rlpipe.formatting import format_count
-from rlpipe.results.difference import Interval
 from rlpipe.results.figures import game_title
 from rlpipe.results.human import reference_scores
 from rlpipe.results.report.robustness import measure_robustness
@@ -22,10 +25,12 @@ from rlpipe.results.report.summaries import format_estimate
 from rlpipe.results.statistics import aggregate, bootstrap, iqm_of_means
 from rlpipe.results.study import Study, read_study
 from rlpipe.results.tables import as_csv
-from rlpipe.results.verdict import verdicts
+from rlpipe.results.verdicts import verdicts
+from rlpipe.verdict import Verdict
+from rlpipe.verdict.interval import Interval
 
 PUBLISHED = ROOT / "results/published"
-PAGES = [ROOT / "README.md", ROOT / "docs/evidence/scores.md"]
+PAGES = [ROOT / "README.md", ROOT / "docs/evidence/scores.md", ROOT / "docs/explanation/verdict.md"]
 SHIPPED_SCORES = ROOT / "rlpipe/results/published_runs.csv"
 
 SUITE = PUBLISHED / "atari100k"
@@ -54,6 +59,10 @@ def number(value: float, style: str = ".2f") -> str:
 
 def with_interval(estimate: Interval, style: str = ".2f") -> str:
     return format_estimate(estimate, style).replace("-", "\N{MINUS SIGN}")
+
+
+def change_of(verdict: Verdict) -> str:
+    return with_interval(Interval(verdict.change, verdict.change_low, verdict.change_high), "+.0%")
 
 
 def each_seed(study: Study, variant: str, game: str) -> str:
@@ -129,11 +138,10 @@ def suite_verdicts() -> Table:
         "Evaluation, without Up N Down": ("eval", ("up_n_down",)),
         "Evaluation, without Up N Down and Boxing": ("eval", ("up_n_down", "boxing")),
     }
-    rows = [["Score", "Verdict on `sprint2`", "Difference, with its 95% interval"]]
+    rows = [["Score", "Verdict on `sprint2`", "Change, with its 95% interval"]]
     for label, (score, further_games) in questions.items():
         (found,) = verdicts(read(SUITE, baseline="sprint", score=score, without=TUNED_ON + further_games))
-        difference = Interval(found.difference, found.low, found.high)
-        rows.append([label, f"`{found.verdict}`", with_interval(difference, "+.2f")])
+        rows.append([label, f"`{found.verdict}`", change_of(found)])
     return rows
 
 
@@ -161,10 +169,9 @@ def fast_games() -> Table:
 
 @table
 def ablation_verdicts() -> Table:
-    rows = [["Variant", "Verdict", "Difference from the baseline, with its 95% interval", "Seeds that would settle it"]]
+    rows = [["Variant", "Verdict", "Change in the score above random play, with its 95% interval"]]
     for found in verdicts(read(PUBLISHED / "ablation")):
-        difference = with_interval(Interval(found.difference, found.low, found.high), "+.3f")
-        rows.append([f"`{found.variant}`", f"`{found.verdict}`", difference, f"About {found.seeds_needed}"])
+        rows.append([f"`{found.variant}`", f"`{found.verdict}`", change_of(found)])
     return rows
 
 
@@ -173,7 +180,7 @@ def ablation_scores() -> Table:
     study = read(PUBLISHED / "ablation")
     rows = [["Game", "Variant", "Mean", "Final score of each seed"]]
     for game in study.games:
-        for variant in ("baseline", *study.challengers()):
+        for variant in ("baseline", *(verdict.variant for verdict in verdicts(study))):
             mean = number(study.raw(variant, game).mean(), ".1f")
             rows.append([game_title(game), f"`{variant}`", mean, each_seed(study, variant, game)])
     return rows
@@ -244,9 +251,16 @@ def rebuilt_files() -> dict[Path, str]:
     def rebuild(marked: re.Match) -> str:
         return f"<!-- table: {marked[1]} -->\n\n{markdown_table(TABLES[marked[1]]())}\n"
 
+    def run_again(block: re.Match) -> str:
+        with contextlib.chdir(ROOT):
+            return (
+                f"$ rlpipe {block[1]}\n{CliRunner().invoke(main, block[1].split(), catch_exceptions=False).stdout}```"
+            )
+
     files = {SHIPPED_SCORES: shipped_scores()}
     for page in PAGES:
-        files[page] = re.sub(r"<!-- table: (\w+) -->\n\n(?:\|.*\n)*", rebuild, page.read_text(encoding="utf-8"))
+        text = re.sub(r"<!-- table: (\w+) -->\n\n(?:\|.*\n)*", rebuild, page.read_text(encoding="utf-8"))
+        files[page] = re.sub(r"\$ rlpipe (compare results/published/.*)\n(?s:.*?)```", run_again, text)
     return files
 
 

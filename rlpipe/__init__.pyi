@@ -29,7 +29,7 @@ from .preprocess.base import Transitions as Transitions
 from .results.api import plot as plot
 from .results.api import report as report
 from .results.sources.load import load_results as load_results
-from .results.verdict import Verdict as Verdict
 from .train.loggers.base import Logger as Logger
+from .verdict.result import Verdict as Verdict
 
 __version__: str

@@ -76,7 +76,7 @@ def shortened(arguments):
     extra = list(SHORT_FLAGS)
     if any(argument.startswith("steps=") for argument in arguments):
         extra.append("--set=steps=128")  # the example extends a run
-    if target.startswith("experiments/"):
+    if target.startswith("experiments/") or (command == "compare" and "extends: screen" in Path(target).read_text()):
         extra.append("--set=env.game=breakout")
     if command == "compare":
         extra.append("--max-seeds=2")

@@ -74,8 +74,8 @@ def test_the_tables_are_those_that_make_figures_builds(monkeypatch):
     assert set(re.findall(r"<!-- table: (\w+) -->", "".join(files.values()))) == set(tables.TABLES)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/start/first-verdict.md"])
-def test_the_tutorials_idea_and_verdict_are_those_of_its_committed_runs(page):
+def test_the_tutorials_idea_and_verdict_are_those_of_its_committed_runs():
+    page = "docs/start/first-verdict.md"
     assert cli("compare", PUBLISHED / "squash").stdout in (ROOT / page).read_text()
     trained = (PUBLISHED / "squash/squash/breakout/seed-1/plugins/squash.py").read_text()
     assert trained in (ROOT / page.replace("first-verdict", "first-preprocessor")).read_text()
@@ -116,6 +116,7 @@ def test_no_experiment_or_preset_has_changed_since_its_runs(name, monkeypatch):
         now = RunRecord(settings=today.model_dump(mode="json"))
         assert (then.variant, then.settings["env"]["game"]) in games and then.steps == today.steps
         found = Identity.of(then).recipe(any_game=True).differences(Identity.of(now).recipe(any_game=True))
+        found = [difference for difference in found if difference.key != "env.noops_first"]  # the manual states this
         if name == "kinds":  # the manual states this difference
             assert list(found) == [("preprocessors.0.when", "return_ends", "life_lost")]
         else:

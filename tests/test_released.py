@@ -1,4 +1,4 @@
-"""Holds this code to the releases 9de9a3e and 9a85bf6, which wrote fixtures/format-1*. Never regenerate those."""
+"""Holds this code to 9de9a3e, 9a85bf6 and eb05c49, the releases that wrote fixtures/. Never regenerate those."""
 
 import json
 import shutil
@@ -19,6 +19,9 @@ LATER = ROOT / "tests/fixtures/format-1-9a85bf6"
 LATER_VALUES = json.loads((LATER / "values.json").read_text())
 RUNS = {name: HOME / name for name in VALUES} | {name: LATER / name for name in LATER_VALUES}
 VALUES |= LATER_VALUES
+SECOND = ROOT / "tests/fixtures/format-2"
+VALUES |= json.loads((SECOND / "values.json").read_text())
+RUNS["breakout"] = SECOND / "breakout"
 
 # The defaults that have changed on purpose. CHANGELOG.md has each of them.
 CHANGED = [
@@ -146,10 +149,10 @@ def test_the_experiment_of_a_stored_run_finds_it_finished(name):
 def test_the_experiment_of_an_unfinished_run_finishes_it_as_the_release_would_have():
     folder = under_its_experiment("unfinished")
     result = cli("run", "unfinished.yaml")
-    assert "Resuming from step 128" in result.stdout and 'when: "return_ends"' in result.stdout
+    assert "Resuming from step 128" in result.stdout and '.when: "return_ends"' in result.stdout
     for now, then in zip(rows(folder / "metrics.csv"), LATER_VALUES["unfinished"]["finished"]["metrics"], strict=True):
         assert {key: float(now[key]) for key in then} == pytest.approx(then, rel=2e-4, abs=2e-6)
-    assert json.loads((folder / "run.json").read_text())["format"] == 2
+    assert json.loads((folder / "run.json").read_text())["format"] == 3
     assert "Already finished" in cli("run", "unfinished.yaml").stdout
     assert cli("run", "unfinished.yaml", "--set", "preprocessors.0.when=life_lost").exit_code == 2
     assert "Moving 1 run" in cli("run", "unfinished.yaml", "--overwrite-changed").stdout
@@ -174,3 +177,44 @@ def test_a_stored_run_with_the_key_tensorboard_keeps_that_logger():
     assert folder.read_record().settings["loggers"] == [{"type": "tensorboard"}]
     with pytest.raises(rlpipe.InputError, match=r"write loggers: \[tensorboard\]"):
         rlpipe.run({"env": {"game": "pong"}, "tensorboard": True})
+
+
+def with_the_study_of_format_2():
+    shutil.copytree(SECOND / "experiments", ".", dirs_exist_ok=True)
+    return shutil.copytree(SECOND / "study", Path("results/study"))
+
+
+def test_a_stored_study_is_judged_by_todays_rule_and_its_plan_stays_as_it_is():
+    study = with_the_study_of_format_2()
+    (found,) = rlpipe.compare(study)  # the release called these runs, which have not scored, equivalent
+    assert (found.verdict, found.runs, found.look, found.margin) == ("undecided", 2, 1, 0.1)
+    assert (study / "compare.json").read_bytes() == (SECOND / "study/compare.json").read_bytes()
+
+
+def test_a_stored_study_goes_on_with_its_start_of_an_episode_and_with_its_looks():
+    study = with_the_study_of_format_2()
+    result = cli("compare", "study.yaml", "--max-seeds", 3)
+    assert "all its runs keep env.noops_first: false" in result.stdout and "after 3 runs" in result.stdout
+    assert {run.read_record().settings["env"]["noops_first"] for run in RunFolder.find_all(study)} == {False}
+    (entry,) = json.loads((study / "compare.json").read_text())["entries"]
+    assert entry["plan"]["looks"] == [[2, 0.05], [3, 0.005]]
+
+
+@pytest.mark.filterwarnings("ignore:The runs of default differ")
+@pytest.mark.parametrize(("game", "variants"), [("breakout", 2), ("ms_pacman", 1)])
+def test_runs_that_pressed_fire_first_are_pooled_with_new_ones_only_in_games_without_fire(game, variants):
+    with_the_study_of_format_2()
+    old = shutil.copytree(SECOND / "breakout", Path("results/breakout/default", game, "seed-1"))
+    for file in (old / "run.json", old / "config.yaml"):
+        file.write_text(
+            file.read_text()
+            .replace('"game": "breakout"', f'"game": "{game}"')
+            .replace("game: breakout", f"game: {game}")
+        )
+    rlpipe.run("breakout.yaml", overrides={"seed": 2, "env.game": game}, quiet=True)
+    assert len(set(rlpipe.load_results("results/breakout")["variant"])) == variants
+
+
+def test_the_evaluation_of_a_run_that_pressed_fire_first_says_so_and_is_not_played_again():
+    printed = cli("eval", shutil.copytree(SECOND / "breakout", "run")).stdout
+    assert "played before" in printed and "classic with max_frames=400, noops_first=false" in printed

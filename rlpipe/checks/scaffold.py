@@ -11,16 +11,16 @@ _TEMPLATES = Path(__file__).with_name("templates")
 
 _FILTERS = ("filter", "recurrent", "ram")  # the kinds that come first in the list
 _EXPERIMENT = """\
-# Does {title} help? `rlpipe compare` adds seeds until it can tell. Each run takes about ten minutes.
-extends: sprint2
-# A verdict holds for its games alone. For more, write sweep: {{env.game: [pong, breakout, qbert]}}
-env: {{game: pong{observe}}}
-compare: {{max_seeds: 10}}
-variants:
-  baseline: {{}}
+# Does {title} help? `rlpipe compare` trains it on eight games, in up to three rounds.
+extends: screen
+{env}variants:
   {variant}:
     preprocessors: {chain}  # ... is the baseline's list
 {network}"""
+_RAM = """\
+# RAM needs another emulator than the stored baseline had, so the baseline is trained too.
+env: {observe: [pixels, ram], hide: [ram]}
+"""
 
 
 def scaffold(text: str, kind: str) -> str:
@@ -33,7 +33,7 @@ def scaffold(text: str, kind: str) -> str:
         title += "Idea"
     experiment = _EXPERIMENT.format(
         title=title,
-        observe=", observe: [pixels, ram], hide: [ram]" if kind == "ram" else "",
+        env=_RAM if kind == "ram" else "",
         variant="idea" if name == "baseline" else name,
         chain=f'["{name}.py:{title}", ...]' if kind in _FILTERS else f'[..., "{name}.py:{title}"]',
         network="    network: {encoder: mlp}  # the features are a vector\n" if kind == "representation" else "",

@@ -95,7 +95,12 @@ _OF_THE_SECTION = ("baseline", "max_seeds", "margin", "score")
 
 @click.command(cls=Command)
 @click.argument("sources", nargs=-1, required=True, metavar="FILE | PATH...")
-@click.option("--max-seeds", type=CountType(), metavar="N", help="With FILE, the most seeds to train.  [default: 10]")
+@click.option(
+    "--max-seeds",
+    type=CountType(),
+    metavar="N",
+    help="With FILE, the most seeds to train.  [default: compare.max_seeds]",
+)
 @run_flags
 @flags_of(StudyOptions)
 def compare(sources: tuple[str, ...], **flags: Any) -> None:

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from rlpipe.config.numbers import parse_number
-from rlpipe.config.validation import Count, Natural, NonNegative, Settings
+from rlpipe.config.validation import Count, Natural, Settings
 from rlpipe.errors import InputError, as_path
 
 
@@ -47,6 +47,21 @@ def _as_limit(value: Any) -> Any:
     return number
 
 
+def as_fraction(percentage: str) -> float:
+    """Reads a margin such as `10%`."""
+    return float(percentage.removesuffix("%")) / 100
+
+
+def _as_margin(value: Any) -> str:
+    text = "".join(str(value).split())
+    if not re.fullmatch(r"(\d\d?(\.\d*)?|\.\d+)%", text):
+        meaning = "It is a share of the baseline's score above random play, and not a human-normalised difference."
+        raise InputError(f"write a percentage below 100, such as 10%, and not {value}. {meaning}")
+    return text
+
+
+Margin = Annotated[str, BeforeValidator(_as_margin)]
+ScoreName = Literal["train", "last_half", "eval", "auc"]
 Inches = Annotated[float, Field(ge=0.5, le=100)]
 Limit = Annotated[Annotated[float, Field(gt=-1e300, lt=1e300)] | None, BeforeValidator(_as_limit)]
 Statements = Mapping[str, Mapping[str | None, str]]  # by fact, then by the source that it is about, or None for all
@@ -147,10 +162,15 @@ class StudyOptions(SourceOptions):
     baseline: Annotated[
         str | None, Flag("The variant to judge against.  [default: the experiment's, else the first]", "VARIANT")
     ] = None
-    margin: Annotated[NonNegative | None, Flag("The smallest difference that matters.  [default: 0.05]", "X")] = None
+    margin: Annotated[
+        Margin | None, Flag("The smallest change that matters.  [default: the experiment's, else 10%]", "X%")
+    ] = None
     score: Annotated[
-        Literal["train", "eval", "auc"] | None,
-        Flag("The final score, what rlpipe eval played, or the area under the curve.  [default: train]"),
+        ScoreName | None,
+        Flag(
+            "The episodes of a run's last tenth or last half, what rlpipe eval played, or the area under the curve.  "
+            "[default: the experiment's, else train]"
+        ),
     ] = None
     steps: Annotated[Count | None, Flag("Compare all runs after this many steps.  [default: at their ends]", "N")] = (
         None
@@ -162,6 +182,15 @@ class StudyOptions(SourceOptions):
     without: Annotated[
         list[str], Flag("Leave out these games, such as those that you tuned on.", "GAME[,GAME...]", repeatable=True)
     ] = []  # noqa: RUF012
+
+    @property
+    def chosen_score(self) -> str | None:
+        """Returns the score that these options name or imply, if any."""
+        if self.score:
+            return self.score
+        if self.condition:
+            return "eval"
+        return "train" if self.last else None
 
     @field_validator("without", mode="before")
     @classmethod

@@ -17,6 +17,7 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
 }
 _ATARI_ONLY = {
     "protocol": "classic",
+    "noops_first": True,
     "observe": ["pixels"],
     "color": False,
     "full_action_space": False,
@@ -52,6 +53,7 @@ class EnvConfig(Settings):
     sticky_actions: Share | None = None
     noop_max: Annotated[int, Field(ge=0, le=1000)] | None = None
     fire_reset: bool | None = None
+    noops_first: bool | None = None
     terminal_on_life_loss: bool | None = None
     full_action_space: bool | None = None
     max_frames: Annotated[int, Field(ge=1, le=10**9)] | None = None
@@ -96,6 +98,8 @@ class EnvConfig(Settings):
         usual = _ATARI_ONLY | PROTOCOLS[self.protocol]
         keys: tuple[str, ...] = ("sticky_actions", "noop_max", "fire_reset", "full_action_space", "max_frames")
         keys += ("frame_skip", "mode", "difficulty")
+        if self.fire_reset:
+            keys += ("noops_first",)
         changed = [f"{key}={getattr(self, key)}".lower() for key in keys if getattr(self, key) != usual[key]]
         return f"{self.protocol} with {', '.join(changed)}" if changed else self.protocol
 

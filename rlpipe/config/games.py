@@ -12,6 +12,11 @@ FRAME_SKIP = 4
 
 # ale-py lists these, but they have no one-player mode and loading one exits the process.
 _TWO_PLAYERS_ONLY = {"combat", "joust", "maze_craze", "warlords"}
+_NO_FIRE = """
+    asterix crazy_climber freeway frogger journey_escape koolaid kung_fu_master lost_luggage ms_pacman pacman skiing
+    surround tutankham
+"""
+WITHOUT_FIRE = frozenset(_NO_FIRE.split())  # the games whose minimal set of actions has no FIRE
 _ID = re.compile(r"(?:ale_py:)?(?:ale/|atari[_/:])?(.*?)(noframeskip|deterministic)?(?:-(v\d+))?", re.DOTALL)
 _GYMNASIUM_ID = re.compile(r"(?:ale_py:)?(?:ALE/(\w+)(?:-v5)?|([A-Z]\w+)-v[04])")
 _SPELLINGS = {  # of papers, less all but their letters and digits
@@ -108,10 +113,15 @@ _REST_OF_57 = """
     star_gunner surround tennis time_pilot tutankham venture video_pinball wizard_of_wor yars_revenge zaxxon
 """
 
+_SCREEN = "alien amidar assault asterix breakout gopher ms_pacman qbert"
+_CONFIRM = "battle_zone boxing chopper_command crazy_climber demon_attack hero jamesbond kung_fu_master"
+
 SUITES = {
     "atari5": ["battle_zone", "double_dunk", "name_this_game", "phoenix", "qbert"],  # Aitchison et al. 2023
     "atari100k": _ATARI_100K.split(),  # Kaiser et al. 2020
     "atari57": sorted((_ATARI_100K + _REST_OF_57).split()),  # Wang et al. 2016
+    "screen": _SCREEN.split(),  # those of the preset
+    "confirm": _CONFIRM.split(),  # other games, for trying an idea that has passed the screen
 }
 
 

@@ -13,7 +13,8 @@ from rlpipe.config.validation import INHERITED
 from rlpipe.errors import InputError, Key, dotted, suggest
 from rlpipe.plugins import kind_at, split_file_name
 
-PRESETS = {path.stem: path for path in Path(__file__).with_name("presets").glob("*.yaml")}
+PRESET_FOLDER = Path(__file__).absolute().with_name("presets")
+PRESETS = {path.stem: path for path in PRESET_FOLDER.glob("*.yaml")}
 MAX_EXTENDS = 20
 
 _ELLIPSES = (INHERITED, "\N{HORIZONTAL ELLIPSIS}", {"type": INHERITED})

@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from rlpipe.config.commands import Margin, ScoreName
 from rlpipe.config.document import Node
-from rlpipe.config.validation import Count, Natural, NonNegative, Settings, validate
+from rlpipe.config.validation import Count, Natural, Settings, validate
 from rlpipe.errors import InputError
 
 _FIXED = ("seed", "steps", "name", "variant", "variants", "sweep", "extends", "tune", "compare", "env.game", "env.id")
@@ -55,14 +56,12 @@ def read_tuning(root: Node) -> Tuning | None:
     return tuning
 
 
-MARGIN = 0.05
-
-
 class CompareConfig(Settings):
     baseline: str | None = None
     max_seeds: Annotated[int, Field(ge=2, le=1000)] = 10
-    margin: NonNegative = MARGIN
-    score: Literal["train", "eval", "auc"] = "train"
+    margin: Margin = "10%"
+    score: ScoreName = "train"
+    stored_baseline: Literal["screen"] | None = None
 
 
 def read_compare(root: Node) -> CompareConfig:

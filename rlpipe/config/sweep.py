@@ -15,7 +15,7 @@ from rlpipe import plugins
 from rlpipe.config.document import Node, Origin
 from rlpipe.config.edits import edit_the_default
 from rlpipe.config.games import SUITES, find_game, find_suite
-from rlpipe.config.merge import PRESETS, extend, load, merge, override, swept_part, without
+from rlpipe.config.merge import PRESET_FOLDER, extend, load, merge, override, swept_part, without
 from rlpipe.config.schema import MAX_NAME_BYTES, Config
 from rlpipe.config.sections import read_compare, read_tuning
 from rlpipe.config.strengths import expand_strengths
@@ -24,7 +24,6 @@ from rlpipe.errors import InputError, about, suggest
 
 MAX_RUNS = 10_000
 
-_PRESET_FOLDER = PRESETS["standard"].absolute().parent
 _MAX_SPELLINGS = 5040  # of a variant's name: those of a sweep over seven keys
 _OWN_FOLDER = ("seed", "env.game", "env.id")  # sweeps over these need no mention in the variant's name
 
@@ -237,7 +236,7 @@ def make_spec(written: Node) -> RunSpec:
         config.learner.replaced.extend(_earlier_learners(root))
         for position, stage in enumerate(config.preprocessors or ()):
             options = root.nearest(("preprocessors", position)).value
-            stage.written.update(name for name in options if options[name].origin.folder != _PRESET_FOLDER)
+            stage.written.update(name for name in options if options[name].origin.folder != PRESET_FOLDER)
         with about("env", "id"):
             plugins.check_file(config.env.id or "")
         for kind, key, component in config.components():

@@ -1,10 +1,11 @@
 """Plays Atari on ale-py's C++ vector environment, or on single emulators for RAM, modes and wrappers."""
 
+from collections.abc import Sequence
 from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
-from ale_py import ALEInterface, LoggerMode
+from ale_py import Action, ALEInterface, LoggerMode
 from ale_py.env import AtariEnv
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.spaces import Box, Dict
@@ -12,11 +13,16 @@ from gymnasium.wrappers import AtariPreprocessing
 
 from rlpipe.config.environment import EnvConfig
 from rlpipe.envs.interface import Actions, Arrays, Observation, Step, VectorEnv, lost_a_life
+from rlpipe.envs.rollover import undo_rollover
 from rlpipe.errors import InputError
 
 
 class AtariEnvs(VectorEnv):
-    """Gives single frames, raw rewards and whole episodes. Stacking, clipping and lives are handled on our side."""
+    """Gives single frames, raw rewards and whole episodes. Stacking, clipping and lives are handled on our side.
+
+    ale-py can press FIRE only before the no-ops, and cannot step one lane alone. So FIRE after the no-ops takes the
+    place of an episode's first action.
+    """
 
     def __init__(self, config: EnvConfig, num_envs: int, threads: int) -> None:
         assert config.game and config.height_width and config.max_frames and config.observe and num_envs > 0
@@ -37,7 +43,7 @@ class AtariEnvs(VectorEnv):
             life_loss_info=False,
             repeat_action_probability=config.sticky_actions or 0.0,
             noop_max=config.noop_max or 0,
-            use_fire_reset=bool(config.fire_reset),
+            use_fire_reset=bool(config.fire_reset and not config.noops_first),
             full_action_space=bool(config.full_action_space),
             max_num_frames_per_episode=config.max_frames,
         )
@@ -49,6 +55,10 @@ class AtariEnvs(VectorEnv):
         }
         self.observations = {name: available[name] for name in config.observe}
         self._lives = self._most_lives = np.zeros(num_envs, np.int32)
+        self._fire = _first_action(config, self._ale.ale.get_action_set())
+        self._starting = np.ones(num_envs, bool)  # the lanes whose next action is their episode's first
+        self._ended = np.zeros(num_envs, bool)
+        self._scores = np.zeros(num_envs)
 
     def close(self) -> None:
         if self._pending:
@@ -56,17 +66,30 @@ class AtariEnvs(VectorEnv):
         vars(self).pop("_ale", None)  # its threads end only when it is deleted
 
     def _reset(self, seeds: np.ndarray, mask: np.ndarray | None) -> Arrays:
+        lanes = slice(None) if mask is None else mask
+        self._starting[lanes] = True
+        self._ended[lanes] = False
+        self._scores[lanes] = 0
         if mask is None:
             return self._observe(*self._ale.reset(seed=seeds))
         return self._observe(*self._ale.reset(seed=seeds[mask], options={"reset_mask": mask}))
 
     def _send(self, actions: np.ndarray) -> None:
-        self._ale.send(np.ascontiguousarray(actions[:, 0]))
+        played = actions[:, 0].copy()
+        if self._fire is not None:
+            played[self._starting] = self._fire
+        self._ale.send(played)
 
     def _recv(self) -> Step:
         frames, reward, terminated, truncated, info = self._ale.recv()
         life_lost = lost_a_life(self._lives, info["lives"], terminated, self._most_lives)
-        return Step(self._observe(frames, info), reward.astype(np.float64), terminated, truncated, life_lost)
+        reward = reward.astype(np.float64)
+        for lane in np.flatnonzero(reward < 0):
+            reward[lane] = undo_rollover(reward[lane], self._scores[lane])
+        self._starting = self._ended
+        self._ended = terminated | truncated
+        self._scores = np.where(self._ended, 0, self._scores + reward)
+        return Step(self._observe(frames, info), reward, terminated, truncated, life_lost)
 
     def _observe(self, frames: np.ndarray, info: Arrays) -> Arrays:
         """Returns the observations by name. `frames` is [N, 1, H, W], or [N, 1, H, W, 3] in colour."""
@@ -79,7 +102,7 @@ class AtariEnvs(VectorEnv):
 class SingleAtari(gymnasium.Wrapper):
     """Gives the output of Gymnasium's frame pipeline, as a dict unless it shows pixels alone.
 
-    Its info has the lives.
+    Its info has the lives. Its episodes start as those of `AtariEnvs` do.
     """
 
     def __init__(self, config: EnvConfig) -> None:
@@ -94,8 +117,9 @@ class SingleAtari(gymnasium.Wrapper):
             full_action_space=bool(config.full_action_space),
             max_num_frames_per_episode=config.max_frames,
         )
+        fires_first = config.fire_reset and not config.noops_first and "FIRE" in game.get_action_meanings()
         frames = AtariPreprocessing(
-            _FireOnReset(game) if config.fire_reset and "FIRE" in game.get_action_meanings() else game,
+            _FireOnReset(game) if fires_first else game,
             noop_max=config.noop_max or 0,
             frame_skip=config.frame_skip or 1,
             screen_size=config.height_width[::-1],
@@ -112,18 +136,32 @@ class SingleAtari(gymnasium.Wrapper):
         if self._names != ["pixels"]:
             self.observation_space = Dict([(name, spaces[name]) for name in self._names])
         self._ale = game.ale
+        actions = game.ale.getLegalActionSet() if config.full_action_space else game.ale.getMinimalActionSet()
+        self._fire = _first_action(config, actions)
+        self._starting = True
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         frame, _ = self.env.reset(seed=seed, options=options)
+        self._starting = True
         return self._observe(frame), {"lives": self._ale.lives()}
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        if self._starting and self._fire is not None:
+            action = self._fire
+        self._starting = False
         frame, reward, terminated, truncated, _ = self.env.step(action)
         return self._observe(frame), reward, terminated, truncated, {"lives": self._ale.lives()}
 
     def _observe(self, frame: np.ndarray) -> np.ndarray | dict[str, np.ndarray]:
         available = {"pixels": frame, "ram": self._ale.getRAM(), "lives": np.array([self._ale.lives()], np.int32)}
         return frame if self._names == ["pixels"] else {name: available[name] for name in self._names}
+
+
+def _first_action(config: EnvConfig, actions: Sequence[Action]) -> int | None:
+    """Returns the index of FIRE, if it is to be played in place of each episode's first action."""
+    if config.fire_reset and config.noops_first and Action.FIRE in actions:
+        return actions.index(Action.FIRE)
+    return None
 
 
 def bare_game(game: str, **options: Any) -> AtariEnv:

@@ -7,12 +7,14 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from ale_py.env import AtariEnv
 
 from rlpipe import plugins
 from rlpipe.config.environment import EnvConfig
 from rlpipe.envs.atari import AtariEnvs, SingleAtari, bare_game, check_switches
 from rlpipe.envs.gym import GymEnvs
 from rlpipe.envs.interface import Actions, Observation, VectorEnv
+from rlpipe.envs.rollover import UndoRollover
 from rlpipe.envs.spaces import ActionCodec
 from rlpipe.envs.wrapped import Lives, Wrapped
 from rlpipe.errors import InputError, describe_exception, suggest
@@ -96,6 +98,8 @@ def make_one(config: EnvConfig, time_limit: int | None = None) -> gymnasium.Env:
         env = _make_by_id(str(config.id), config.kwargs or {})
         if time_limit and (env.spec is None or env.spec.max_episode_steps is None):
             env = gymnasium.wrappers.TimeLimit(env, time_limit)
+    if isinstance(env.unwrapped, AtariEnv):
+        env = UndoRollover(env)
     return Wrapped(Lives(env), config.wrappers) if config.wrappers else Lives(env)
 
 

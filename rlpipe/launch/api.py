@@ -15,7 +15,6 @@ from rlpipe.config.document import Node, Origin
 from rlpipe.config.sweep import RunSpec, keep_stored_names, located, read_experiment
 from rlpipe.config.validation import validate
 from rlpipe.errors import InputError, as_path, require
-from rlpipe.launch.contest import Contest
 from rlpipe.launch.engines import check_engine
 from rlpipe.learners.options import BUILT_IN_OPTIONS
 from rlpipe.rundir.code import CodeReader
@@ -25,7 +24,7 @@ from rlpipe.system import machine
 
 if TYPE_CHECKING:
     from rlpipe.launch.launcher import Launcher
-    from rlpipe.results.verdict import Verdict
+    from rlpipe.verdict import Verdict
 
 Source = Path | Mapping[str, Any]
 Variants = str | tuple[str, ...] | None
@@ -93,7 +92,11 @@ def parse_arguments(
 
 def run_experiment(experiment: Source, overrides: Overrides, variant: Variants, options: LaunchOptions) -> list[Path]:
     specs, place, reader = _read(experiment, overrides, variant, options.out)
-    contest = None if variant else Contest.of(specs, options.out)  # a part of the variants is not the whole contest
+    question = None
+    if not variant and len({spec.config.variant for spec in specs}) > 1:  # a part of the variants asks less
+        from rlpipe.launch.question import Question
+
+        question = Question.of(specs, options.out)
     launcher = _launcher(specs, options, reader, len(specs))
     from rlpipe.launch.launcher import advising
     from rlpipe.launch.messages import compare_variants, conclude, list_runs, tell_duration
@@ -105,8 +108,8 @@ def run_experiment(experiment: Source, overrides: Overrides, variant: Variants, 
         tell_duration(planned, launcher.at_once([run for run in planned if run.needs_training]), output)
     else:
         with advising(options.overwrite is True):
-            if contest:
-                launcher.on_leader(contest.record)
+            if question:
+                launcher.on_leader(question.record_terms)
             conclude(planned, launcher.train(planned), output, waited=launcher.engine.waits)
     return [run.folder.path for run in planned]
 
@@ -116,15 +119,20 @@ def compare_experiment(
 ) -> list["Verdict"]:
     """Trains in rounds. Whichever variants are picked, the baseline is among them."""
     specs, _, reader = _read(experiment, overrides, None, options.out)
-    contest = Contest.of(specs, options.out)
+    from rlpipe.launch.question import Question
+
+    question = Question.of(specs, options.out)
+    question.require_answerable()
+    judged = [arm.name for arm in question.plan.variants]
     if variant:
         picked = {spec.config.variant for spec in _read(experiment, overrides, variant, options.out)[0]}
-        specs = [spec for spec in specs if spec.config.variant in (contest.baseline, *picked)]
-    cells = {(spec.config.variant, spec.config.env.label) for spec in specs}
-    launcher = _launcher(specs, options, reader, len(cells) * contest.max_seeds)
+        judged = [name for name in judged if name in picked]
+        if not judged:
+            raise InputError("there is nothing to compare: --variant picks only the baseline.")
+    launcher = _launcher(specs, options, reader, len(question.cells) * question.max_seeds)
     from rlpipe.launch.rounds import compare_in_rounds
 
-    return compare_in_rounds(specs, contest, launcher)
+    return compare_in_rounds(question, judged, launcher)
 
 
 def _launcher(specs: list[RunSpec], options: LaunchOptions, reader: CodeReader, runs: int) -> "Launcher":

@@ -10,7 +10,8 @@ from rlpipe.config.sections import CompareConfig
 from rlpipe.config.validation import validate
 from rlpipe.errors import InputError, warn
 from rlpipe.results.study import Study, read_study
-from rlpipe.results.verdict import Verdict, verdicts
+from rlpipe.results.verdicts import verdicts
+from rlpipe.verdict import Verdict
 
 
 def compare(

@@ -1,5 +1,6 @@
 """Prints what `rlpipe run` says of a whole experiment."""
 
+import json
 import os
 import shlex
 from collections.abc import Sequence
@@ -27,7 +28,8 @@ def tell_warnings(planned: Sequence[PlannedRun], output: Output) -> None:
         everywhere = len(names) == len({run.config.variant for run in planned})
         output.warn(warning if everywhere else f"in {', '.join(names)}: {warning}")
     if earlier := [run for run in planned if run.kept_options]:
-        options = ", ".join(dict.fromkeys(option for run in earlier for option in run.kept_options))
+        kept = {key: value for run in earlier for key, value in run.kept_options.items()}
+        options = ", ".join(f"{key}: {json.dumps(value)}" for key, value in kept.items())
         output.note(
             f"The defaults have changed since {counted(len(earlier), 'run')} began, which keep {options}. "
             "Runs that start now are not pooled with them. To train them again under today's defaults, "
@@ -110,12 +112,12 @@ def raise_failures(failures: Failures, runs: int) -> None:
 
 def _tell_verdicts(home: Path, output: Output) -> None:
     """Judges all that the experiment's folder holds, as a report of it would."""
-    from rlpipe.results.sources.run_folder import read_run  # these load scipy, which training does not need
+    from rlpipe.results.sources.load import read_sources  # these load scipy, which training does not need
     from rlpipe.results.study import Study
-    from rlpipe.results.verdict import verdicts
+    from rlpipe.results.verdicts import verdicts
 
     try:
-        study = Study([read_run(folder) for folder in RunFolder.find_all(home)])
+        study = Study(read_sources([home]))
     except InputError as error:
         return output.note(f"There is no verdict yet: {error}\n")
     for line in (*verdicts(study), *study.omissions):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from warnings import catch_warnings
 
 import torch
@@ -67,7 +67,7 @@ class PlannedRun:
     Attributes:
         found: What the folder's record was when this was decided.
         differences: These tell it from the run that its folder holds.
-        kept_options: Those in which it keeps to the defaults of the release that began it.
+        kept_options: The values, by dotted key, in which it keeps to the defaults of the release that began it.
         twin: The same run, finished in another experiment. It is copied, and this one is not trained.
     """
 
@@ -77,7 +77,7 @@ class PlannedRun:
     action: str
     found: RunRecord
     differences: list[str] = field(default_factory=list)
-    kept_options: list[str] = field(default_factory=list)
+    kept_options: dict[str, Any] = field(default_factory=dict)
     transfer: Transfer | None = None
     twin: Twin | None = None
 
@@ -104,6 +104,13 @@ class PlannedRun:
         return self.action == "skip" or (
             self.action == "resume" and self.found.has_diverged and self.found.steps == self.config.steps
         )
+
+    @property
+    def record_when_done(self) -> RunRecord:
+        """Returns its record as far as that says which run it is. It has every budget that the run will have had."""
+        if self.action == "skip":
+            return self.found
+        return self.snapshot.added_to(RunRecord() if self.action in ("start", "overwrite") else self.found)
 
     def taken_by_another(self) -> str | None:
         """Says so if the folder no longer holds this run."""
@@ -133,6 +140,7 @@ class PlannedRun:
         earlier = folder.read_record()
         record = self.snapshot.added_to(earlier)
         record.state, record.error, record.diverged = "pending", None, False
+        record.warnings = list(dict.fromkeys([*earlier.warnings, *self.checked.warnings]))
         record.threads = threads
         if threads and self.found.threads and self.found.state != "finished":
             record.threads = min(threads, self.found.threads)
@@ -158,6 +166,7 @@ class Planner:
     def __init__(self, reader: CodeReader, at_once: int, ranks: Ranks) -> None:
         self._reader, self._at_once, self._ranks = reader, at_once, ranks
         self._preflight = Preflight()
+        self._checked: dict[str, Checked] = {}  # by recipe
         self.imported = set(sys.modules)  # by the caller, before planning imports any plugin
 
     def plan(
@@ -168,21 +177,18 @@ class Planner:
         note: Callable[[str], None] = lambda message: None,
     ) -> list[PlannedRun]:
         """Decides what to do for each run. `out` holds all results, or is a single run that goes on where it is."""
-        recipes = [_recipe(spec.config) for spec in specs]
-        if (count := len(set(recipes))) > _SLOW_RECIPES:
+        count = len({_recipe(spec.config) for spec in specs} - self._checked.keys())
+        if count > _SLOW_RECIPES:
             note(f"Checking {counted(len(specs), 'run')}, by building each of their {count} recipes.")
-        checked: dict[str, Checked] = {}
         planned: dict[str, PlannedRun] = {}
-        for spec, recipe in zip(specs, recipes, strict=True):
+        for spec in specs:
             with located(spec.root):
-                if recipe not in checked:
-                    checked[recipe] = self._build(spec.config)
-                config = checked[recipe].config.model_copy(update={key: getattr(spec.config, key) for key in _OWN})
+                config, checked = self._complete(spec.config)
                 folder = out if isinstance(out, RunFolder) else RunFolder(out / _place(config))
                 if str(folder.path).casefold() in planned:  # some file systems ignore case
                     advice = "Remove the repeated value, or name them apart."
                     raise InputError(f"two runs would share {folder.path}. {advice}", ("sweep",))
-                planned[str(folder.path).casefold()] = _decide(folder, config, checked[recipe], overwrite, spec)
+                planned[str(folder.path).casefold()] = _decide(folder, config, checked, overwrite, spec)
         if refused := [run for run in planned.values() if run.differences and not overwrite]:
             raise InputError(_refusal(refused, len(planned)))
 
@@ -199,6 +205,20 @@ class Planner:
         if changing := [run.folder.path for run in due if run.folder.path.resolve() in sources]:
             raise InputError(f"init_from: this command would also train {changing[0]}. Run that first, with --variant.")
         return runs
+
+    def record_of(self, spec: RunSpec) -> RunRecord:
+        """Returns the record that a new run with these settings would get."""
+        with located(spec.root):
+            config, checked = self._complete(spec.config)
+        return Snapshot(config, checked.code, checked.observations).added_to(RunRecord())
+
+    def _complete(self, config: Config) -> tuple[Config, Checked]:
+        """Returns the settings with all their defaults, and what building their recipe has shown."""
+        recipe = _recipe(config)
+        if recipe not in self._checked:
+            self._checked[recipe] = self._build(config)
+        checked = self._checked[recipe]
+        return checked.config.model_copy(update={key: getattr(config, key) for key in _OWN}), checked
 
     def _build(self, config: Config) -> Checked:
         code = self._reader.read(config)
@@ -343,11 +363,11 @@ def _decide(folder: RunFolder, config: Config, checked: Checked, overwrite: Over
             run = replace(run, action="overwrite")
         else:
             source = source_today(config.init_from, _beside(spec)) if config.init_from else None
-            run = _against_stored(run, config, source, keep_defaults=not overwrite)
+            run = _against_stored(run, spec, source, keep_defaults=not overwrite)
     return replace(run, action="busy") if folder.is_locked() else run
 
 
-def _against_stored(run: PlannedRun, config: Config, source: WarmStart | None, keep_defaults: bool) -> PlannedRun:
+def _against_stored(run: PlannedRun, spec: RunSpec, source: WarmStart | None, keep_defaults: bool) -> PlannedRun:
     """Decides between going on with the run in the run's folder and replacing it."""
     try:
         stored = _with_todays_options(trained_record(run.folder))
@@ -360,11 +380,12 @@ def _against_stored(run: PlannedRun, config: Config, source: WarmStart | None, k
 
     found = differences(run.snapshot)
     if found and keep_defaults and stored.kept_options:
-        earlier, kept = _with_kept_options(config, stored)
+        earlier, kept = _with_kept_options(run.checked.config, spec, stored)
         if not differences(snapshot := Snapshot(earlier, run.checked.code, run.checked.observations)):
             run, found = replace(run, snapshot=snapshot, kept_options=kept), []
-    found += _obstacles(run.folder, stored, config.steps)
-    return replace(run, action="overwrite" if found else _continuation(stored, config.steps), differences=found)
+    steps = run.config.steps
+    found += _obstacles(run.folder, stored, steps)
+    return replace(run, action="overwrite" if found else _continuation(stored, steps), differences=found)
 
 
 def _with_todays_options(record: RunRecord) -> RunRecord:
@@ -381,17 +402,28 @@ def _with_todays_options(record: RunRecord) -> RunRecord:
     return record
 
 
-def _with_kept_options(config: Config, stored: RunRecord) -> tuple[Config, list[str]]:
+def _with_kept_options(config: Config, spec: RunSpec, stored: RunRecord) -> tuple[Config, dict[str, Any]]:
     """Gives the options that the user has not written the values that they had when the stored run began."""
-    config, kept = config.model_copy(deep=True), []
-    stages, stored_stages = config.preprocessors or [], (stored.settings or {})["preprocessors"]
-    if len(stages) == len(stored_stages):
-        for key in stored.kept_options:
-            _, position, option = key.split(".")
-            stage, value = stages[int(position)], stored_stages[int(position)][option]
-            if option not in stage.written and stage.options.get(option, value) != value:
-                setattr(stage, option, value)
-                kept.append(f"{stage.type}'s {option}: {json.dumps(value)}")
+    config = config.model_copy(update={key: getattr(spec.config, key) for key in _OWN}, deep=True)
+    settings = stored.settings or {}
+    stages = config.preprocessors or []
+    kept = {}
+    for key in stored.kept_options:
+        section, *_, option = key.split(".")
+        if section == "env":
+            owner: Any = config.env
+            value = settings["env"][option]
+            is_written = spec.root.get("env", option) is not None
+        elif len(stages) == len(settings["preprocessors"]):
+            position = int(key.split(".")[1])
+            owner = stages[position]
+            value = settings["preprocessors"][position][option]
+            is_written = option in owner.written
+        else:
+            continue
+        if not is_written and getattr(owner, option, value) != value:
+            setattr(owner, option, value)
+            kept[key] = value
     return config, kept
 
 

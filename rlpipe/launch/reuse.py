@@ -16,7 +16,8 @@ from rlpipe.rundir.record import RunRecord
 
 # What training writes into a record. All else in a copy's record is the new experiment's own.
 _FROM_TRAINING = (
-    *("state", "budgets", "warmup_steps", "uses_clock", "checkpoint_step", "weights", "rows"),
+    *("state", "budgets", "warmup_steps", "uses_clock", "idle_stages", "warnings"),
+    *("checkpoint_step", "weights", "rows"),
     *("git_commit", "started", "versions", "hardware", "moves"),
 )
 
@@ -34,11 +35,35 @@ def find_twin(out: Path, folder: RunFolder, wanted: RunRecord, processes: int) -
     for path in sorted(out.glob(f"*/*/{game}/{seed}")):
         with suppress(InputError):  # a damaged run is no twin, and no concern of this command
             twin = Twin(other := RunFolder(path), other.read_record())
-            if path == folder.path or not _is_same_run(twin.record, wanted, processes):
+            if (
+                path == folder.path
+                or twin.record.state != "finished"
+                or not _is_same_run(twin.record, wanted, processes)
+            ):
                 continue
             if _has_all_that_is_asked(twin.record, wanted) and _is_whole(other):
                 return twin
     return None
+
+
+def finished_seeds(out: Path, own: Path, wanted: RunRecord, processes: int) -> list[int]:
+    """Returns the seeds on which any experiment under `out` has finished the `wanted` run, or seen it diverge.
+
+    `own` is the folder of this experiment's seeds of it. A seed from elsewhere counts only if it could be reused.
+    """
+    seeds = set()
+    for path in out.glob(f"*/*/{glob.escape(own.name)}/seed-*"):
+        with suppress(InputError):  # a damaged run is no concern of this command
+            folder = RunFolder(path)
+            record = folder.read_record()
+            if record.seed != folder.seed or folder.replaced.exists():
+                continue
+            if record.state != "finished" and not record.has_diverged:
+                continue
+            same_seed = wanted.model_copy(update={"settings": (wanted.settings or {}) | {"seed": record.seed}})
+            if _is_same_run(record, same_seed, processes) or (path.parent == own and _is_same_recipe(record, wanted)):
+                seeds.add(record.seed)
+    return sorted(seeds)
 
 
 def copy_twin(twin: Twin, folder: RunFolder) -> bool:
@@ -63,7 +88,7 @@ def copy_twin(twin: Twin, folder: RunFolder) -> bool:
 
 def _is_same_run(stored: RunRecord, wanted: RunRecord, processes: int) -> bool:
     """Is stricter than resuming is: what a record does not tell counts as a difference, and so does any version."""
-    if stored.state != "finished" or stored.steps != wanted.steps or not stored.settings:
+    if not _is_same_recipe(stored, wanted):
         return False
     for machine in stored.machines:
         if machine.versions != library_versions() or machine.hardware.get("processes") != processes:
@@ -71,7 +96,13 @@ def _is_same_run(stored: RunRecord, wanted: RunRecord, processes: int) -> bool:
     one, other = Identity.of(stored), Identity.of(wanted)
     if one.code != other.code or one.warm_start.get("weights") != other.warm_start.get("weights"):
         return False
-    return not one.differences(other) and not one.recipe().differences(other.recipe())
+    return not one.differences(other)
+
+
+def _is_same_recipe(stored: RunRecord, wanted: RunRecord) -> bool:
+    if stored.steps != wanted.steps or not stored.settings:
+        return False
+    return not Identity.of(stored).recipe().differences(Identity.of(wanted).recipe())
 
 
 def _has_all_that_is_asked(stored: RunRecord, wanted: RunRecord) -> bool:

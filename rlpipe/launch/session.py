@@ -101,6 +101,7 @@ class Session:
         self._monitor, self._stop = Monitor(trainer.parts), StopRequest()
         self._replay = ReplayFiles(folder.replay, trainer.collector.buffer) if trainer.learner.history else None
         self._recorder: Recorder | None = None
+        self._recorded_idle_stages: list[int] | None = None
 
         checkpoint = self._ranks.from_leader(lambda: load_checkpoint(folder, output.warn, repair=True)) or {}
         seconds = self._resume(checkpoint) if checkpoint else self._start()
@@ -139,10 +140,19 @@ class Session:
 
     def _log(self, update: Update) -> None:
         if self._recorder:
-            for warning in self._monitor.warnings(update):
-                self._output.warn(warning)
+            self._record_findings(self._monitor.warnings(update))
             self._recorder.record(update)
             self._output.progress(update.step, self._recorder.seconds, self._recorder.score_at(update.step))
+
+    def _record_findings(self, warnings: list[str]) -> None:
+        """Prints an update's warnings. The record keeps them, and the stages that are still idle, for the verdict."""
+        for warning in warnings:
+            self._output.warn(warning)
+        idle = self._trainer.idle_stages.places
+        if warnings or idle != self._recorded_idle_stages:
+            kept = dict.fromkeys([*self._folder.read_record().warnings, *warnings])
+            self._folder.update_record(warnings=list(kept), idle_stages=idle)
+            self._recorded_idle_stages = idle
 
     def _keep_milestone(self) -> None:
         state, period = self._trainer.state_dict(), self._config.checkpoint.keep_every_steps
@@ -219,6 +229,7 @@ class Session:
         self._output.note(f"Resuming from step {checkpoint['step']:,}.")
         if self._ranks.leads:
             record_checkpoint(self._folder, checkpoint)
+        self._trainer.idle_stages.keep_only(self._ranks.from_leader(lambda: self._folder.read_record().idle_stages))
         floor = self._replay.load(checkpoint["replay"], self._output.warn) if self._replay else collectors[0]["time"]
         for warning in self._trainer.restore(checkpoint, floor):
             self._output.warn(warning)

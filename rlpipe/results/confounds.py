@@ -1,20 +1,21 @@
 """Finds what else may explain a difference between two variants than the idea under test."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from rlpipe.config.environment import EnvConfig
-from rlpipe.formatting import format_count
+from rlpipe.formatting import counted, format_count
+from rlpipe.results.scoring import TOLERANCE, ScoredRuns
 from rlpipe.results.sources.run import Run
-from rlpipe.results.study import TOLERANCE, Study
 from rlpipe.rundir.folder import RunFolder
 
 _SCALE_FACTOR = 3
 _GAMES_READ = 5  # for the scales, since reading every run's metrics would take seconds
 
 
-def confounds(study: Study, ours: Sequence[Run], theirs: Sequence[Run]) -> Iterator[str]:
+def confounds(study: ScoredRuns, ours: Sequence[Run], theirs: Sequence[Run]) -> Iterator[str]:
     """Yields a sentence for each run that diverged, and for each way in which the two sides are not like for like."""
     for run in filter(study.has_diverged, (*ours, *theirs)):
         yield f"{run.name} diverged, and counts with the worst score of its game."
@@ -39,17 +40,32 @@ def confounds(study: Study, ours: Sequence[Run], theirs: Sequence[Run]) -> Itera
     yield from _unlike_scales(ours, theirs)
 
 
+def run_warnings(runs: Sequence[Run]) -> Iterator[str]:
+    """Repeats what the runs' checks found. Warnings that differ only in their numbers are given once."""
+    found: dict[tuple[str, str], dict[str, str]] = {}
+    for run in runs:
+        for warning in run.record.warnings if run.record else ():
+            kind = re.sub(r"-?\d[\d.e+-]*", "", warning)
+            found.setdefault((run.variant, kind), {}).setdefault(run.name, warning)
+    for (variant, _), warnings in found.items():
+        yield f"A warning from {counted(len(warnings), 'run')} of {variant}: {next(iter(warnings.values()))}"
+
+
+def emulator_of(env: EnvConfig) -> str | None:
+    if not env.game:
+        return None
+    return "single emulators" if env.needs_single_emulators else "the vector emulator"
+
+
 def _emulator(run: Run) -> str | None:
     env = run.record.settings["env"] if run.record and run.record.settings else {}
-    if not env.get("game"):
-        return None
-    return "single emulators" if EnvConfig.model_construct(**env).needs_single_emulators else "the vector emulator"
+    return emulator_of(EnvConfig.model_construct(**env))
 
 
 def _unlike_scales(ours: Sequence[Run], theirs: Sequence[Run]) -> Iterator[str]:
     """Compares one seed of each on a few games. A scale that differs acts as another learning rate would."""
     one, other = ({run.game: run for run in reversed(side)} for side in (ours, theirs))
-    pairs = [(_scales(one[game]), _scales(other[game])) for game in sorted(one)[:_GAMES_READ]]
+    pairs = [(scales_of(one[game]), scales_of(other[game])) for game in sorted(one)[:_GAMES_READ]]
     for metric, what in (("obs_std", "observations"), ("reward_scale", "rewards")):
         known = [(own[metric], base[metric]) for own, base in pairs if metric in own and metric in base]
         own, base = max(known, key=_factor, default=(1, 1))
@@ -64,13 +80,13 @@ def _factor(scales: tuple[float, float]) -> float:
     return max(*scales, 1e-12) / max(min(scales), 1e-12)
 
 
-def _scales(run: Run) -> dict[str, float]:
+def scales_of(run: Run) -> dict[str, float]:
     """Returns the scales of a run's observations and rewards.
 
     Rewards are taken from the first tenth of the run, since later a better agent earns more of them.
     """
     if not run.record or not RunFolder(run.path).metrics.exists():
-        return {}
+        return run.scales
     scales, metrics = {}, run.table("metrics")
     if len(spread := metrics.get("obs_std", ())):
         scales["obs_std"] = float(np.median(spread))

@@ -5,23 +5,31 @@
 
 import numpy as np
 
+LAST_TENTH = 0.1
+LAST_HALF = 0.5
+
 _BINS = 100
 
 
-def window_start(end: float) -> float:
-    """Returns the step after which the last tenth of a run lies."""
-    return end * 9 / 10
+def window_start(end: float, share: float = LAST_TENTH) -> float:
+    """Returns the step after which the last `share` of a run lies."""
+    return end * (10 - 10 * share) / 10  # exact for round budgets
 
 
-def final_score(steps: np.ndarray, scores: np.ndarray, end: float, last: int | None = None) -> float:
-    """Returns the mean score of the episodes that ended in the last tenth, or else the last episode's score.
+def final_score(
+    steps: np.ndarray, scores: np.ndarray, end: float, last: int | None = None, share: float = LAST_TENTH
+) -> float:
+    """Returns the mean score of the episodes that ended in the last `share`, or else the last episode's score.
 
     With `last`, it is the mean of so many last episodes instead. It is NaN if no episode has ended.
     """
     count = int(np.searchsorted(steps, end, side="right"))
     if not count:
         return np.nan
-    first = max(0, count - last) if last else min(int(np.searchsorted(steps, window_start(end), "right")), count - 1)
+    if last:
+        first = max(0, count - last)
+    else:
+        first = min(int(np.searchsorted(steps, window_start(end, share), "right")), count - 1)
     return float(np.mean(scores[first:count]))
 
 

@@ -11,13 +11,15 @@ from typing import TypeVar
 
 import numpy as np
 
+from rlpipe.verdict import Reference
+
 Score = TypeVar("Score", float, np.ndarray)
 
 
 @functools.cache
-def reference_scores() -> dict[str, tuple[float, float]]:
+def reference_scores() -> dict[str, Reference]:
     with Path(__file__).with_name("human_scores.csv").open() as file:
-        return {row["game"]: (float(row["random"]), float(row["human"])) for row in csv.DictReader(file)}
+        return {row["game"]: Reference(float(row["random"]), float(row["human"])) for row in csv.DictReader(file)}
 
 
 def normalize(game: str, score: Score) -> Score:

@@ -196,5 +196,7 @@ def _keys(runs: Sequence[Run], styles: dict[str, Style], plotted: Plotted) -> di
             count = counted(high, "seed") if low == high else f"{low} to {high} seeds"
             if own[0].citation:
                 count = f"published, {count}"
+            if any(run.is_stored for run in own):
+                count = f"stored with rlpipe, {count}"
             keys[f"{variant} ({count})"] = as_dot(style) if all(run.is_summary for run in own) else style
     return keys

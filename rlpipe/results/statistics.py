@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from rlpipe.results.difference import Interval, Level, Scores, degrees_of_freedom
+from rlpipe.verdict.interval import Interval, Level, Scores, degrees_of_freedom
 
 RESAMPLES = 2000
 ATARI_5 = {"battle_zone": 0.3820, "double_dunk": 0.0679, "name_this_game": 0.3108, "phoenix": 0.1241, "qbert": 0.0805}

@@ -1,167 +1,116 @@
-"""Decides which runs a report compares, and what each scored."""
+"""Decides which runs a report compares, and against which baseline."""
 
 import functools
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from rlpipe.config.commands import SourceOptions, StudyOptions
+from rlpipe.config.commands import StudyOptions
 from rlpipe.config.games import find_game
-from rlpipe.config.schema import DEFAULT_CONDITION
 from rlpipe.config.sections import default_baseline
+from rlpipe.config.validation import validate
 from rlpipe.errors import InputError, suggest
-from rlpipe.formatting import format_count
-from rlpipe.results.evaluated import Played, evaluations
-from rlpipe.results.final_score import final_score, mean_height
+from rlpipe.formatting import counted
 from rlpipe.results.human import normalize, reference_scores
-from rlpipe.results.looks import Comparison, Look
 from rlpipe.results.palette import palette_places
 from rlpipe.results.pooling import split_unlike
+from rlpipe.results.scoring import ScoredRuns, sentence
 from rlpipe.results.sources.facts import assumptions
 from rlpipe.results.sources.load import read_sources, warnings_of
 from rlpipe.results.sources.published import on_own_games
-from rlpipe.results.sources.run import EVALUATION, Run
+from rlpipe.results.sources.run import Run
+from rlpipe.rundir.plans import read_history
+from rlpipe.verdict import RunKey
+from rlpipe.verdict.history import History
 
-# A log of whole episodes stops a little short of its budget, so lengths within this share count as equal.
-TOLERANCE = 0.05
 _DIAGNOSED_GAMES = 4
 
 
-class Study:
-    """Holds the runs that are compared. A run's score is its final score after so many `steps`, or at its end.
-
-    With `last` it is the mean of so many last episodes, and with the score `auc` the mean height of the training curve.
-    With the score `eval` or a `condition`, that of one of our own runs is the mean of what `rlpipe eval` played.
-    The games named in `without` are left out.
+class Study(ScoredRuns):
+    """Holds the runs that are compared. The keywords are `StudyOptions`. Where they are silent, plans decide.
 
     Attributes:
-        baseline: The variant that the others are judged against. None if there is no other.
+        candidates: The runs with and without a score, less those of earlier plans and of unwanted games.
+        baseline: The variant that figures and tables set the others against. None if there is no other.
         cells: The runs that count, by variant and game.
         common: The games that every variant has. `rated` are those of them that have a human score.
-        diverged: The runs that ended in a NaN. Each counts with the worst score that its game has.
         means: The variants that are tables of means.
         places: Each variant's in the palette.
         assumed: A sentence for each thing that a source does not say.
-        omissions: A sentence for each thing that was left out.
     """
 
-    def __init__(
-        self,
-        runs: Sequence[Run],
-        *,
-        steps: int | None = None,
-        last: int | None = None,
-        baseline: str | None = None,
-        score: str | None = None,
-        condition: str | None = None,
-        margin: float | None = None,
-        without: Sequence[str] = (),
-        comparison: Comparison | None = None,
-    ) -> None:
-        self._comparison, self._experiment = (comparison, None) if comparison else _recorded_comparison(runs)
-        self.margin = self._comparison.margin if margin is None else margin
-        if not (score or condition or last):
-            score = self._comparison.score
-        if condition and score not in (None, "eval"):
-            raise InputError("a condition is of evaluation episodes, so the score must be eval.")
-        if last and score == "auc":
-            raise InputError("the score auc covers a whole run, and not its last episodes. Leave out --last.")
-        condition = condition or (DEFAULT_CONDITION if score == "eval" else None)
-        self.steps, self.last, self.condition = steps, last, condition
-        self.by_area = score == "auc"
+    def __init__(self, runs: Sequence[Run], **chosen: Any) -> None:
+        self.options = options = validate(StudyOptions, chosen)
+        self._histories = {home: read_history(home) for home in {run.home for run in runs} if home}
         runs = on_own_games(runs)
-        unwanted = _games_named(without, runs)
-        runs = split_unlike([run for run in runs if run.game not in unwanted], steps)
-        self.assumed, self.omissions, self.places = assumptions(runs), warnings_of(runs), palette_places(runs)
-        self._note("Left out by --without", unwanted)
-        self._played = {run.name: evaluations(run, steps) for run in runs if condition and run.record}
-        self.diverged = [run for run in runs if run.has_diverged and (steps is None or run.end < steps)]
-        self._worst: dict[str, float] = {}
-        self.runs = self._usable(runs)
+        unwanted = _games_named(options.without, runs)
+        runs = [run for run in runs if run.game not in unwanted]
+        current = self._of_current_plans(runs)
+        self.candidates = split_unlike(current, options.steps)
+        super().__init__(self.candidates, options, options.chosen_score or self._planned_score())
+        left_out = [*warnings_of(self.candidates), *sentence("Left out by --without", unwanted)]
+        if earlier := len(runs) - len(current):
+            left_out.append(f"Left out, since only an earlier plan takes them: {counted(earlier, 'run')}.")
+        self.omissions = [*left_out, *self.omissions]
+        self._require_scores()
+
+        self.assumed = assumptions(self.candidates)
+        self.places = palette_places(self.candidates)
         self.variants = list(dict.fromkeys(run.variant for run in self.runs))
         self.games = sorted({run.game for run in self.runs})
-        if baseline is not None and baseline not in self.variants:
-            advice = suggest(baseline, self.variants)
-            raise InputError(f'--baseline: no variant "{baseline}" has a finished run. {advice}')
-        self.baseline = self._default_baseline() if baseline is None else baseline
         self.cells: dict[tuple[str, str], list[Run]] = {}
         for run in self.runs:
             self.cells.setdefault((run.variant, run.game), []).append(run)
         self.common = [game for game in self.games if all((variant, game) in self.cells for variant in self.variants)]
         self.rated = [game for game in self.common if game in reference_scores()]
         self.means = list(dict.fromkeys(run.variant for run in self.runs if run.is_mean))
+        self._origins = _origins(self.candidates)
+        self.baseline = self._baseline()
 
-    @property
-    def definition(self) -> str:
-        averages = ""
-        if any(run.averages and not run.is_summary for run in self.runs):
-            averages = " Where a log holds averages of episodes, it is the last of those."
-        if self.condition:
-            how = " or ".join(dict.fromkeys(each.how for run in self.runs if (each := self.played(run))))
-            moment = f"after {self.steps:,} steps" if self.steps else "after training"
-            under = f' under the condition "{self.condition}"' if self.condition != DEFAULT_CONDITION else ""
-            return f"A run's final score is the mean of {how}, whole and unclipped, played {moment}{under}.{averages}"
-        moment = f"that ended within its first {self.steps:,} steps" if self.steps else "of its training"
-        if self.last:
-            return (
-                f"A run's final score is the mean of the last {self.last} whole, unclipped episodes {moment}.{averages}"
-            )
-        steps = f"its first {self.steps:,} steps" if self.steps else "its training"
-        if self.by_area:
-            return f"A run's score is the mean height of its curve of whole, unclipped episodes over {steps}."
-        episodes = f"the whole, unclipped episodes that ended in the last tenth of {steps}"
-        return f"A run's final score is the mean of {episodes}.{averages}"
+    def history_of(self, variant: str) -> History:
+        """Returns the plans of the variant's experiment, which are none for a variant from elsewhere."""
+        return self._histories[self._origins[variant][0]] if variant in self._origins else History()
 
-    def conditions(self, run: Run) -> dict[str, Played]:
-        """Returns what a run has played under each condition. That is nothing unless the study is of evaluations."""
-        return self._played.get(run.name, {})
+    def planned_name(self, variant: str) -> str:
+        """Returns the name that a variant has in its experiment, whatever its label."""
+        return self._origins[variant][1] if variant in self._origins else variant
 
-    def played(self, run: Run) -> Played | None:
-        return self.conditions(run).get(self.condition or "")
-
-    def protocol(self, run: Run) -> str | None:
-        return played.protocol if (played := self.played(run)) else run.protocol
-
-    def kind(self, run: Run) -> str | None:
-        """Returns whether the run's score is of training or of evaluation, where that is known."""
-        return EVALUATION if self.condition and run.record else run.kind
-
-    def challengers(self) -> list[str]:
-        """Returns the variants other than the baseline. Those of a comparison on record come first, in its order."""
-        order = {name: position for position, name in enumerate(self._comparison.variants)}
-        others = [variant for variant in self.variants if variant != self.baseline]
-        return sorted(others, key=lambda variant: order.get(self._planned_name(variant) or "", len(order)))
-
-    def in_order_of_rounds(self, variant: str, game: str) -> list[Run]:
-        order = {seed: position for position, seed in enumerate(self._comparison.seeds)}
-        return sorted(self.cells[variant, game], key=lambda run: order.get(run.seed, len(order)))  # type: ignore[arg-type]
-
-    def share_of(self, variant: str) -> tuple[int, list[Look]]:
-        """Returns how many comparisons share the chance of a false verdict with this variant's, and its looks.
-
-        Those of a study in rounds are as they were planned, whichever of its variants are at hand.
-        """
-        planned = self._comparison
-        if planned.looks and self._planned_name(variant) in planned.variants:
-            return len(planned.variants) - 1, planned.looks
-        # A variant with a single seed, such as a paper's table, gets no interval and so takes no share.
-        repeated = {name for (name, _), runs in self.cells.items() if len(runs) > 1}
-        return max(1, len(repeated - {self.baseline})), []
-
-    def _planned_name(self, variant: str) -> str | None:
-        """Returns the name that a variant has in the experiment whose comparison is on record, whatever its label."""
-        run = next(run for run in self.runs if run.variant == variant)
-        if run.record and self._experiment in (None, _experiment_of(run)):
-            return run.record.variant
-        return None
-
-    def _default_baseline(self) -> str | None:
-        if len(self.variants) < 2:
+    def baseline_beside(self, variant: str) -> str | None:
+        """Returns the baseline of the variant's own experiment, if the study has that and another of its variants."""
+        if variant not in self._origins:
             return None
-        recorded = (each for each in self.variants if (self._planned_name(each) or "") == self._comparison.baseline)
-        return next(recorded, default_baseline(self.variants))
+        home = self._origins[variant][0]
+        siblings = [other for other, origin in self._origins.items() if origin[0] == home]
+        question = self._histories[home].question
+        if len(siblings) < 2:
+            return None
+        if question is None:
+            return default_baseline(siblings)
+        planned = [other for other in siblings if self.planned_name(other) == question.baseline.name]
+        return max(planned, key=self._planned_runs, default=None)
+
+    def is_planned(self, variant: str, baseline: str) -> bool:
+        """Returns whether a plan with looks sets these two against each other."""
+        return baseline == self.baseline_beside(variant) and self._planned_runs(variant) > 0
+
+    def in_planned_order(self) -> list[str]:
+        """Returns the variants that have a score or a plan. Those of one experiment come in the order of its file."""
+
+        def place(variant: str) -> tuple[int, int]:
+            if variant not in self._origins:
+                return len(homes), 0
+            home, name = self._origins[variant]
+            order = [*self._histories[home].current, name]
+            return homes.index(home), order.index(name)
+
+        homes = list(dict.fromkeys(home for home, _ in self._origins.values()))
+        planned = [
+            variant for variant in self._origins if self.is_planned(variant, self.baseline_beside(variant) or "")
+        ]
+        return sorted(dict.fromkeys([*self.variants, *planned]), key=place)
 
     def coverage(self, part: str) -> list[str]:
         """Returns the games behind a figure. Improvement needs only the order of scores, and so no human score."""
@@ -179,24 +128,6 @@ class Study:
         games = sorted({run.game for run in self.runs if run.record})
         return sorted(sorted(games, key=spread, reverse=True)[:_DIAGNOSED_GAMES])
 
-    def length(self, run: Run) -> float:
-        """Returns the steps of a run that count."""
-        return 0 if "budget" in run.unknown else self._limit(run) or run.budget or run.end
-
-    def score(self, run: Run) -> float:
-        """Returns a run's score, or NaN if no episode had ended."""
-        if self.has_diverged(run):
-            return self._worst.get(run.game, np.nan)
-        if played := self.played(run):
-            return played.score
-        steps, scores, end = run.episodes["step"], run.episodes["score"], self._limit(run) or run.end
-        if self.by_area:
-            return mean_height(steps, scores, end)
-        return final_score(steps, scores, end, 1 if run.averages else self.last)
-
-    def has_diverged(self, run: Run) -> bool:
-        return any(run is other for other in self.diverged)
-
     def raw(self, variant: str, game: str) -> np.ndarray:
         return np.array([self.score(run) for run in self.cells[variant, game]])
 
@@ -204,78 +135,75 @@ class Study:
         """Returns the human-normalised scores [seeds] for each of the `rated` games."""
         return [normalize(game, self.raw(variant, game)) for game in games or self.rated]
 
-    def episodes_logged(self, run: Run) -> int:
-        return int(np.searchsorted(run.episodes["step"], self._limit(run) or np.inf, side="right"))
+    def _of_current_plans(self, runs: Sequence[Run]) -> list[Run]:
+        """Leaves out the runs of an experiment's earlier plans, unless the sources have nothing else of it."""
+        superseded = {home: history.superseded_runs() for home, history in self._histories.items()}
+        current = [run for run in runs if not run.home or planned_key(run) not in superseded[run.home]]
+        homes = {run.home for run in current}
+        kept = set(map(id, current))
+        return [run for run in runs if id(run) in kept or run.home not in homes]
 
-    def _limit(self, run: Run) -> int | None:
-        """Returns the steps at which a run is cut.
+    def _planned_score(self) -> str:
+        questions = (history.question for history in self._histories.values())
+        scores = {question.score for question in questions if question}
+        return scores.pop() if len(scores) == 1 else "train"
 
-        A published score is taken at its own budget, which a warning then names.
-        """
-        return None if run.citation else self.steps
+    def _planned_runs(self, variant: str) -> int:
+        """Counts the runs of a variant or a baseline that the looks of the current plans take."""
+        history = self.history_of(variant)
+        steps: dict[RunKey, int | None] = {}
+        for name in history.current:
+            plan = history.entry(name).plan
+            steps |= {key: plan.arm(key.variant).steps for key in plan.runs(name, len(plan.seeds))}
+        runs = (run for run in self.candidates if run.variant == variant and run.record)
+        return sum(steps.get(planned_key(run), 0) == run.budget for run in runs)
 
-    def _usable(self, runs: Sequence[Run]) -> list[Run]:
-        def progress(run: Run) -> str:
-            return f"{run.name} ({format_count(run.end)} of {format_count(self.length(run))} steps)"
-
-        def short(run: Run) -> bool:
-            return "budget" not in run.unknown and run.end < self.length(run) * (1 if run.budget else 1 - TOLERANCE)
-
-        self._note("Left out, since their logs have lost rows", (run.name for run in runs if not run.complete))
-        runs = [run for run in runs if run.complete]
-        if self.by_area:
-            self._note(
-                "Left out, since a single score has no curve",
-                dict.fromkeys(run.variant for run in runs if run.is_summary),
-            )
-            runs = [run for run in runs if not run.is_summary]
-        ordinary = [run for run in runs if not self.has_diverged(run)]
-        for failed, heading in ((False, "Left out as unfinished"), (True, "Left out, since they failed")):
-            self._note(heading, (progress(run) for run in ordinary if short(run) and _has_failed(run) == failed))
-        whole = [run for run in ordinary if not short(run)]
-        whole = self._evaluated(whole) if self.condition else whole
-        self._worst = {run.game: self._worst_score(run.game, whole, runs) for run in self.diverged}
-        counted = {id(run) for run in (*whole, *self.diverged)}
-        finished = [run for run in runs if id(run) in counted]
-        self._note(
-            "Diverged, and counted with the worst score of their game",
-            (f"{run.name} (after {format_count(run.end)} steps, as {self.score(run):.4g})" for run in self.diverged),
-        )
-        self._note("Left out, since no episode had ended", (run.name for run in finished if np.isnan(self.score(run))))
-        if usable := [run for run in finished if not np.isnan(self.score(run))]:
-            return usable
-        raise InputError(f"no run can be reported. {' '.join(self.omissions)} To compare runs part-way, pass --steps.")
-
-    def _worst_score(self, game: str, whole: Sequence[Run], runs: Sequence[Run]) -> float:
-        """Returns the lowest of the runs' scores and random play's. The worst episode may stand in for the latter."""
-        scores = [self.score(run) for run in whole if run.game == game]
-        if game in reference_scores():
-            scores.append(reference_scores()[game][0])
-        else:
-            scores += [run.episodes["score"].min(initial=np.inf) for run in runs if run.game == game]
-        return float(min((score for score in scores if np.isfinite(score)), default=np.nan))
-
-    def _evaluated(self, runs: Sequence[Run]) -> list[Run]:
-        own = [run for run in runs if run.record]
-        flags = f" --steps {self.steps}" if self.steps else ""
-        if runs and not any(map(self.played, own)):
-            if names := {name for run in own for name in self.conditions(run)}:
+    def _baseline(self) -> str | None:
+        if (chosen := self.options.baseline) is not None:
+            if chosen not in self.variants:
                 raise InputError(
-                    f'no run has been played under "{self.condition}". {suggest(str(self.condition), names)}'
+                    f'--baseline: no variant "{chosen}" has a finished run. {suggest(chosen, self.variants)}'
                 )
-            raise InputError(f"no finished run of rlpipe's has been evaluated here. First run: rlpipe eval PATH{flags}")
-        self._note(
-            f"Left out until rlpipe eval{flags} has played them", (run.name for run in own if not self.played(run))
-        )
-        return [run for run in runs if self.played(run) or not run.record]
+            return chosen
+        if len(self.variants) < 2:
+            return None
+        own = (self.baseline_beside(variant) for variant in self.variants if self.history_of(variant).question)
+        return next((baseline for baseline in own if baseline in self.variants), default_baseline(self.variants))
 
-    def _note(self, heading: str, items: Iterable[str]) -> None:
-        self.omissions += sentence(heading, items)
+    def _require_scores(self) -> None:
+        own = [run for run in self.candidates if run.record]
+        if self.condition and not any(map(self.played, own)):
+            if names := {name for run in own for name in self.conditions(run)}:
+                raise InputError(f'no run has been played under "{self.condition}". {suggest(self.condition, names)}')
+            if not own or any(run.is_finished for run in own):
+                flags = f" --steps {self.steps}" if self.steps else ""
+                raise InputError(
+                    f"no finished run of rlpipe's has been evaluated here. First run: rlpipe eval PATH{flags}"
+                )
+        if not self.runs:
+            raise InputError(
+                f"no run can be reported. {' '.join(self.omissions)} To compare runs part-way, pass --steps."
+            )
 
 
 def read_study(sources: Sequence[str | os.PathLike[str]], options: StudyOptions) -> Study:
-    own = StudyOptions.model_fields.keys() - SourceOptions.model_fields.keys()
-    return Study(read_sources(sources, options.statements()), **{name: getattr(options, name) for name in own})
+    chosen = {name: getattr(options, name) for name in StudyOptions.model_fields}
+    return Study(read_sources(sources, options.statements()), **chosen)
+
+
+def planned_key(run: Run) -> RunKey:
+    """Returns what a plan calls one of rlpipe's own runs, whatever its folder and its label are."""
+    assert run.record
+    return RunKey(run.record.variant, run.game, run.record.seed)
+
+
+def _origins(runs: Sequence[Run]) -> dict[str, tuple[Path, str]]:
+    """Returns the experiment's folder and the name there, for each variant whose runs all have the same."""
+    found: dict[str, set[tuple[Path | None, str]]] = {}
+    for run in runs:
+        found.setdefault(run.variant, set()).add((run.home, run.record.variant if run.record else ""))
+    single = {variant: next(iter(origins)) for variant, origins in found.items() if len(origins) == 1}
+    return {variant: (home, name) for variant, (home, name) in single.items() if home}
 
 
 def _games_named(names: Sequence[str], runs: Sequence[Run]) -> list[str]:
@@ -290,26 +218,3 @@ def _games_named(names: Sequence[str], runs: Sequence[Run]) -> list[str]:
     if named and named == played:
         raise InputError("--without leaves no game to compare on.")
     return sorted(named)
-
-
-def _recorded_comparison(runs: Sequence[Run]) -> tuple[Comparison, Path | None]:
-    """Returns the comparison of the first experiment that has one on record, and that experiment's folder."""
-    for experiment in dict.fromkeys(filter(None, map(_experiment_of, runs))):
-        if (comparison := Comparison.read(experiment)).variants:
-            return comparison, experiment
-    return Comparison(), None
-
-
-def _experiment_of(run: Run) -> Path | None:
-    path = run.path.absolute()
-    return path.parents[2] if run.record and path.name.startswith("seed-") and len(path.parents) > 2 else None
-
-
-def _has_failed(run: Run) -> bool:
-    return run.record is not None and run.record.state == "failed"
-
-
-def sentence(heading: str, items: Iterable[str]) -> list[str]:
-    """Returns a sentence that lists the items, or no sentence if there are none."""
-    listed = "; ".join(items)
-    return [f"{heading}: {listed}."] if listed else []

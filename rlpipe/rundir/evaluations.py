@@ -36,8 +36,8 @@ def read_scores(folder: RunFolder) -> list[EvaluationEntry]:
             raise ValueError("an entry has no episodes")
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise InputError(f"{folder.scores} is damaged ({error}). Restore it, or run rlpipe eval again.") from None
-    protocol = folder.read_record().protocol
-    return [migrate_evaluation(entry, protocol) for entry in entries]
+    record = folder.read_record()
+    return [migrate_evaluation(entry, record) for entry in entries]
 
 
 def add_scores(folder: RunFolder, entry: EvaluationEntry) -> None:

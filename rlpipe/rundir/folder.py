@@ -77,6 +77,12 @@ class RunFolder:
             raise InputError(f"{path} holds {len(found)} runs. Name one, such as {found[0].path}.")
         return found[0]
 
+    @property
+    def seed(self) -> int | None:
+        """Returns the seed in the folder's name, if it has one."""
+        number = self.path.name.removeprefix("seed-")
+        return int(number) if number != self.path.name and number.isdecimal() else None
+
     def read_record(self) -> RunRecord:
         """Returns an empty record if the folder has none."""
         return RunRecord.read(self.record)

@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from rlpipe import plugins
 from rlpipe.config.differences import Difference, differences
+from rlpipe.config.games import WITHOUT_FIRE
 from rlpipe.formatting import format_count
 from rlpipe.rundir.record import OWN_FILE, Budget, CodeDigests, RunRecord
 
@@ -46,6 +47,7 @@ class Identity:
 
     Attributes:
         settings: Each in one of its spellings.
+        presses_fire: Whether its episodes start with FIRE. If not, `env.noops_first` changes nothing.
         warm_start: What is known of the weights that it started from.
         files: The name of each module's file, and of each setting's own, for messages.
     """
@@ -57,6 +59,7 @@ class Identity:
     observations: list[str]
     files: dict[str, str]
     uses_clock: bool
+    presses_fire: bool
 
     @classmethod
     def of(cls, record: RunRecord) -> Self:
@@ -71,7 +74,8 @@ class Identity:
                 known = record.init_from.model_dump(exclude={"fresh"}, exclude_none=True) if record.init_from else {}
                 warm_start = known | {"path": path}
             settings["init_from"] = "another run" if path else None
-        return cls(settings, code, warm_start, record.budgets, record.observations, files, record.uses_clock)
+        fires = _presses_fire(settings.get("env", {}))
+        return cls(settings, code, warm_start, record.budgets, record.observations, files, record.uses_clock, fires)
 
     def differences(self, other: "Identity") -> list[Difference]:
         """Lists why `other` is another run, and not this one at an earlier or later step."""
@@ -80,6 +84,8 @@ class Identity:
         observations = self.observations or other.observations
         ours, theirs = (_without_only_key(each.settings, observations) for each in (self, other))
         found = list(differences(ours, theirs))
+        if not (self.presses_fire and other.presses_fire):
+            found = [difference for difference in found if difference.key != "env.noops_first"]
         renamed = [each.key for each in found if each.key.split(".")[-1] in ("preprocessors", "wrappers")]
         found += self._code_differences(other, skipped=tuple(renamed))
         return list(dict.fromkeys([*found, *self._warm_start_differences(other)]))
@@ -100,6 +106,8 @@ class Identity:
     def digest(self) -> str:
         known = {key: value for key, value in self.warm_start.items() if key != "path"}
         settings = _without_only_key(self.settings, self.observations)
+        if "env" in settings:
+            settings["env"] = env_for_digest(settings["env"])
         return hashlib.sha256(json.dumps([settings, self.code, known], sort_keys=True).encode()).hexdigest()[:16]
 
     def _budget_history(self, steps: int | None) -> str | None:
@@ -143,6 +151,15 @@ class CodeDifference(Difference):
 
     def describe(self) -> str:
         return f"the code in {self.key} has changed"
+
+
+def env_for_digest(env: dict[str, Any]) -> dict[str, Any]:
+    """Returns the `env` settings without an unset `noops_first`, which the digests in stored folders do not have."""
+    return {key: value for key, value in env.items() if value or key != "noops_first"}
+
+
+def _presses_fire(env: dict[str, Any]) -> bool:
+    return bool(env.get("fire_reset")) and (env["full_action_space"] or env["game"] not in WITHOUT_FIRE)
 
 
 def _respelt(value: Any, key: tuple[str | int, ...], files: dict[str, str]) -> Any:

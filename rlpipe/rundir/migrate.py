@@ -1,23 +1,25 @@
-"""Reads format 1, in all its shapes, as format 2. No other module knows of format 1.
+"""Reads formats 1 and 2 as format 3. No other module knows of them.
 
 Files are migrated as they are read, so a read-only folder opens. They are rewritten only when the run goes on.
 """
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rlpipe import plugins
 from rlpipe.config.document import Node
+from rlpipe.config.games import game_of_id
 from rlpipe.config.merge import load, override, without
 from rlpipe.config.schema import DEFAULT_CONDITION, Config
 from rlpipe.config.sweep import read_experiment
 from rlpipe.errors import InputError
 from rlpipe.rundir.fingerprint import meaning_of, words_of
-from rlpipe.rundir.record import FORMAT, OWN_FILE
+from rlpipe.rundir.record import OWN_FILE, RunRecord
 
 # The options under which each built-in preprocessor does what it did in format 1.
 _EARLIER_BEHAVIOUR: dict[str, dict[str, Any]] = {
@@ -45,8 +47,34 @@ _LATER_OPTIONS: dict[str, dict[str, Any]] = {
 
 def migrate_record(record: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Returns the contents of `folder`'s run.json in today's format."""
-    if record["format"] == FORMAT:
-        return record
+    if record["format"] < 2:
+        record = _record_from_format_1(record, folder)
+    if record["format"] < 3:
+        record = _record_from_format_2(record)
+    return record
+
+
+def _record_from_format_2(record: dict[str, Any]) -> dict[str, Any]:
+    """Up to format 2, FIRE came before the no-ops."""
+    record = record | {"format": 3}
+    settings = record.get("settings")
+    if settings and settings["env"].get("game") and "noops_first" not in settings["env"]:
+        settings["env"]["noops_first"] = False
+        record["kept_options"] = [*record.get("kept_options", ()), "env.noops_first"]
+        record["protocol"] = _with_fire_first(record.get("protocol"))
+    return record
+
+
+def _with_fire_first(protocol: str | None) -> str | None:
+    """Returns the label that a protocol has today, given the label that it had while FIRE came before the no-ops."""
+    if protocol is None or "noops_first" in protocol or "fire_reset=false" in protocol:
+        return protocol
+    if not protocol.startswith("classic") and "fire_reset=true" not in protocol:
+        return protocol
+    return f"{protocol}, noops_first=false" if " with " in protocol else f"{protocol} with noops_first=false"
+
+
+def _record_from_format_1(record: dict[str, Any], folder: Path) -> dict[str, Any]:
     record = {key: value for key, value in record.items() if value is not None}
     copies, code = record.pop("plugins", {}), record.pop("code", None)
     settings = record.get("settings") or _settings_of_config(folder)
@@ -60,7 +88,7 @@ def migrate_record(record: dict[str, Any], folder: Path) -> dict[str, Any]:
         if code is None:
             code = dict(_digests_of_copies(settings, copies, folder))
     return record | {
-        "format": FORMAT,
+        "format": 2,
         "code": {key: {OWN_FILE: digest} for key, digest in (code or {}).items()},
         "files": {name: {"sha256": digest} for name, digest in copies.items()},
         "budgets": [{"start": 0, "steps": record["steps"]}] if "steps" in record else [],
@@ -72,6 +100,9 @@ def migrate_config(root: Node) -> Node:
     settings = root.plain()
     for position, option, value in _earlier_behaviour(settings):
         root = override(root, f"preprocessors.{position}.{option}", Node.of(value, root.origin))
+    env = settings.get("env")
+    if isinstance(env, dict) and env.get("game") and "noops_first" not in env:
+        root = override(root, "env.noops_first", Node.of(False, root.origin))
     if settings.get("tensorboard"):
         root = override(root, "loggers", Node.of(_with_tensorboard(settings.get("loggers")), root.origin))
     return without(root, "tensorboard")
@@ -84,7 +115,7 @@ def _with_tensorboard(loggers: list[dict[str, Any]] | None) -> list[dict[str, An
 def _earlier_behaviour(settings: dict[str, Any]) -> Iterator[tuple[int, str, Any]]:
     """Yields the stage's position, the option and the value that stored settings need in order to mean what they did.
 
-    Stored settings have every option written out, so those of format 2 need none.
+    Stored settings have every option written out, so those of later formats than 1 need none.
     """
     stages = settings.get("preprocessors")
     for position, stage in enumerate(stages if isinstance(stages, list) else []):
@@ -93,14 +124,47 @@ def _earlier_behaviour(settings: dict[str, Any]) -> Iterator[tuple[int, str, Any
                 yield position, option, value
 
 
-def migrate_evaluation(entry: dict[str, Any], trained_protocol: str | None) -> dict[str, Any]:
-    """Returns an entry of eval.json with the name of its condition. The first entries name only their protocol."""
+def migrate_evaluation(entry: dict[str, Any], record: RunRecord) -> dict[str, Any]:
+    """Returns an entry of a run's eval.json with today's label of its protocol, and with the name of its condition."""
+    fires_first = record.settings and record.settings["env"].get("noops_first") is False
+    changed_env = (entry.get("changes") or {}).get("env", {})
+    if fires_first and "noops_first" not in changed_env:
+        entry = entry | {"protocol": _with_fire_first(entry.get("protocol"))}
     if entry.get("condition"):
         return entry
-    protocol = entry.get("protocol")
-    if protocol and protocol != trained_protocol:
+    protocol = entry.get("protocol")  # the first entries name only this
+    if protocol and protocol != record.protocol:
         return entry | {"condition": f"protocol={protocol.split()[0]}"}
     return entry | {"condition": DEFAULT_CONDITION}
+
+
+def migrate_plans(values: dict[str, Any], records: Iterable[RunRecord]) -> dict[str, Any]:
+    """Returns the contents of a compare.json in today's format. `records` are those of its experiment's runs.
+
+    Format 2 had one plan, without its games and steps. Its margin was in other units, so it gets the default.
+    """
+    if "format" in values:
+        return values
+    records = list(records)
+    baseline = values["baseline"]
+
+    def arm(name: str) -> dict[str, Any]:
+        own = [record for record in records if record.variant == name]
+        own = own or [record for record in records if record.variant == baseline]
+        games = sorted({game_of_id(record.game) or record.game for record in own})
+        return {"name": name, "games": games, "steps": own[0].steps if own else None}
+
+    def reached(name: str) -> int:
+        ended = (record for record in records if record.state == "finished" or record.has_diverged)
+        counts = Counter(record.seed for record in ended if record.variant == name)
+        whole = [counts[seed] >= len(arm(name)["games"]) > 0 for seed in values["seeds"]]
+        return max((seeds for seeds, _ in values["looks"] if whole[seeds - 1]), default=0)
+
+    names = [name for name in values["variants"] if name != baseline]
+    plan = {"baseline": arm(baseline), "variants": list(map(arm, names))}
+    plan |= {key: values[key] for key in ("score", "seeds", "looks")}
+    entry = {"plan": plan, "reached": {name: reached(name) for name in names if reached(name)}}
+    return {"entries": [entry], "current": dict.fromkeys(names, 0)}
 
 
 def migrate_rows(rows: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from rlpipe.errors import InputError, dotted
 from rlpipe.rundir.files import write_atomically
 
-FORMAT = 2
+FORMAT = 3
 OWN_FILE = "(its file)"  # stands among the names of modules for the `file.py` that a setting names
 
 # For each setting that names the user's code: the digest of each module that it reaches, or that module's version.
@@ -70,6 +70,8 @@ class RunRecord(_Part):
         files: The copies of the user's code, by their paths under `plugins/`.
         warmup_steps: The steps of random play before training, which is none if no stage has statistics.
         uses_clock: Whether a stage follows the clock, and so the budget, as a schedule does.
+        idle_stages: The positions in `preprocessors` of the stages that have changed no value so far.
+        warnings: What the checks found, before training and during it.
         weights: The digest of each checkpoint and milestone that it has saved, by its step.
         rows: How many rows each log had at the last checkpoint.
         threads: Its share of the cores when it was queued on this machine, which is what `threads: auto` starts with.
@@ -101,6 +103,8 @@ class RunRecord(_Part):
 
     warmup_steps: int | None = None
     uses_clock: bool = False
+    idle_stages: list[int] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
     checkpoint_step: int = 0
     weights: dict[int, str] = Field(default_factory=dict)
     rows: dict[str, int] | None = None

@@ -26,6 +26,7 @@ from rlpipe.train.checkpoint import portable
 from rlpipe.train.collector import Collector
 from rlpipe.train.compiled import compile_acting
 from rlpipe.train.diagnostics import diagnose
+from rlpipe.train.idle_stages import IdleStages
 from rlpipe.train.metrics import InputRanges, UpdateMetrics, measure_inputs, require_finite_stages
 from rlpipe.train.stage_training import StageTraining
 
@@ -66,6 +67,7 @@ class Trainer:
         parts.attributes.notice_new()
         compile_acting(self.collector)
         self.stages = StageTraining(self.chain, self.ranks, self.config.seed)
+        self.idle_stages = IdleStages(self.chain)
         self.step = 0
         self._envs = envs
 
@@ -100,13 +102,15 @@ class Trainer:
         outcome = rollout.read(["reward", "nonterminal", "valid"])
         self.chain.update_rew(batches.map(lambda rows: self.ranks.gather(rows, dim=1), outcome))
         inputs, input_ranges = measure_inputs(self.chain, rollout)
+        changes = self.idle_stages.measure(rollout)
         with blame(f"learn of {self.parts.culprit}"), seeded_libraries():
             learner_metrics = self.learner.learn(rollout, self.step, generator)
         losses = self.stages.descend_losses(rollout, self.step)
         stage_metrics = self.chain.metrics()
         with seeded(Stream.DIAGNOSTICS, 0, device=self.parts.device), blame("the encoder"):
             diagnostics = diagnose(self.learner, rollout)
-        return UpdateMetrics(learner_metrics, inputs, bonuses | losses, stage_metrics, diagnostics, input_ranges)
+        stage_means = bonuses | losses
+        return UpdateMetrics(learner_metrics, inputs, stage_means, stage_metrics, diagnostics, changes, input_ranges)
 
     def update_statistics(self, rollout: Rollout) -> None:
         """Shows the observations of all ranks to the preprocessors, so that every rank's learn the same."""
@@ -172,7 +176,8 @@ class Trainer:
     def _to_host(self, metrics: UpdateMetrics, rollout: Rollout) -> tuple[dict[str, float], InputRanges[float]]:
         """Reads an update's metrics back in one copy, and stops at a NaN before that reaches a log."""
         groups = self.ranks.to_host(*metrics[:-1], *metrics.input_ranges)
-        learner, inputs, stage_means, stage_metrics, diagnostics, *ranges = groups
+        learner, inputs, stage_means, stage_metrics, diagnostics, stage_changes, *ranges = groups
+        self.idle_stages.note(stage_changes)
         for name, value in (stage_means | learner | inputs).items():
             if not math.isfinite(value):
                 self._explain_non_finite(f"the metric {name}", rollout, stage_means)

@@ -34,7 +34,7 @@ class InputRanges(NamedTuple, Generic[Scalar]):
 class UpdateMetrics(NamedTuple):
     """Holds what learning from one rollout has to tell, still on the device.
 
-    Its last three may hold NaNs.
+    `stage_metrics`, `diagnostics` and `input_ranges` may hold NaNs.
     """
 
     learner: Scalars
@@ -42,6 +42,7 @@ class UpdateMetrics(NamedTuple):
     stage_means: Scalars  # of their bonuses and losses
     stage_metrics: Scalars
     diagnostics: Scalars
+    stage_changes: Scalars  # whether each stage that has been idle so far has changed a value
     input_ranges: InputRanges[Tensor]
 
 

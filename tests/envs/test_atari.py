@@ -8,6 +8,8 @@ import pytest
 from gymnasium.wrappers import AtariPreprocessing
 
 from rlpipe.config.environment import EnvConfig
+from rlpipe.config.games import WITHOUT_FIRE, all_games
+from rlpipe.envs.atari import bare_game
 from rlpipe.envs.episodes import EpisodeTracker
 from rlpipe.envs.make import make_envs, probe_spaces
 
@@ -111,3 +113,51 @@ def test_a_games_spaces_are_probed_once_for_each_of_its_settings():
     assert probe_spaces(EnvConfig(game="pong", size=[20, 30])) is first
     assert (first.actions.classes, other.actions.classes) == ((6,), (18,))
     assert first.observations["pixels"].shape == (1, 20, 30)
+
+
+EMULATORS = pytest.mark.parametrize("observe", [["pixels"], ["pixels", "ram"]], ids=["vector", "single"])
+
+
+def first_serves(**env):
+    """Returns the courses that Breakout's first ball takes, over many episodes in which the agent does nothing."""
+    tracked = tracker(game="breakout", max_frames=200, **env)
+    courses, columns = set(), []
+    for _ in range(1200):
+        tracked.send(np.zeros((1, 1), np.int64))
+        tracked.recv()
+        ball = np.flatnonzero(tracked.now["obs/pixels"][0, 0, 45:72, 5:79].any(0))
+        columns += ball[:1].tolist()
+        if tracked.now["first"][0]:
+            courses.add((columns[0] < 37, columns[3] > columns[0]))  # its side, and its direction
+            columns = []
+    return courses
+
+
+@EMULATORS
+def test_the_noops_come_before_fire_so_that_breakout_has_all_its_serves(observe):
+    assert len(first_serves(observe=observe)) == 4
+
+
+@EMULATORS
+def test_fire_before_the_noops_has_one_serve(observe):
+    assert len(first_serves(observe=observe, noops_first=False)) == 1
+
+
+@pytest.mark.parametrize("full_action_space", [False, True])
+def test_both_emulators_play_fire_in_place_of_each_episodes_first_action_and_of_no_other(full_action_space):
+    env = {"game": "breakout", "noop_max": 0, "max_frames": 120, "full_action_space": full_action_space}
+    vector, single = tracker(**env), tracker(**env, observe=["pixels", "ram"])
+    plain = tracker(**env, fire_reset=False)
+    for action in [*np.random.default_rng(0).choice([0, 2, 3], 70)]:
+        for tracked, played in ((vector, action), (single, action), (plain, 1 if plain.now["first"][0] else action)):
+            tracked.send(np.array([[played]]))
+            tracked.recv()
+        np.testing.assert_array_equal(vector.now["obs/pixels"], plain.now["obs/pixels"])
+        if not vector.now["first"][0]:
+            np.testing.assert_array_equal(single.now["obs/pixels"], plain.now["obs/pixels"])
+
+
+@pytest.mark.slow
+def test_the_list_of_games_without_fire_is_the_emulators():
+    games = set(all_games()) - {"combat", "joust", "maze_craze", "warlords"}
+    assert {game for game in games if "FIRE" not in bare_game(game).get_action_meanings()} == WITHOUT_FIRE

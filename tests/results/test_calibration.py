@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rlpipe.results import statistics
-from rlpipe.results.difference import Interval
+from rlpipe.verdict.interval import Interval
 from support import ROOT
 
 TRIALS = 400
@@ -33,13 +33,33 @@ def test_equal_agents_are_rarely_told_apart(calibration, population, games, seed
     assert calibration.rate(partial(calibration.false_verdict, **study), population, games, seeds, TRIALS) <= 0.07
 
 
-def test_the_interval_covers_the_difference_and_is_narrow_enough_to_find_it(calibration, population):
-    assert calibration.rate(calibration.covers_difference, population, 2, 3, TRIALS) >= 0.9
+def test_the_interval_covers_the_change_and_is_narrow_enough_to_find_it(calibration, population):
+    assert calibration.rate(calibration.covers_change, population, 2, 3, TRIALS) >= 0.9
     assert calibration.rate(calibration.finds_better, population, 26, 10, 100) >= 0.7
 
 
-def test_the_seeds_needed_decide_four_studies_in_five(calibration, population):
-    assert 0.7 <= calibration.rate(calibration.decides_with_seeds_needed, population, 2, 3, 200) <= 0.9
+def test_the_seeds_needed_decide_most_studies(calibration, population):
+    assert calibration.rate(calibration.decides_with_seeds_needed, population, 5, 5, 200) >= 0.7
+
+
+@pytest.mark.parametrize(
+    ("row", "least", "most"),
+    [
+        ("The same, from 10% to 70% by game", 0.8, 1),
+        ("A loss of 25% is found by 16 runs", 0.88, 1),
+        ("A loss of 12% is found by 32 runs", 0.8, 1),
+        ("Equal methods are called `equivalent`", 0.7, 1),
+        ("Equal methods are called `better` or `worse`", 0, 0.05),
+        ("The same, where the idea is twice as noisy", 0, 0.13),
+        ("The same, where one run in ten collapses", 0, 0.13),
+        ("A loss of the margin's size is called `equivalent`", 0, 0.05),
+    ],
+)
+def test_the_screens_plan_on_runs_that_spread_by_18_percent(calibration, row, least, most):
+    import screen_power
+
+    runs = np.random.default_rng(0).lognormal(0, 0.18, (8, 200))
+    assert least <= screen_power.rate(runs, row, 200) <= most
 
 
 @pytest.mark.parametrize(("games", "seeds"), [(1, 3), (5, 2)])

@@ -68,7 +68,7 @@ def run(variant="a", game="pong", seed=1, end=1000, budget=1000, protocol="class
     [
         ([], []),
         ([run(seed=3), run("b"), run("b", seed=3)], ["Missing seeds: b on pong has 2 of 3 (no seed 2)."]),
-        ([run("b")], ["One seed for each game, so there are no intervals for: b."]),
+        ([run("b")], ["One seed for each game, so the aggregates have no intervals for: b."]),
         ([run(seed=3, end=500)], ["Left out as unfinished: a/pong/seed-3 (500 of 1k steps)"]),
         (
             [run(seed=3, end=2000, budget=2000)],

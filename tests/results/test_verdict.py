@@ -12,7 +12,6 @@ from scipy import stats
 import rlpipe
 from rlpipe import InputError
 from rlpipe.results.human import reference_scores
-from rlpipe.results.looks import ALPHA, plan_looks
 from support import cli, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:Assumed for")
@@ -45,6 +44,7 @@ def test_the_verdict_follows_from_the_interval_and_the_margin(mine, expected):
     (found,) = rlpipe.compare(table(mine=mine, baseline=0.5 + SPREAD))
     assert isinstance(found, rlpipe.Verdict)
     assert (found.variant, found.baseline, found.verdict) == ("mine", "baseline", expected)
+    assert found.change_low < found.change == pytest.approx(mine.mean() / 0.5 - 1) and found.change < found.change_high
     assert found.low < found.difference == pytest.approx(mine.mean() - 0.5)
     assert (found.seeds_needed is not None) == (expected == "undecided")
 
@@ -67,21 +67,36 @@ def test_one_seed_is_undecided_and_has_no_interval():
     assert "no interval from a single seed" in str(found)
 
 
-def test_the_command_prints_the_difference_the_cost_and_each_game():
+def test_the_command_prints_the_change_what_is_ruled_out_the_noise_and_the_cost():
     result = cli("compare", table(("pong", "qbert"), old=0.5 + 10 * SPREAD, new=0.58 + 10 * SPREAD))
-    assert result.stdout.splitlines()[:5] == [
-        "new against old: undecided after 3 seeds on 2 games",
-        "  difference +0.08 human-normalised, 95% interval -0.05 to +0.21",
-        "  About 16 seeds would settle a difference of this size: 52 more runs.",
-        "  pong +0.08 (-0.15 to +0.31)   qbert +0.08 (-0.15 to +0.31)",
+    assert result.stdout.splitlines()[:7] == [
+        "new against old: undecided after 6 runs on 2 games, at 1k steps",
+        "  It scores 16% more above random play (95% interval: 11% less to 52% more), "
+        "and is ahead on 2 of the 2 games.",
+        "  pong +16%   qbert +16%",
+        "  A gain above 52% is ruled out, and so is a loss above 11%.",
+        "  Of the noise, pong supplies the most: 50%.",
+        "  Going on to 24 seeds would probably settle it: 84 more runs.",
         "  This holds for these 2 games, and says little about others.",
     ]
     assert [path.name for path in Path().iterdir()] == ["scores.csv"]
 
 
+def test_a_table_of_means_gets_a_change_but_no_verdict():
+    source = table(("pong", "qbert", "alien"), baseline=0.01 + 0.1 * SPREAD + 0.01)
+    found = rlpipe.compare(source, "published:SPR")[0]
+    assert (found.verdict, found.change_low, found.seeds_needed) == ("undecided", None, None) and found.change > 1
+
+
+@pytest.mark.parametrize("margin", [0.05, 10, "10", "-5%", "100%", "ten%"])
+def test_a_margin_that_is_no_percentage_is_refused(margin):
+    with pytest.raises(InputError, match="margin: write a percentage below 100, such as 10%"):
+        rlpipe.compare(table(a=SPREAD, b=SPREAD), margin=margin)
+
+
 def test_the_baseline_and_the_margin_can_be_chosen():
     source = table(a=0.5 + SPREAD, b=0.505 + SPREAD)
-    (found,) = rlpipe.compare(source, baseline="b", margin=0.001)
+    (found,) = rlpipe.compare(source, baseline="b", margin="0.2 %")
     assert (found.variant, found.verdict) == ("a", "undecided")
     assert 'Did you mean "b"' in cli("compare", source, "--baseline", "bb").stderr
 
@@ -91,7 +106,7 @@ def test_one_environment_without_a_human_score_is_compared_in_its_own_units():
     assert (found.verdict, found.difference, found.normalized) == ("better", 100, False)
     (found,) = rlpipe.compare(table(("CartPole-v1", "Acrobot-v1"), a=[100, 101, 102], b=[200, 201, 202]))
     assert found.verdict == "undecided" and "cannot be averaged" in found.notes[-1]
-    (found,) = rlpipe.compare(table(("CartPole-v1", "pong"), a=SPREAD, b=1 + SPREAD))
+    (found,) = rlpipe.compare(table(("CartPole-v1", "pong"), a=0.5 + SPREAD, b=1 + SPREAD))
     assert found.notes == ("It leaves out the games that have no human score: CartPole-v1.",)
 
 
@@ -120,8 +135,12 @@ def test_the_report_leads_with_the_same_verdicts_and_can_leave_out_captions(monk
     assert cli("report", source).stdout.startswith(str(found)) and any("95%" in each for each in captions)
     (row,) = rows(Path("report/verdicts.csv"))
     assert (row["verdict"], float(row["low"]), float(row["high"])) == ("better", found.low, found.high)
+    assert list(row.items())[-3:] == [
+        (name, str(getattr(found, name))) for name in ("change", "change_low", "change_high")
+    ]
     page = Path("report/index.html").read_text()
     assert page.index(found.headline) < page.index('src="differences.png"') < page.index("<h2>Summary")
+    assert "<small>" in page and "&lt;small" not in page
     captions.clear()
     cli("report", source, "--no-captions")
     assert captions and not any("95%" in each or "games" in each for each in captions)
@@ -150,20 +169,3 @@ def test_a_report_names_the_games_that_it_was_told_to_leave_out():
 def test_leaving_out_a_game_that_is_not_there_or_every_game_is_refused(without, message):
     with pytest.raises(InputError, match=message):
         rlpipe.compare(table(("pong", "qbert"), a=SPREAD, b=1 + SPREAD), without=without)
-
-
-@pytest.mark.parametrize("max_seeds", [2, 3, 4, 5, 6, 10, 20, 100])
-@pytest.mark.parametrize("have", [0, 1, 3, 7])
-def test_the_looks_of_a_study_share_the_five_percent(max_seeds, have):
-    looks = plan_looks(max_seeds, have)
-    counts = [look.seeds for look in looks]
-    assert sum(look.alpha for look in looks) == pytest.approx(ALPHA, abs=1e-5)
-    assert counts == sorted(set(counts)) and counts[0] >= max(2, have) and counts[-1] == max(max_seeds, have)
-
-
-def test_looks_that_were_taken_stay_when_the_study_grows():
-    looks = plan_looks(10)
-    assert [look.seeds for look in looks] == [3, 5, 10]
-    assert plan_looks(20, 10, looks) == [*looks, (20, 0.005)]
-    early = plan_looks(20, 3, looks)
-    assert early[0] == looks[0] and sum(look.alpha for look in early) == pytest.approx(ALPHA, abs=1e-5)

@@ -7,9 +7,11 @@ import numpy as np
 
 from rlpipe.config.schema import DEFAULT_CONDITION
 from rlpipe.formatting import format_count
+from rlpipe.results.confounds import run_warnings
 from rlpipe.results.human import reference_scores
+from rlpipe.results.scoring import TOLERANCE, sentence
 from rlpipe.results.sources.run import Run
-from rlpipe.results.study import TOLERANCE, Study, sentence
+from rlpipe.results.study import Study
 
 _OF_MEANS = (
     "Only a mean for each game is known of {}, so there is no interval. The IQM of such means is not the IQM over runs "
@@ -18,7 +20,8 @@ _OF_MEANS = (
 
 
 def caveats(study: Study) -> list[str]:
-    return [*study.omissions, *_gaps(study), *_unlike(study), *_of_logs(study), *_of_evaluations(study)]
+    found = [*study.omissions, *run_warnings(study.runs), *_gaps(study), *_unlike(study)]
+    return [*found, *_of_logs(study), *_of_evaluations(study)]
 
 
 def _gaps(study: Study) -> Iterator[str]:
@@ -28,12 +31,16 @@ def _gaps(study: Study) -> Iterator[str]:
     unrated = sorted(set(study.games) - reference_scores().keys())
     yield from sentence("No human score, so left out of the aggregates", unrated)
 
-    most = max(map(len, study.cells.values()))
+    # A plan gives each variant the seeds that it needs, so there only a variant's own games are set against each other.
+    planned = {variant for variant in study.variants if study.history_of(variant).has_looked}
     seeds = {variant: {run.seed for run in study.runs if run.variant == variant} for variant in study.variants}
     everyone = {run.seed for run in study.runs if not run.is_mean}
     repeated = {variant for (variant, _), runs in study.cells.items() if len(runs) > 1}
     short_games: dict[tuple[str, str], list[str]] = {}  # by variant and by what they lack
     for (variant, game), runs in study.cells.items():
+        most = max(
+            len(cell) for (name, _), cell in study.cells.items() if name == variant or not {name, variant} & planned
+        )
         if variant in repeated and len(runs) < most:
             # Variants may well use seeds of their own, so another's are named only if they are the one set in use.
             expected = everyone if len(everyone) == most else seeds[variant]
@@ -43,7 +50,7 @@ def _gaps(study: Study) -> Iterator[str]:
     missing = (f"{variant} on {', '.join(games)} has {count}" for (variant, count), games in short_games.items())
     yield from sentence("Missing seeds", missing)
     single = (variant for variant in study.variants if variant not in (*repeated, *study.means))
-    yield from sentence("One seed for each game, so there are no intervals for", single)
+    yield from sentence("One seed for each game, so the aggregates have no intervals for", single)
 
 
 def _unlike(study: Study) -> Iterator[str]:

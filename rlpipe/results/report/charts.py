@@ -13,7 +13,6 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from rlpipe.config.schema import DEFAULT_CONDITION
 from rlpipe.config.strengths import strength_of
 from rlpipe.results.curves import Curve, smooth_to_final_score
-from rlpipe.results.difference import Interval
 from rlpipe.results.figures import (
     COLUMN,
     PAGE,
@@ -33,7 +32,8 @@ from rlpipe.results.report.robustness import Robustness
 from rlpipe.results.sources.run import Run
 from rlpipe.results.statistics import bootstrap, iqm, profile
 from rlpipe.results.study import Study
-from rlpipe.results.verdict import Verdict
+from rlpipe.verdict import Verdict
+from rlpipe.verdict.interval import Interval
 
 TITLES = {"iqm": "IQM", "median": "Median", "mean": "Mean", "optimality_gap": "Optimality gap"}
 _LABEL = 26  # letters on a line of a row's label
@@ -46,31 +46,45 @@ class Target(NamedTuple):
     captions: bool
 
 
-def draw_differences(study: Study, verdicts: Sequence[Verdict], target: Target) -> None:
-    """Draws a panel for each variant, with a row for each game and one for their mean."""
-    games = sorted({each.game for verdict in verdicts for each in verdict.games})
+def draw_changes(study: Study, verdicts: Sequence[Verdict], target: Target) -> None:
+    """Draws a panel for each variant, with a row for each game and one for all of them together."""
+    games = sorted({change.game for verdict in verdicts for change in verdict.changes})
     labels = list(map(game_title, games))
     if len(games) > 1:
-        labels.append("Mean over the games")
+        labels.append("All games")
+    panels = [_change_rows(verdict, games) for verdict in verdicts]
+    numbers = np.array([row for panel in panels for row in panel.values()])
+    # A gain has no upper bound, so intervals are cut off a little beyond the largest estimate.
+    edge = 1 + 1.5 * numbers[:, 0].max(initial=0, where=np.isfinite(numbers[:, 0]))
     rows, columns = panel_grid(len(verdicts), max_columns=3)
-    with figure(target.paths, COLUMN if columns == 1 else PAGE, 0.35 + rows * (0.55 + 0.15 * len(labels))) as canvas:
+    with figure(target.paths, COLUMN if columns == 1 else PAGE, 0.45 + rows * (0.55 + 0.15 * len(labels))) as canvas:
         styles, first = line_styles(study.places), None
         canvas.get_layout_engine().set(wspace=0.08)  # type: ignore[union-attr, call-arg]
-        for number, verdict in enumerate(verdicts):
+        for number, (verdict, panel) in enumerate(zip(verdicts, panels, strict=True)):
             axes = canvas.add_subplot(rows, columns, number + 1, sharex=first)
             first = first or axes
             axes.set_title(wrapped(f"{verdict.variant}: {verdict.verdict}", (canvas.get_figwidth() - 1.2) / columns))
-            intervals = {games.index(game): interval for game, *interval in verdict.games}
-            if len(games) > 1 and verdict.difference is not None:
-                intervals[len(games)] = [verdict.difference, verdict.low, verdict.high]
+            if len(games) > 1:
                 axes.axhline(len(games) - 0.5, color="#bbbbbb", linewidth=0.5)
-            axes.axvspan(-study.margin, study.margin, color="#eeeeee", linewidth=0, zorder=0)
+            axes.axvspan(-verdict.margin, verdict.margin, color="#eeeeee", linewidth=0, zorder=0)
             axes.axvline(0, color="#555555", linewidth=0.6)
-            for row, interval in intervals.items():
-                _draw_row(axes, row, Interval(*np.array(interval, float)), styles[verdict.variant])
+            for row, interval in panel.items():
+                _draw_row(axes, row, Interval(*np.minimum(interval, edge)), styles[verdict.variant])
+                if (interval > edge).any():
+                    axes.plot(edge, row, marker=">", markersize=4.5, color=styles[verdict.variant]["color"], alpha=0.6)
             _label_rows(axes, labels if number % columns == 0 else [""] * len(labels))
-        unit = "human-normalised score" if verdicts[0].normalized else "score"
-        _caption(canvas, target, f"{unit} less that of {study.baseline}, with 95% intervals; grey is the margin")
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+        score = "score above random play" if verdicts[0].normalized else "score"
+        baselines = " or ".join(dict.fromkeys(verdict.baseline for verdict in verdicts))
+        _caption(canvas, target, f"change from the {score} of {baselines}, with 95% intervals; grey is the margin")
+
+
+def _change_rows(verdict: Verdict, games: Sequence[str]) -> dict[int, np.ndarray]:
+    """Returns the change and the ends of its interval, by row. An end that is not known is NaN."""
+    rows = {games.index(game): numbers for game, *numbers in verdict.changes}
+    if len(games) > 1:
+        rows[len(games)] = [verdict.change, verdict.change_low, verdict.change_high]
+    return {row: np.array(numbers, float) for row, numbers in rows.items()}
 
 
 def draw_aggregates(study: Study, estimates: Mapping[str, Mapping[str, Interval]], target: Target) -> None:

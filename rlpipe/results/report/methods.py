@@ -6,7 +6,7 @@ from typing import Any
 
 from rlpipe import plugins
 from rlpipe.config.schema import Condition
-from rlpipe.formatting import format_count, format_roughly
+from rlpipe.formatting import counted, format_count, format_roughly
 from rlpipe.results.settings import flatten_settings
 from rlpipe.results.sources.run import Run
 from rlpipe.results.study import Study
@@ -43,8 +43,7 @@ class Methods:
         """Returns a row for each variant, with how it differs and where it is from."""
         rows = [["Variant", f"Differs from {self.base} in" if self.base else "Notes", "Seeds", "Steps", "Source"]]
         for variant, runs in self._runs.items():
-            source = "these runs" if variant in self._own else runs[0].citation or "another program, or a table"
-            rows.append([variant, "; ".join(self.changes(variant)), _seeds(runs), self._steps(runs), source])
+            rows.append([variant, "; ".join(self.changes(variant)), _seeds(runs), self._steps(runs), _source(runs)])
         return rows
 
     def settings(self) -> list[Rows]:
@@ -101,6 +100,16 @@ class Methods:
 
     def _steps(self, runs: list[Run]) -> str:
         return _joined(format_count(self._study.length(run)) if run.end else "unknown" for run in runs)
+
+
+def _source(runs: list[Run]) -> str:
+    if not runs[0].record:
+        return runs[0].citation or "another program, or a table"
+    stored = sum(run.is_stored for run in runs)
+    if not stored:
+        return "these runs"
+    text = f"{counted(stored, 'stored run')} that came with rlpipe"
+    return text if stored == len(runs) else f"{text}, and {len(runs) - stored} trained here"
 
 
 def _recipe(run: Run) -> Identity:

@@ -14,10 +14,10 @@ from rlpipe.results.report.methods import Methods
 from rlpipe.results.report.robustness import Robustness
 from rlpipe.results.study import Study
 from rlpipe.results.tables import Best, Rows
-from rlpipe.results.verdict import Verdict
+from rlpipe.verdict import Verdict
 
 FIGURES = {
-    "differences": "The difference on each game",
+    "differences": "The change on each game",
     "aggregates": "Aggregates",
     "improvement": "Probability of improvement",
     "robustness": "Robustness",
@@ -69,4 +69,5 @@ def _listed(games: list[str]) -> str:
 
 
 def _with_small_interval(cell: str) -> Markup:
-    return Markup(re.sub(r"(?<=[\d%] )\[[-\d.%, ]+\]$", r"<small>\g<0></small>", escape(cell)))
+    text = str(escape(cell))  # on a Markup, `re.sub` would escape the tags that it adds
+    return Markup(re.sub(r"(?<=[\d%] )\[[-\d.%, ]+\]$", r"<small>\g<0></small>", text))

@@ -6,10 +6,10 @@ import numpy as np
 
 from rlpipe.config.schema import DEFAULT_CONDITION
 from rlpipe.config.strengths import strength_of
-from rlpipe.results.difference import Interval
 from rlpipe.results.human import normalize, reference_scores
 from rlpipe.results.statistics import bootstrap, iqm, share_kept
 from rlpipe.results.study import Study, sentence
+from rlpipe.verdict.interval import Interval
 
 _UNKNOWN = Interval(*np.full(3, np.nan))
 

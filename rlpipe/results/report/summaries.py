@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from rlpipe.results.difference import Interval, Level, Scores, mean_difference
 from rlpipe.results.figures import game_title
 from rlpipe.results.human import normalize, reference_scores
 from rlpipe.results.report import charts
@@ -22,7 +21,9 @@ from rlpipe.results.statistics import (
 )
 from rlpipe.results.study import Study
 from rlpipe.results.tables import Best, Rows, as_csv
-from rlpipe.results.verdict import Verdict
+from rlpipe.verdict import Verdict
+from rlpipe.verdict.decide import decide
+from rlpipe.verdict.interval import Interval, Level, Scores
 
 Estimates = Mapping[str, Mapping[str, Interval]]  # by metric, then by variant
 
@@ -62,8 +63,17 @@ def estimates_csv(study: Study, estimates: Estimates) -> str:
 
 def verdicts_csv(verdicts: Sequence[Verdict]) -> str:
     columns = ("variant", "baseline", "verdict", "difference", "low", "high", "seeds_needed", "seeds")
-    rows = [[*(getattr(each, name) for name in columns), len(each.games), " ".join(each.notes)] for each in verdicts]
-    return as_csv([[*columns, "games", "notes"], *rows])
+    changes = ("change", "change_low", "change_high")
+    rows = [
+        [
+            *(getattr(verdict, name) for name in columns),
+            len(verdict.games),
+            " ".join(verdict.notes),
+            *(getattr(verdict, name) for name in changes),
+        ]
+        for verdict in verdicts
+    ]
+    return as_csv([[*columns, "games", "notes", *changes], *rows])
 
 
 def robustness_csv(robustness: Robustness) -> str:
@@ -120,7 +130,8 @@ def game_table(study: Study) -> Rows:
         for variant, (each,) in scores.items():
             mean, spread = f"{each.mean():.{digits}f}", f" ± {each.std(ddof=1):.{digits}f}" if len(each) > 1 else ""
             cells[variant] = mean if variant in study.means else f"{mean}{spread} ({len(each)})"
-        cells = _with_best(cells, {variant: each.mean() for variant, (each,) in scores.items()}, scores, _means_differ)
+        means = {variant: each.mean() for variant, (each,) in scores.items()}
+        cells = _with_best(cells, means, scores, partial(_is_worse, game))
         known = [f"{score:.1f}" for score in reference_scores().get(game, ())] or ["-"] * len(references)
         rows.append([game_title(game), *(cells.get(variant, "-") for variant in study.variants), *known])
     return rows
@@ -160,8 +171,9 @@ def _with_best(
     }
 
 
-def _means_differ(best: Scores, other: Scores, level: Level) -> bool:
-    return bool(mean_difference(best, other, level).low > 1e-9)
+def _is_worse(game: str, best: Scores, other: Scores, level: Level) -> bool:
+    """Returns whether a verdict on this one game would call the other worse than the best."""
+    return decide({game: other[0]}, {game: best[0]}, reference_scores(), 0, level).outcome == "worse"
 
 
 def _numbers(estimate: Interval) -> list[float | None]:

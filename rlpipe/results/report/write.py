@@ -18,7 +18,7 @@ from rlpipe.results.report.page import CELLS, FIGURES, SIGNATURE, Contents, rend
 from rlpipe.results.report.robustness import measure_robustness
 from rlpipe.results.sources.run import Run
 from rlpipe.results.study import Study
-from rlpipe.results.verdict import verdicts
+from rlpipe.results.verdicts import verdicts
 from rlpipe.rundir.files import write_atomically, writing
 from rlpipe.rundir.outputs import LEDGER, Outputs
 
@@ -100,8 +100,8 @@ def _make_report(study: Study, out: Path, captions: bool) -> WrittenReport:
         write_atomically(out / name, text)
 
     paths = {name: charts.Target([out / f"{name}.png", out / f"{name}.pdf"], captions) for name in FIGURES}
-    if with_games := [verdict for verdict in judged if verdict.games]:
-        charts.draw_differences(study, with_games, paths["differences"])
+    if with_changes := [verdict for verdict in judged if verdict.changes]:
+        charts.draw_changes(study, with_changes, paths["differences"])
     if study.rated:
         charts.draw_aggregates(study, summary, paths["aggregates"])
         charts.draw_profiles(study, paths["profiles"])

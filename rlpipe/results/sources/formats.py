@@ -15,7 +15,9 @@ from rlpipe.results.sources.run import Run
 from rlpipe.results.sources.run_folder import read_run
 from rlpipe.results.sources.sb3_evaluations import read_evaluations
 from rlpipe.results.sources.score_table import COLUMNS, read_score_table
+from rlpipe.results.sources.stored import SIGNATURE, read_stored_runs
 from rlpipe.results.sources.wandb_export import is_chart_header, read_chart
+from rlpipe.rundir import plans
 from rlpipe.rundir.folder import RunFolder, walk
 from rlpipe.rundir.table import MAX_BYTES, IsHeader, NoHeaderError, Table, has_columns
 
@@ -47,6 +49,8 @@ def _read_folder(path: Path) -> list[Run]:
     files = [folder / name for folder, names in walk(path) if "run.json" not in names for name in names]
     ours = [read_run(folder) for folder in RunFolder.find_all(path)]
     for file in files:
+        if file.name == plans.FILE:
+            ours = _with_stored_baseline(file.parent, ours)
         if file.name == "config.yaml" and (folder := RunFolder(file.parent)).has_progress():
             warn(f"{folder.record} is missing, so that run is left out. Running it again restores the file.")
 
@@ -59,6 +63,21 @@ def _read_folder(path: Path) -> list[Run]:
         return tensorboard.read_events(events)
     games = [file for file in named("*.json") if find_game(without_gz(file).stem)]
     return _each(named("progress.csv") or named("evaluations.npz") or games)
+
+
+def _with_stored_baseline(experiment: Path, runs: list[Run]) -> list[Run]:
+    """Adds the stored runs that an experiment's plans take. They replace any of its own that have the same seeds."""
+    history = plans.read_history(experiment)
+    name = next((run.experiment for run in runs if run.path.is_relative_to(experiment)), experiment.name)
+    stored: dict[str, Run] = {}
+    for plan in {position: history.entries[position].plan for position in history.current.values()}.values():
+        if plan.stored:
+            table = read_stored_runs(experiment / plan.stored)
+            stored |= {run.name: run for run in table.as_variant(plan.baseline.name, name, plan.baseline.games)}
+    return [
+        *stored.values(),
+        *(run for run in runs if not (run.name in stored and run.path.is_relative_to(experiment))),
+    ]
 
 
 def _each(files: Sequence[Path]) -> list[Run]:
@@ -77,6 +96,8 @@ def _read_file(path: Path) -> list[Run]:
     if read := {".npz": read_evaluations, ".json": read_json}.get(plain.suffix.lower()):
         return read(path)
     text = read_text(path, MAX_BYTES)
+    if text.startswith(SIGNATURE):
+        return read_stored_runs(path).runs
     if plain.match(sb3_monitor.PATTERN) or sb3_monitor.HEADER.match(text):
         return sb3_monitor.read_monitor_runs([path])
     return _read_table(path, text)

@@ -1,10 +1,12 @@
 """Defines a run's results, whichever program made them."""
 
+import functools
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +42,8 @@ class Run:
         kind: Whether its scores are of `TRAINING` or of `EVALUATION`, where that is known.
         citation: Of a published score that comes with rlpipe.
         record: The run.json of one of rlpipe's own runs.
+        is_stored: It has no folder, but is a row in a table of stored runs.
+        scales: For such a run, the size of its observations and rewards, since it has no metrics.
     """
 
     variant: str
@@ -63,6 +67,8 @@ class Run:
     kind: str | None = None
     citation: str = ""
     record: RunRecord | None = None
+    is_stored: bool = False
+    scales: dict[str, float] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -76,6 +82,18 @@ class Run:
     def is_summary(self) -> bool:
         """Returns whether it is one row of a table, such as a paper's final score, and not a log of episodes."""
         return self.episodes.keys() == {"step", "score"} and len(self.episodes["step"]) == 1
+
+    @functools.cached_property
+    def home(self) -> Path | None:
+        """Returns the folder of its experiment, if it is one of rlpipe's own runs and lies in one."""
+        path = Path(os.path.abspath(self.path))  # noqa: PTH100 - a linked run belongs where its link is
+        if self.is_stored:
+            return path.parent
+        return path.parents[2] if self.record and path.name.startswith("seed-") and len(path.parents) > 2 else None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.record is not None and self.record.state == "finished"
 
     @property
     def has_diverged(self) -> bool:

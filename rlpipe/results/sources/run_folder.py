@@ -58,13 +58,9 @@ def identify(folder: RunFolder, record: RunRecord) -> tuple[str, str, int]:
     Its place in a results tree wins, so that renaming a folder renames a curve.
     """
     path, game = folder.path.absolute(), record.game
-    seed, recorded = path.name.removeprefix("seed-"), path.parent.name == folder_name(game)
-    if (
-        path.name.startswith("seed-")
-        and seed.isdecimal()
-        and (recorded or find_game(path.parent.name) == path.parent.name)
-    ):
-        return path.parent.parent.name, game if recorded else path.parent.name, int(seed)
+    seed, recorded = RunFolder(path).seed, path.parent.name == folder_name(game)
+    if seed is not None and (recorded or find_game(path.parent.name) == path.parent.name):
+        return path.parent.parent.name, game if recorded else path.parent.name, seed
     return record.variant, game, record.seed
 
 

@@ -1,0 +1,3 @@
+extends: screen
+variants:
+  coarse: {preprocessors: [..., coarse.py:Coarse]}  # ... is the preset's own list

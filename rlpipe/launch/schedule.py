@@ -113,6 +113,11 @@ class Schedule:
 
     def save(self) -> None:
         """Writes the plans. The stored runs are copied, so that the study keeps its verdict under any later rlpipe."""
+        # Another command may be judging other variants of the same plans.
+        for ours, stored in zip(self.history.entries, read_history(self.question.home).entries, strict=False):
+            if ours.plan == stored.plan:
+                for variant, seeds in stored.reached.items():
+                    ours.reached[variant] = max(seeds, ours.reached.get(variant, 0))
         if self.table:
             write_atomically(self.question.home / self.table.name_of_copy, self.table.text)
         write_history(self.question.home, self.history)

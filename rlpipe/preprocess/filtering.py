@@ -13,18 +13,28 @@ class Filtering:
 
     Attributes:
         states: What each `RecurrentFilter` remembers, as [lanes, ...] by its stage's name. They change only in place.
+        changed: For each filtered observation, whether its filters have changed any value so far. Likewise in place.
     """
 
     def __init__(self, chain: Chain, lanes: int) -> None:
         self._chain = chain
         self.states = {stage.name: stage.initial_states(lanes) for stage in chain.filters if stage.remembers}
+        self.changed = {stage.key: torch.zeros((), dtype=torch.bool, device=chain.device) for stage in chain.filters}
 
     def __call__(self, frames: Batch, lanes: slice) -> Batch:
         """Returns the newest observations [N, ...] of some lanes as the buffer stores them. `frames` has `first`."""
-        frames, states = filter_frames(self._chain, frames, batches.index(self.states, lanes))
+        filtered, states = filter_frames(self._chain, frames, batches.index(self.states, lanes))
         for name, state in states.items():
             self.states[name][lanes] = state
-        return frames
+        for key, changed in self.changed.items():
+            if key in frames:
+                changed |= differ(frames[key], filtered[key])
+        return filtered
+
+
+def differ(before: Tensor, after: Tensor) -> Tensor | bool:
+    """Returns whether a stage has changed the shape or any value. It reads nothing back from the device."""
+    return before.shape != after.shape or (before != after).any()
 
 
 def filter_frames(chain: Chain, frames: Batch, states: Batch) -> tuple[Batch, Batch]:

@@ -38,6 +38,7 @@ class ScoredRuns:
             raise InputError(
                 f"the score {score} covers a fixed part of a run, and not its last episodes. Leave out --last."
             )
+        self.score_name = score
         self.steps = options.steps
         self.last = options.last
         self.condition = (options.condition or DEFAULT_CONDITION) if score == "eval" else None

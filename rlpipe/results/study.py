@@ -45,6 +45,7 @@ class Study(ScoredRuns):
     def __init__(self, runs: Sequence[Run], **chosen: Any) -> None:
         self.options = options = validate(StudyOptions, chosen)
         self._histories = {home: read_history(home) for home in {run.home for run in runs} if home}
+        self._planned_steps = {home: history.current_runs() for home, history in self._histories.items()}
         runs = on_own_games(runs)
         unwanted = _games_named(options.without, runs)
         runs = [run for run in runs if run.game not in unwanted]
@@ -53,7 +54,7 @@ class Study(ScoredRuns):
         super().__init__(self.candidates, options, options.chosen_score or self._planned_score())
         left_out = [*warnings_of(self.candidates), *sentence("Left out by --without", unwanted)]
         if earlier := len(runs) - len(current):
-            left_out.append(f"Left out, since only an earlier plan takes them: {counted(earlier, 'run')}.")
+            left_out.append(f"Left out, since the latest plan does not take them: {counted(earlier, 'run')}.")
         self.omissions = [*left_out, *self.omissions]
         self._require_scores()
 
@@ -136,12 +137,25 @@ class Study(ScoredRuns):
         return [normalize(game, self.raw(variant, game)) for game in games or self.rated]
 
     def _of_current_plans(self, runs: Sequence[Run]) -> list[Run]:
-        """Leaves out the runs of an experiment's earlier plans, unless the sources have nothing else of it."""
+        """Leaves out the runs that an experiment has moved on from, unless the sources have nothing else of it.
+
+        Those are the runs that only earlier plans take, and runs of other steps beside a variant's planned ones.
+        """
         superseded = {home: history.superseded_runs() for home, history in self._histories.items()}
-        current = [run for run in runs if not run.home or planned_key(run) not in superseded[run.home]]
-        homes = {run.home for run in current}
-        kept = set(map(id, current))
-        return [run for run in runs if id(run) in kept or run.home not in homes]
+        planned = {(run.home, planned_key(run).variant): run.budget for run in runs if self._is_in_plan(run)}
+
+        def is_current(run: Run) -> bool:
+            if not run.home:
+                return True
+            key = planned_key(run)
+            return key not in superseded[run.home] and planned.get((run.home, key.variant), run.budget) == run.budget
+
+        homes = {run.home for run in runs if is_current(run)}
+        return [run for run in runs if is_current(run) or run.home not in homes]
+
+    def _is_in_plan(self, run: Run) -> bool:
+        """Returns whether a look of a current plan takes this run."""
+        return run.home is not None and self._planned_steps[run.home].get(planned_key(run), 0) == run.budget
 
     def _planned_score(self) -> str:
         questions = (history.question for history in self._histories.values())
@@ -150,13 +164,9 @@ class Study(ScoredRuns):
 
     def _planned_runs(self, variant: str) -> int:
         """Counts the runs of a variant or a baseline that the looks of the current plans take."""
-        history = self.history_of(variant)
-        steps: dict[RunKey, int | None] = {}
-        for name in history.current:
-            plan = history.entry(name).plan
-            steps |= {key: plan.arm(key.variant).steps for key in plan.runs(name, len(plan.seeds))}
-        runs = (run for run in self.candidates if run.variant == variant and run.record)
-        return sum(steps.get(planned_key(run), 0) == run.budget for run in runs)
+        if variant not in self._origins:
+            return 0
+        return sum(self._is_in_plan(run) for run in self.candidates if run.variant == variant)
 
     def _baseline(self) -> str | None:
         if (chosen := self.options.baseline) is not None:

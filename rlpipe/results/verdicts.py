@@ -1,6 +1,6 @@
 """Gives each variant of a study its verdict: by its own experiment's plan where it has one, and else in one look."""
 
-from collections import Counter
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -127,25 +127,30 @@ def _earlier_plans(history: History, name: str) -> Iterator[str]:
 
 
 def _in_one_look(study: Study, variant: str, baseline: str, rivals: Sequence[str]) -> Verdict:
-    runs = {RunKey(run.variant, run.game, run.seed): run for run in study.runs if run.variant in (variant, baseline)}
     history = study.history_of(variant)
     question = history.question
+    scored: ScoredRuns = study
+    if question and not study.options.chosen_score and question.score != study.score_name:
+        pair = [run for run in study.candidates if run.variant in (variant, baseline)]
+        scored = ScoredRuns(pair, study.options, question.score)
+    runs = {RunKey(run.variant, run.game, run.seed): run for run in scored.runs if run.variant in (variant, baseline)}
     margin = question.margin if question else MARGIN
     if study.options.margin:
         margin = as_fraction(study.options.margin)
     # The experiment's other variants count against the 5%, whether or not they are among the sources.
-    absent = history.current.keys() - {study.planned_name(other) for other in (*rivals, baseline)}
-    plan = Plan(_arm(study, baseline), (_arm(study, variant),), margin=margin, rivals=(*rivals, *map(repr, absent)))
-    verdict = Evidence(plan, variant, runs, study).verdict()
+    at_hand = {study.planned_name(other) for other in (variant, baseline, *rivals)}
+    absent = [f"{name} (absent)" for name in history.current if name not in at_hand]
+    plan = Plan(_arm(scored, baseline), (_arm(scored, variant),), margin=margin, rivals=(*rivals, *absent))
+    verdict = Evidence(plan, variant, runs, scored).verdict()
     if variant in study.means:
         verdict = verdict.withheld("A table of means has no seeds, so it gives no interval.")
         verdict = replace(verdict, change_low=None, change_high=None)
     return replace(verdict, notes=(*verdict.notes, *_unplanned(study, variant, baseline, plan)))
 
 
-def _arm(study: Study, variant: str) -> Arm:
-    runs = [run for run in study.runs if run.variant == variant]
-    steps, _ = Counter(round(study.length(run)) for run in runs).most_common(1)[0]
+def _arm(scored: ScoredRuns, variant: str) -> Arm:
+    runs = [run for run in scored.runs if run.variant == variant]
+    steps = statistics.mode(round(scored.length(run)) for run in runs) if runs else None
     return Arm(variant, tuple(dict.fromkeys(run.game for run in runs)), steps or None)
 
 

@@ -64,7 +64,8 @@ def compile_acting(collector: "Collector") -> None:
     learner, task = collector.learner, collector.learner.task
     if not isinstance(task, CompiledTask):
         return
-    _pin(collector.buffer.tensors, collector.state, collector.no_bonus, collector.filtering.states)
+    _pin(collector.buffer.tensors, collector.state, collector.no_bonus)
+    _pin(collector.filtering.states, collector.filtering.changed)
     _pin(learner.chain.clock.step, learner.chain.clock.fraction)
     _pin([stage.initial_state for stage in learner.chain.filters])
     _pin([getattr(helper, "tensors", None) for helper in learner.declared_state().values()])

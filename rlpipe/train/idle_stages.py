@@ -8,6 +8,7 @@ from torch import Tensor
 from rlpipe.buffer.batch import Batch
 from rlpipe.buffer.ring import Rollout
 from rlpipe.preprocess.chain import Chain
+from rlpipe.preprocess.filtering import Filtering, differ
 from rlpipe.preprocess.stage import Stage
 from rlpipe.system.seeds import Stream, seeded
 
@@ -17,15 +18,22 @@ _ROWS = 256  # are preprocessed at once
 class IdleStages:
     """Tries each stage on every whole rollout, until the stage has changed a value. Most do so in the first.
 
-    A stage counts as active from the start if it has parameters to train, or if it is a filter, whose input is gone.
+    A stage counts as active from the start if the learner's gradient passes through it, since it may change that alone.
 
     Attributes:
         places: The positions in the run's list of the entries that have changed nothing so far.
     """
 
-    def __init__(self, chain: Chain) -> None:
+    def __init__(self, chain: Chain, filtering: Filtering) -> None:
         self._chain = chain
-        active = {stage.place for stage in chain.stages if stage.filters or stage.has_trainable_parameters}
+        self._filtering = filtering
+        active = set()
+        with_gradient = set()  # the observations that have passed a stage that the learner trains
+        for stage in chain.stages:
+            if stage.has_trainable_parameters and not stage.detached:
+                with_gradient.add(stage.key)
+            if stage.key in with_gradient and (stage.changes_obs or stage.augments or stage.has_trainable_parameters):
+                active.add(stage.place)
         self.places = sorted({stage.place for stage in chain.stages} - active)
 
     def keep_only(self, places: Collection[int]) -> None:
@@ -49,9 +57,11 @@ class IdleStages:
         chain = self._chain
         position = chain.stages.index(stage)
         changed = torch.zeros((), dtype=torch.bool, device=chain.device)
+        if stage.filters:
+            changed |= self._filtering.changed[stage.key]
         if stage.changes_rew or stage.is_bonus:
             rewards = rollout.read(["reward"])
-            changed |= _differ(chain.rewards(rewards, position), chain.rewards(rewards, position + 1))
+            changed |= differ(chain.rewards(rewards, position), chain.rewards(rewards, position + 1))
             if stage.is_bonus:
                 changed |= rewards[stage.bonus_field].any()
         if stage.changes_obs or stage.augments:
@@ -60,9 +70,5 @@ class IdleStages:
                 after = stage.transform("preprocess_obs", before.clone())
                 if stage.augments:
                     after = stage.augment(after)
-                changed |= _differ(before, after)
+                changed |= differ(before, after)
         return changed
-
-
-def _differ(before: Tensor, after: Tensor) -> Tensor | bool:
-    return before.shape != after.shape or (before != after).any()

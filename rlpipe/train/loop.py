@@ -67,7 +67,7 @@ class Trainer:
         parts.attributes.notice_new()
         compile_acting(self.collector)
         self.stages = StageTraining(self.chain, self.ranks, self.config.seed)
-        self.idle_stages = IdleStages(self.chain)
+        self.idle_stages = IdleStages(self.chain, self.collector.filtering)
         self.step = 0
         self._envs = envs
 

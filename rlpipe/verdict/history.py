@@ -81,15 +81,19 @@ class History:
             for seed in entry.plan.seeds[:count]
         }
 
+    def current_runs(self) -> dict[RunKey, int | None]:
+        """Returns the runs that the looks of the current plans can take, each with its steps."""
+        runs: dict[RunKey, int | None] = {}
+        for variant in self.current:
+            plan = self.entry(variant).plan
+            runs |= {key: plan.arm(key.variant).steps for key in plan.runs(variant, len(plan.seeds))}
+        return runs
+
     def superseded_runs(self) -> set[RunKey]:
         """Returns the runs that only earlier plans take."""
-        earlier: set[RunKey] = set()
-        current: set[RunKey] = set()
-        for position, entry in enumerate(self.entries):
-            for arm in entry.plan.variants:
-                runs = current if self.current.get(arm.name) == position else earlier
-                runs.update(entry.plan.runs(arm.name, len(entry.plan.seeds)))
-        return earlier - current
+        plans = [entry.plan for entry in self.entries]
+        runs = {key for plan in plans for arm in plan.variants for key in plan.runs(arm.name, len(plan.seeds))}
+        return runs - self.current_runs().keys()
 
     def _find(self, wanted: Plan, arm: Arm) -> int | None:
         positions = reversed(range(len(self.entries)))

@@ -46,7 +46,7 @@ def test_a_variant_that_is_added_gets_a_plan_of_its_own_and_the_earlier_ones_cou
         ({"compare": TWO | {"baseline": "mine"}}, "the baseline"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:Left out, since only an earlier plan")
+@pytest.mark.filterwarnings("ignore:Left out, since the latest plan")
 def test_changing_a_term_starts_a_new_plan_on_fresh_seeds_and_keeps_the_old_one(change, term):
     (first,) = compare(write_study(PAIR, compare=TWO))
     (old,) = plans()
@@ -184,3 +184,17 @@ def test_seeds_that_are_added_by_hand_do_not_enter_the_planned_verdict():
     rlpipe.run(study, overrides={"seed": 3}, quiet=True)
     (after,) = compare("results/study")
     assert (after.runs, after.low) == (2, before.low) and "did not take 1 other run" in str(after)
+
+
+def test_experiments_without_rounds_are_each_judged_by_their_own_score():
+    for name, score in (("first", "auc"), ("second", "last_half")):
+        rlpipe.run(write_study({"baseline": {}, "mine": paying(2)}, name, {"score": score}, sweep={"seed": [1, 2]}))
+    alone = [compare(f"results/{name}")[0].change_low for name in ("first", "second")]
+    assert [verdict.change_low for verdict in compare("results")] == alone and alone[0] != alone[1]
+
+
+@pytest.mark.filterwarnings("ignore:Left out, since the latest plan")
+def test_shorter_runs_from_before_the_plan_are_not_extended_and_do_not_count():
+    rlpipe.run(write_study(PAIR, sweep={"seed": [1, 2]}), quiet=True)
+    (found,) = compare(write_study(PAIR, compare=TWO, steps=128))
+    assert (found.variant, found.steps, plans()[0]["seeds"]) == ("mine", 128, [3, 4])

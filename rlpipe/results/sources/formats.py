@@ -72,7 +72,10 @@ def _with_stored_baseline(experiment: Path, runs: list[Run]) -> list[Run]:
     stored: dict[str, Run] = {}
     for plan in {position: history.entries[position].plan for position in history.current.values()}.values():
         if plan.stored:
-            table = read_stored_runs(experiment / plan.stored)
+            try:
+                table = read_stored_runs(experiment / plan.stored)
+            except InputError as error:
+                raise InputError(f"{error} Restore it, or compare the experiment's file again.") from None
             stored |= {run.name: run for run in table.as_variant(plan.baseline.name, name, plan.baseline.games)}
     return [
         *stored.values(),

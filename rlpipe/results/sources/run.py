@@ -22,6 +22,10 @@ from rlpipe.rundir.record import RunRecord
 TRAINING, EVALUATION = "training episodes", "evaluation episodes"
 
 
+def _no_log(name: str) -> Columns:
+    return {}
+
+
 @dataclass(frozen=True)
 class Run:
     """Holds one seed of one variant on one game.
@@ -55,7 +59,7 @@ class Run:
     experiment: str
     budget: int | None = None
     protocol: str | None = None
-    read_log: Callable[[str], Columns] = lambda name: {}
+    read_log: Callable[[str], Columns] = _no_log
     frame_skip: float = FRAME_SKIP
     averages: bool = False
     unit: float = 1

@@ -66,7 +66,10 @@ def torture(name: str, kills: int, scratch: Path) -> bool:
         landed += process.wait() == -9
         in_a_save += any(broken.rglob(".*.pt.partial"))
     finish(start(file, "--out", broken))
-    one, other = (outcome(next((scratch / name / kind).rglob("run.json")).parent) for kind in ("broken", "twin"))
+    folders = [RunFolder.find_all(scratch / name / kind)[0] for kind in ("broken", "twin")]
+    if any(folder.read_record().copied_from for folder in folders):
+        raise RuntimeError(f"A run of {name} was copied, and not trained.")
+    one, other = (outcome(folder.path) for folder in folders)
     verdict = "identical to" if one == other else "DIFFERENT FROM"
     print(
         f"{name}: {landed} kills, {in_a_save} during a write; {len(one['episodes.csv'])} episodes; {verdict} its twin",

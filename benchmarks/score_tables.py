@@ -22,7 +22,7 @@ from rlpipe.results.figures import game_title
 from rlpipe.results.human import reference_scores
 from rlpipe.results.report.robustness import measure_robustness
 from rlpipe.results.report.summaries import format_estimate
-from rlpipe.results.statistics import aggregate, bootstrap, iqm_of_means
+from rlpipe.results.statistics import bootstrap, iqm_of_means
 from rlpipe.results.study import Study, read_study
 from rlpipe.results.tables import as_csv
 from rlpipe.results.verdicts import verdicts
@@ -71,7 +71,7 @@ def each_seed(study: Study, variant: str, game: str) -> str:
 
 
 def iqm(study: Study, variant: str, games: Sequence[str] | None = None) -> str:
-    return with_interval(aggregate("iqm", study.normalized(variant, games)))
+    return with_interval(study.aggregate("iqm", variant, games))
 
 
 def suite() -> Study:
@@ -163,7 +163,7 @@ def fast_games() -> Table:
     rows = [["Preset", *map(game_title, study.common), "IQM"]]
     for preset in study.variants:
         scores = [each_seed(study, preset, game) for game in study.common]
-        rows.append([f"`{preset}`", *scores, number(aggregate("iqm", study.normalized(preset)).value)])
+        rows.append([f"`{preset}`", *scores, number(study.aggregate("iqm", preset).value)])
     return rows
 
 

@@ -20,7 +20,7 @@ from rlpipe.rundir.record import RunRecord
 
 _SHARED = {
     *("format", "state", "name", "variant", "game", "seed", "protocol", "frame_skip", "steps", "settings"),
-    *("observations", "code", "budgets", "warmup_steps", "uses_clock"),
+    *("observations", "code", "budgets", "warmup_steps", "follows_budget", "defaults"),
 }
 
 

@@ -50,6 +50,13 @@ def forecast_only_where_marked(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def behaviour_only_where_marked(request, monkeypatch):
+    """Measuring it trains two updates, which the tests that count updates would count too."""
+    if not request.node.get_closest_marker("behaviour"):
+        monkeypatch.setattr("rlpipe.launch.findings.measure_behaviour", lambda config: None)
+
+
+@pytest.fixture(autouse=True)
 def no_waiting_for_the_disk(monkeypatch):
     monkeypatch.setattr(os, "fsync", os.fstat)  # only a power cut could tell, but a bad descriptor still raises
 

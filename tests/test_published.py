@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import rlpipe
+from rlpipe.config.components import settings_at_default
 from rlpipe.config.sweep import read_experiment
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.identity import Identity
@@ -113,7 +114,7 @@ def test_no_experiment_or_preset_has_changed_since_its_runs(name, monkeypatch):
     for folder in RunFolder.find_all(PUBLISHED / name):
         then = folder.read_record()
         today = variants[then.variant]
-        now = RunRecord(settings=today.model_dump(mode="json"))
+        now = RunRecord(settings=today.model_dump(mode="json"), defaults=settings_at_default(today))
         assert (then.variant, then.settings["env"]["game"]) in games and then.steps == today.steps
         found = Identity.of(then).recipe(any_game=True).differences(Identity.of(now).recipe(any_game=True))
         found = [difference for difference in found if difference.key != "env.noops_first"]  # the manual states this

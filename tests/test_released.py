@@ -21,7 +21,7 @@ RUNS = {name: HOME / name for name in VALUES} | {name: LATER / name for name in 
 VALUES |= LATER_VALUES
 SECOND = ROOT / "tests/fixtures/format-2"
 VALUES |= json.loads((SECOND / "values.json").read_text())
-RUNS["breakout"] = SECOND / "breakout"
+RUNS |= {name: SECOND / name for name in ("breakout", "own_code", "stopped")}
 
 # The defaults that have changed on purpose. CHANGELOG.md has each of them.
 CHANGED = [
@@ -98,6 +98,8 @@ def test_a_stored_run_goes_on_with_the_losses_and_games_that_it_would_have_had(n
     found = released.next_updates(RUNS[name])
     for log, recorded in VALUES[name]["next"].items():
         for now, then in zip(found[log], recorded, strict=True):
+            if RUNS[name].parent == SECOND:  # its release counted the dead zone as clipping
+                then.pop("obs_clipped", None)
             assert {key: now[key] for key in then} == pytest.approx(then, rel=2e-4, abs=2e-6)
 
 
@@ -218,3 +220,31 @@ def test_runs_that_pressed_fire_first_are_pooled_with_new_ones_only_in_games_wit
 def test_the_evaluation_of_a_run_that_pressed_fire_first_says_so_and_is_not_played_again():
     printed = cli("eval", shutil.copytree(SECOND / "breakout", "run")).stdout
     assert "played before" in printed and "classic with max_frames=400, noops_first=false" in printed
+
+
+def under_its_experiment_of_format_2(name):
+    shutil.copytree(SECOND / "experiments", ".", dirs_exist_ok=True)
+    return shutil.copytree(SECOND / name, Path("results", name, "default/breakout/seed-1"))
+
+
+def test_a_stored_run_with_the_users_code_reports_plays_and_goes_on_without_the_users_files():
+    folder = shutil.copytree(SECOND / "own_code", Path("run"))
+    step = RunFolder(folder).read_record().checkpoint_step
+    assert cli("report", folder).exit_code == cli("eval", folder, "--episodes", 1).exit_code == 0
+    assert f"Resuming from step {step}" in cli("run", folder, "--set", f"steps={2 * step}").stdout
+    assert RunFolder(folder).read_record().checkpoint_step == 2 * step
+
+
+def test_the_experiment_of_a_stored_run_with_the_users_code_knows_whether_a_helper_has_changed():
+    under_its_experiment_of_format_2("own_code")
+    assert "Already finished" in cli("run", "own_code.yaml").stdout
+    Path("scaling.py").write_text("FACTOR = 0.25\n")
+    assert "the code in scaling.py has changed" in cli("run", "own_code.yaml").stderr
+
+
+def test_the_experiment_of_a_run_that_was_stopped_under_format_2_finishes_it():
+    folder = RunFolder(under_its_experiment_of_format_2("stopped"))
+    step = folder.read_record().checkpoint_step
+    assert cli("status", folder.path).exit_code == cli("eval", folder.path, "--episodes", 1).exit_code == 0
+    assert f"Resuming from step {step}" in cli("run", "stopped.yaml").stdout
+    assert folder.read_record().state == "finished" and folder.read_record().checkpoint_step > step

@@ -19,7 +19,7 @@ from rlpipe.formatting import counted
 from rlpipe.results.human import normalize, reference_scores
 from rlpipe.results.statistics import critical_value
 from rlpipe.rundir.evaluations import EvaluationEntry, EvaluationRequest, add_scores, condition_name, read_scores
-from rlpipe.rundir.identity import env_for_digest
+from rlpipe.rundir.migrate import as_in_stored_digests
 from rlpipe.rundir.snapshot import Snapshot
 
 _SAME_SUBJECT = ("step", "condition", "weights")
@@ -66,7 +66,7 @@ def _meaning(agent: Agent, condition: str, protocol: str | None) -> tuple[Any, s
     settings = Snapshot(agent.parts.config, agent.code).config.model_dump(mode="json")
     changes, prefix = settings["evaluation"]["conditions"].get(condition), f"evaluation.conditions.{condition}."
     code = [each for key, digests in agent.code.digests.items() if key.startswith(prefix) for each in digests.values()]
-    meaning = json.dumps([env_for_digest(settings["env"]), changes, code, protocol], sort_keys=True)
+    meaning = json.dumps([as_in_stored_digests(settings)["env"], changes, code, protocol], sort_keys=True)
     return changes, hashlib.sha256(meaning.encode()).hexdigest()[:16]
 
 

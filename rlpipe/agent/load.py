@@ -16,6 +16,7 @@ from rlpipe.agent.acting import Acting
 from rlpipe.agent.conditions import under
 from rlpipe.agent.play import play_episodes
 from rlpipe.buffer.upload import stored_dtype, torch_dtype
+from rlpipe.config.components import settings_at_default
 from rlpipe.config.schema import DEFAULT_CONDITION, check_device
 from rlpipe.envs.episodes import Episode
 from rlpipe.envs.make import make_one
@@ -26,6 +27,8 @@ from rlpipe.preprocess.state import find_helpers
 from rlpipe.rundir.code import RunCode
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.identity import INSTALLED, Identity
+from rlpipe.rundir.inputs import with_inputs_of
+from rlpipe.rundir.record import RunRecord
 from rlpipe.rundir.snapshot import Snapshot, read_stored, trained_record
 from rlpipe.system.devices import pick_device
 from rlpipe.train.build import Assembly, assemble
@@ -135,7 +138,7 @@ def load_agent(run: str | os.PathLike[str], device: str = "auto") -> Agent:
     with code.in_use():
         parts = assemble(config.model_copy(update={"compile": False}), pick_device(check_device(device)))
         trained = trained_record(folder)
-        identity = Identity.of(Snapshot(parts.config, code, list(parts.spaces.observations)).added_to(trained))
+        identity = _identity_now(parts, code, trained)
         differences = Identity.of(trained).differences(identity)
         edits = "".join(f"\n  {each.describe()}" for each in differences)
         try:
@@ -155,6 +158,13 @@ def load_agent(run: str | os.PathLike[str], device: str = "auto") -> Agent:
     # Another version of a library is as close as today's machine can come to the run.
     edited = any(not each.key.startswith(INSTALLED) for each in differences)
     return Agent(folder, parts, code, step, weights, identity, is_the_runs and not edited)
+
+
+def _identity_now(parts: Assembly, code: RunCode, trained: RunRecord) -> Identity:
+    """Returns the identity of the `trained` run with the settings, the code and the inputs that it is played with."""
+    snapshot = Snapshot(parts.config, code, list(parts.spaces.observations), settings_at_default(parts.config))
+    record = snapshot.added_to(trained.model_copy(update={"inputs": {}, "variables": {}}))
+    return Identity.of(with_inputs_of(trained, record, code))
 
 
 def find_checkpoint(path: Path) -> tuple[Checkpoint, bool]:

@@ -1,6 +1,7 @@
 """Provides what a check has to work with: a way to make the preprocessor anew, and play for it to see."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -79,6 +80,16 @@ class Bench:
     make: Callable[[torch.device], Chain]
     early: Sample
     late: Sample
+
+    def at(self, fraction: float) -> "Bench":
+        """Returns the bench with its chains' clocks at a share of the budget."""
+
+        def make(device: torch.device) -> Chain:
+            chain = self.make(device)
+            chain.clock.set(math.ceil(fraction * chain.clock.length))
+            return chain
+
+        return Bench(make, self.early, self.late)
 
     def trained(self) -> Chain:
         teach(chain := self.make(CPU), self.early)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import torch
+from torch import Tensor
 
 from rlpipe.preprocess.chain import Chain
 from rlpipe.preprocess.stage import PREFIX
@@ -26,7 +27,7 @@ class Monitor:
         mistakes = [*_ratio_errors(parts, update), *_scaling_mistakes(parts.chain, update.input_ranges)]
         if update.start == 0:
             with torch.no_grad(), seeded(Stream.UPDATE, 0, device=parts.device):
-                mistakes += _faint_augmentations(parts.chain, update)
+                mistakes += _augmentation_mistakes(parts.chain, update)
         mistakes += _compile_errors(parts)
         new = {topic: warning for topic, warning in mistakes if topic not in self._seen}
         self._seen |= new.keys()
@@ -57,17 +58,30 @@ def _scaling_mistakes(chain: Chain, ranges: InputRanges[float]) -> Iterator[Mist
             yield key, f"{receives}, so they look scaled twice. Only one of these stages should scale: {stages}."
 
 
-def _faint_augmentations(chain: Chain, update: Update) -> Iterator[Mistake]:
-    """Yields those that hardly change anything, as does noise for 0..1 that meets 0..255."""
+def _augmentation_mistakes(chain: Chain, update: Update) -> Iterator[Mistake]:
+    """Yields the augmentations that were written for another range of values than they get."""
     for count, stage in enumerate(chain.stages, start=1):
-        if stage.augments:
-            clean = chain.observe(stage.key, sample_observations(chain, update.rollout)[stage.key], count)
-            change = float((stage.augment(clean.clone()) - clean).square().mean().sqrt())
-            spread = float(clean.std(correction=0))
-            if change < 0.005 * spread:
-                sizes = f"by {change:.2g}, where their deviation is {spread:.3g}"
-                advice = "Check its strength, and its place in the list."
-                yield stage.name, f"{stage.name} changes observations {sizes}. {advice}"
+        if not stage.augments:
+            continue
+        clean = chain.observe(stage.key, sample_observations(chain, update.rollout)[stage.key], count)
+        augmented = stage.augment(clean.clone())
+        change = float((augmented - clean).square().mean().sqrt())
+        spread = float(clean.std(correction=0))
+        if change < 0.005 * spread:  # as is noise for 0..1 that meets 0..255
+            sizes = f"by {change:.2g}, where their deviation is {spread:.3g}"
+            advice = "Check its strength, and its place in the list."
+            yield stage.name, f"{stage.name} changes observations {sizes}. {advice}"
+        cut = _is_within_0_and_1(augmented) & ~_is_within_0_and_1(clean, slack=0.02)
+        if cut.float().mean() > 0.1:
+            before, after = (f"{values[cut].min():.3g} to {values[cut].max():.3g}" for values in (clean, augmented))
+            problem = f"gets values from {before} and gives {after}, so it seems to assume images of 0 to 1"
+            advice = "Put it after scale_obs and before any stage that centres the values."
+            yield stage.name, f"{stage.name} {problem}. {advice}"
+
+
+def _is_within_0_and_1(obs: Tensor, slack: float = 0) -> Tensor:
+    """Returns [B] for `obs` [B, ...]."""
+    return ((obs >= -slack) & (obs <= 1 + slack)).flatten(1).all(1)
 
 
 def _compile_errors(parts: Assembly) -> Iterator[Mistake]:

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure, SubFigure
 from rlpipe.results.figures import COLOURS
 
 _FRAMES = 4  # shown side by side
+_MOST_ROWS = 8  # for the channels of one stage
 _WIDTH, _ROW, _TITLE = 9.5, 1.6, 0.45  # inches
 _MARGINS = {"left": 0.05, "right": 0.98, "bottom": 0.14, "top": 0.88}  # as shares of a row
 
@@ -29,6 +30,28 @@ class Frames(NamedTuple):
 
     def repeats(self, other: "PreviewRow") -> bool:
         return isinstance(other, Frames) and self.label == other.label and np.array_equal(self.values, other.values)
+
+    def in_rows(self, channels_of_a_frame: int) -> list["Frames"]:
+        """Splits images whose frames are neither grey nor in colour, so that every picture says what it is.
+
+        If they have the channels that the buffer's frames have, each of those gets a row, with the frames in their
+        columns. Otherwise a stage has rearranged them, and they are shown in their order.
+        """
+        channels = self.values.shape[1]
+        if self.values.ndim != 4 or self.draws or channels in (self.stack, 3 * self.stack):
+            return [self]
+        parts = {}
+        if channels == channels_of_a_frame * self.stack:
+            for first in range(channels_of_a_frame):
+                parts[f"channel {first}"] = slice(first, None, channels_of_a_frame)
+        elif channels > _FRAMES:
+            for first in range(0, channels, _FRAMES):
+                end = min(first + _FRAMES, channels)
+                parts[f"channels {first} to {end - 1}"] = slice(first, end)
+        else:
+            return [self]
+        rows = [(f"{self.label}\n{name}", self.values[:, part]) for name, part in parts.items()]
+        return [Frames(label, values, stack=values.shape[1]) for label, values in rows[:_MOST_ROWS]]
 
     def draw(self, row: SubFigure) -> None:
         values = self.values

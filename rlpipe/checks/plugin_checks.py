@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlpipe.buffer import batch as batches
 from rlpipe.checks.bench import (
@@ -33,6 +33,7 @@ from rlpipe.checks.bench import (
 )
 from rlpipe.checks.hooks import misspelt_hooks, readers_of_training
 from rlpipe.errors import InputError, PluginError, describe_exception
+from rlpipe.plugins import is_built_in
 from rlpipe.preprocess.base import Augmentation, Bonus, FrameFilter, Preprocessor, Representation
 from rlpipe.preprocess.chain import Chain
 from rlpipe.preprocess.filtering import unstack
@@ -40,6 +41,7 @@ from rlpipe.preprocess.placement import DELAY_IN_A_BONUS, REMEMBER_IN_A_FILTER, 
 from rlpipe.preprocess.stage import hooks, overrides
 from rlpipe.preprocess.state import AttributeState, UnsavedStateError, digest_of, find_helpers
 from rlpipe.system.devices import CPU, META, OneDevice
+from rlpipe.system.imports import code_in_use
 from rlpipe.system.seeds import Stream, seeded
 from rlpipe.train.checkpoint import portable
 
@@ -48,6 +50,18 @@ AUGMENT_INSTEAD = "For a random change that only learning sees, subclass rlpipe.
 _PURPOSES = {Augmentation: "augment", Bonus: "bonus", FrameFilter: "filter", Representation: "preprocess_obs"}
 _MIXED_DEVICES = re.compile(r"expected device|same device|two different devices|on (the )?device|device type", re.I)
 _READS_BACK = re.compile(r"item\(\)|numpy|copy out of meta|_local_scalar_dense|nonzero|data.dependent|unique", re.I)
+
+
+def runs(bench: Bench) -> None:
+    try:
+        bench.outputs(bench.trained())
+    except PluginError as error:
+        if isinstance(error.__cause__, KeyError) and error.__cause__.args in (("ram",), ("lives",)):
+            name = error.__cause__.args[0]
+            raise Finding(
+                str(error), f"Add --set 'env.observe=[pixels, {name}]', and observe it in runs too."
+            ) from None
+        raise
 
 
 def spells_hooks_right(bench: Bench) -> None:
@@ -87,15 +101,29 @@ def ignores_training_mode(bench: Bench) -> None:
     stage = checked_stage(chain)
     if stage.has_loss or stage.augments:
         return
+    untaught = fingerprints(chain)
     in_updates = readers_of_training(stage.plugin, lambda: teach(chain, bench.early))
+    taught = {name for name, digest in fingerprints(chain).items() if untaught.get(name) != digest}
     for method, call, value in bench.calls(chain):
         own_code = getattr(inspect.unwrap(getattr(stage.plugin, method)), "__code__", None)
         attempt = functools.partial(call, value.clone())
         if readers_of_training(stage.plugin, attempt) - (in_updates - {own_code}):
             problem = f"{method} tests self.training, which is false whenever the learner or the policy calls it."
             raise Finding(problem, AUGMENT_INSTEAD)
+        before = fingerprints(chain)
+        attempt()
+        noted = {name for name, digest in fingerprints(chain).items() if before.get(name) != digest}
+        before = fingerprints(chain)
+        at_rest = _fitted_batch_norms(stage.plugin)
         with stage.training():
+            for layer in at_rest:
+                layer.eval()
             draws_in_training = _draws(attempt)
+        moved_otherwise = taught | noted  # a statistic that the updates also move does learn
+        waiting = changes(_without(before, moved_otherwise), _without(fingerprints(chain), moved_otherwise))
+        if waiting and not draws_in_training:
+            problem = f"{method} would update {waiting} in training mode only, and never runs in that mode."
+            raise Finding(problem, "Call that layer from update_obs or update_rew too, which run in training mode.")
         if draws_in_training and not _draws(attempt):
             problem = f"{method} would draw random numbers in training mode only, and never runs in that mode."
             raise Finding(problem, AUGMENT_INSTEAD)
@@ -158,6 +186,27 @@ def keeps_state_to_itself(bench: Bench) -> None:
         changed = ", ".join(name for name, digest in _shared_state(owner).items() if before.get(name) != digest)
         problem = f"two instances of it influence each other, through {changed or 'state outside them'}."
         raise Finding(problem, "Keep all state in attributes of self, which are created in __init__ or setup.")
+
+
+def keeps_later_state_to_itself(bench: Bench) -> None:
+    """Looks for a variable of a module or a class that changes only once the clock has moved."""
+
+    def changed_by(moment: Bench) -> set[str]:
+        chain = moment.make(CPU)
+        owner = type(checked_stage(chain).plugin)
+        before = _shared_state(owner)
+        for sample in (moment.early, moment.late):
+            teach(chain, sample)
+            moment.outputs(chain, sample)
+        chain.metrics()
+        return {name for name, digest in _shared_state(owner).items() if before.get(name) != digest}
+
+    at_any_time = changed_by(bench)  # such as a cache. `keeps_state_to_itself` judges those by their effect
+    for fraction in (0.01, 0.5, 1):
+        if changed := changed_by(bench.at(fraction)) - at_any_time:
+            names = ", ".join(sorted(changed))
+            problem = f"later in training it changes {names}, which no checkpoint holds and the next run would inherit."
+            raise Finding(problem, "Keep all state in attributes of self, which are created in __init__ or setup.")
 
 
 def draws_no_random_numbers(bench: Bench) -> None:
@@ -414,16 +463,28 @@ def _garble(values: Tensor, valid: Tensor) -> Tensor:
 
 
 def _shared_state(owner: type) -> dict[str, bytes]:
-    """Returns the digest of each variable of a plugin's class and of its module."""
+    """Returns the digest of each variable of a plugin's class, of its module, and of the user's other modules."""
     variables = {f"{owner.__name__}.{name}": value for name, value in vars(owner).items() if not name.startswith("__")}
-    for name, value in getattr(sys.modules.get(owner.__module__), "__dict__", {}).items():
-        if not name.startswith("__"):
-            variables[name] = value
+    for module in (*code_in_use().modules, owner.__module__):
+        prefix = "" if module == owner.__module__ else f"{module}."
+        for name, value in getattr(sys.modules.get(module), "__dict__", {}).items():
+            if not name.startswith("__"):
+                variables[prefix + name] = value
     return {name: digest_of(value) for name, value in variables.items()}
 
 
+def _without(digests: dict[str, bytes], names: set[str]) -> dict[str, bytes]:
+    return {name: digest for name, digest in digests.items() if name not in names}
+
+
+def _fitted_batch_norms(plugin: Preprocessor) -> list[nn.Module]:
+    """Returns the layers whose statistics were learned elsewhere, as a pretrained model's are, and are to stay."""
+    layers = (layer for layer in plugin.modules() if isinstance(getattr(layer, "running_mean", None), Tensor))
+    return [layer for layer in layers if is_built_in(type(layer)) and layer.get_buffer("running_mean").any()]
+
+
 def _checkpointed(chain: Chain) -> dict[str, Any]:
-    return {"module": chain, "attributes": AttributeState(chain, CPU)} | find_helpers(chain, {})
+    return {"module": chain, "attributes": AttributeState(chain, CPU, chain.try_pure_methods)} | find_helpers(chain, {})
 
 
 def _changes_state(method: str, changed: str) -> Finding:

@@ -4,23 +4,23 @@ A plugin that only raises here is left to the run, where its error is loud and c
 """
 
 import json
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
 
 import torch
 
 from rlpipe import plugins
-from rlpipe.checks import plugin_checks
 from rlpipe.checks.bench import Bench, Finding, Sample, record_frames
 from rlpipe.checks.hooks import misspelt_hooks
+from rlpipe.checks.table import BeforeTraining, checks_for
 from rlpipe.checks.wrappers import require_no_lasting_state
 from rlpipe.config.schema import Config, LearnerConfig
 from rlpipe.envs.make import make_envs
 from rlpipe.errors import InputError, RunError, blame
 from rlpipe.learners.base import HOOKS, BuiltInLearner
 from rlpipe.preprocess.chain import Chain
+from rlpipe.preprocess.clock import Clock
 from rlpipe.preprocess.filtering import filter_stacks
 from rlpipe.preprocess.stage import Stage
 from rlpipe.preprocess.state import UnsavedStateError
@@ -32,7 +32,6 @@ from rlpipe.train.loop import Trainer
 
 _LANES, _STEPS = 2, 64
 _REWARDS = (0, 0, 1, 0, -1, 0, 0, 5, 0, 0, 0, 20, 0)  # a few steps of random play may earn nothing
-_VARIATIONS = 6  # of one plugin's options and surroundings, so that a large sweep starts as soon as a small one
 _SHORT_UPDATE = {
     "rollout": 48,
     "epochs": 1,
@@ -43,16 +42,12 @@ _SHORT_UPDATE = {
     "capacity": 512,
 }
 
-Check = Callable[[Bench], object]
-_ONLY_WARN = (plugin_checks.knows_the_warmup, plugin_checks.replaces_the_received_reward)  # each may be what was meant
-
 
 class Preflight:
-    """Checks the runs of one command. What has passed on one game or seed is not checked again."""
+    """Checks each distinct setting of one command's runs. What has passed on one game or seed is not checked again."""
 
     def __init__(self) -> None:
         self._passed: dict[str, list[str]] = {}
-        self._tries = Counter[str]()
         self._samples: dict[str, tuple[Sample, Sample]] = {}
 
     def check(self, config: Config, code: RunCode) -> list[str]:
@@ -61,26 +56,22 @@ class Preflight:
         env = values["env"] | {"game": None, "num_envs": None}
         warnings = []
         if config.env.wrappers or "env.id" in code.digests:
-            warnings += self._once(config.env.wrappers or config.env.id, env, lambda: _check_wrappers(config))
+            warnings += self._once(["env", env], lambda: _check_wrappers(config))
         if "preprocessor" in own:
             for place, stage in enumerate(values["preprocessors"]):
                 if not plugins.is_built_in(plugins.find("preprocessor", stage["type"])):
-                    setting = [env, values["preprocessors"][: place + 1]]
-                    warnings += self._once(stage["type"], setting, lambda place=place: self._check_stage(config, place))
+                    setting = ["stage", env, values["preprocessors"][: place + 1]]
+                    warnings += self._once(setting, lambda place=place: self._check_stage(config, place))
         if own & {"learner", "encoder"}:
-            network = config.network
-            names = [each and each.type for each in (config.learner, network.encoder, network.vector_encoder)]
-            warnings += self._once(names, None, lambda: _check_learner(config))
+            setting = ["learner", env, values["network"], values["learner"]]
+            warnings += self._once(setting, lambda: _check_learner(config))
         return warnings
 
-    def _once(self, plugin: object, setting: object, check: Callable[..., list[str]]) -> list[str]:
-        name, case = (
-            json.dumps(each, default=lambda component: component.type) for each in (plugin, [plugin, setting])
-        )
-        if case not in self._passed and self._tries[name] < _VARIATIONS:
+    def _once(self, setting: object, check: Callable[..., list[str]]) -> list[str]:
+        case = json.dumps(setting)
+        if case not in self._passed:
             self._passed[case] = check()
-            self._tries[name] += 1
-        return self._passed.get(case, [])
+        return self._passed[case]
 
     @torch.no_grad()
     def _check_stage(self, config: Config, place: int) -> list[str]:
@@ -89,15 +80,17 @@ class Preflight:
         warnings = []
         with suppress(RunError):
             bench = self._bench(parts, place)
-            for check, refused in _checks_for(stage, parts.chain):
+            for check in checks_for(parts.chain, [other for other in parts.chain.stages if other.place < place]):
+                if check.before_training is BeforeTraining.SKIPS:
+                    continue
                 try:
-                    check(bench)
+                    check.run(bench)
                 except RunError:
                     continue
                 except Finding as finding:
-                    if finding.fails and refused:
+                    if finding.fails and check.before_training is BeforeTraining.REFUSES:
                         raise _refusal(stage, place, str(finding), finding.fix) from None
-                    if finding.fails or check in _ONLY_WARN:
+                    if finding.fails or check.before_training is BeforeTraining.WARNS_OF_ANY_FINDING:
                         warnings.append(f"{stage.name}: {finding} {finding.fix}")
         return warnings
 
@@ -109,9 +102,14 @@ class Preflight:
         config, earlier = parts.config, [each for each in parts.chain.stages if each.place < place]
         places = sorted({each.place for each in earlier if (each.changes_obs or each.filters) and not each.is_bonus})
 
+        length = parts.chain.clock.length
+
         def make(device: torch.device, places: tuple[int, ...] = (*places, place)) -> Chain:
             with seeded(Stream.PREPROCESSORS, 0, device=CPU):
-                chain = Chain(parts.spaces.observations, parts.spaces.actions, _LANES, config.learner.discount, device)
+                clock = Clock(device, length)
+                chain = Chain(
+                    parts.spaces.observations, parts.spaces.actions, _LANES, config.learner.discount, device, clock
+                )
                 for each in places:
                     chain.append(build_entry((config.preprocessors or [])[each]))
             return chain
@@ -135,27 +133,13 @@ def try_update(config: Config) -> None:
         trainer.state_dict()
 
 
-def _checks_for(stage: Stage, chain: Chain) -> Iterator[tuple[Check, bool]]:
-    """Yields each check, and whether failing it means a wrong result. The first that fails names the cause best."""
-    yield plugin_checks.spells_hooks_right, True
-    yield plugin_checks.defines_its_hook, True
-    yield plugin_checks.does_something, False
-    yield plugin_checks.ignores_training_mode, True
-    yield plugin_checks.forgets_earlier_calls, True
-    yield plugin_checks.draws_no_random_numbers, True
-    yield plugin_checks.draws_from_torch, True
-    yield plugin_checks.ignores_rest_of_batch, True
-    yield plugin_checks.keeps_state_to_itself, True
-    yield plugin_checks.survives_checkpoint, True
-    if stage.has_loss:
-        yield plugin_checks.learns_by_its_loss, True
-    if stage.augments:
-        yield plugin_checks.augments_each_sample, False
-    if stage.is_bonus:
-        yield plugin_checks.ignores_invalid_rows, False
-    yield plugin_checks.knows_the_warmup, False
-    if stage.is_bonus and any(each.changes_rew for each in chain.stages if each.place < stage.place):
-        yield plugin_checks.replaces_the_received_reward, False
+def shortened(config: Config) -> Config:
+    """Returns the settings of a run on few lanes. If its learner has the built-in options, its updates are short."""
+    small = _on_few_lanes(config)
+    if issubclass(plugins.find("learner", config.learner.type), BuiltInLearner):
+        options: dict[str, Any] = small.learner.model_extra or {}
+        options |= {name: value for name, value in _SHORT_UPDATE.items() if name in options}
+    return small
 
 
 def _refusal(stage: Stage, place: int, problem: str, fix: str) -> InputError:
@@ -201,12 +185,10 @@ def _check_wrappers(config: Config) -> list[str]:
 
 
 def _check_learner(config: Config) -> list[str]:
-    learner, small = plugins.find("learner", config.learner.type), _on_few_lanes(config)
+    learner, small = plugins.find("learner", config.learner.type), shortened(config)
     misspelt = []
     try:
         if issubclass(learner, BuiltInLearner):
-            options: dict[str, Any] = small.learner.model_extra or {}
-            options |= {name: value for name, value in _SHORT_UPDATE.items() if name in options}
             misspelt = misspelt_hooks(learner, HOOKS, lambda: try_update(small))
         try_update(small)
     except UnsavedStateError as error:

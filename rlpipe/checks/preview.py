@@ -115,6 +115,11 @@ def _pay(parts: Assembly, play: Rollout) -> None:
 
 
 def _observations(subject: _Subject) -> Iterator[Frames]:
+    for key, frames in _whole_observations(subject):
+        yield from frames.in_rows(channels_of_a_frame=subject.parts.chain.fields[key].shape[0])
+
+
+def _whole_observations(subject: _Subject) -> Iterator[tuple[str, Frames]]:
     chain, picks = subject.parts.chain, torch.linspace(0, subject.play.size - 1, _SAMPLES).long()
     for key, stored in subject.play.rows(picks, chain.fields).items():
         name = f"\n{key.removeprefix(PREFIX)}" if len(chain.fields) > 1 else ""
@@ -125,17 +130,21 @@ def _observations(subject: _Subject) -> Iterator[Frames]:
         # All rows show one lively moment, but not a flash of the whole screen.
         moment = int(raw.diff(dim=1).abs().flatten(1).sum(1).argsort(stable=True)[-len(raw) // 5])
         if not filters or subject.unfiltered:
-            yield Frames("raw" + name, raw.roll(-moment, 0).numpy(), stack)
+            yield key, Frames("raw" + name, raw.roll(-moment, 0).numpy(), stack)
         if filters:
-            yield Frames(", ".join(filters) + name, first.roll(-moment, 0).numpy(), stack)
+            yield key, Frames(", ".join(filters) + name, first.roll(-moment, 0).numpy(), stack)
         for position, stage in enumerate(chain.stages, start=1):
             if stage.key == key and stage.changes_obs:
-                yield Frames(stage.name + name, chain.observe(key, stored.roll(-moment, 0), position).numpy(), stack)
+                yield (
+                    key,
+                    Frames(stage.name + name, chain.observe(key, stored.roll(-moment, 0), position).numpy(), stack),
+                )
             if stage.key == key and stage.changes_obs and chain.clock.is_held_by(stage.plugin):
-                yield from _later_in_training(chain, position, stored.roll(-moment, 0), stage.name + name)
+                for frames in _later_in_training(chain, position, stored.roll(-moment, 0), stage.name + name):
+                    yield key, frames
             if stage.key == key and stage.augments:
                 copies = chain.observe(key, stored[moment].expand_as(stored), position)
-                yield Frames(stage.name + name, stage.augment(copies).numpy(), stack, draws=True)
+                yield key, Frames(stage.name + name, stage.augment(copies).numpy(), stack, draws=True)
 
 
 def _later_in_training(chain: Chain, stages: int, stored: torch.Tensor, label: str) -> Iterator[Frames]:

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from rlpipe import plugins
-from rlpipe.checks import plugin_checks
 from rlpipe.checks.bench import Bench, Finding, Sample, record_frames
+from rlpipe.checks.table import checks_for
 from rlpipe.config import components
 from rlpipe.config.document import Node, Origin
 from rlpipe.config.environment import EnvConfig
@@ -23,7 +23,7 @@ from rlpipe.envs.make import Spaces
 from rlpipe.errors import InputError, PluginError, about, blame, require
 from rlpipe.preprocess.base import Preprocessor
 from rlpipe.preprocess.chain import Chain, StageEntry
-from rlpipe.preprocess.stage import Stage
+from rlpipe.preprocess.clock import Clock
 from rlpipe.rundir.code import CodeReader
 from rlpipe.system.devices import CPU
 from rlpipe.system.seeds import Stream, seeded
@@ -31,22 +31,6 @@ from rlpipe.train.build import assemble
 
 DEFAULT_ENV = {"game": "space_invaders"}  # random play there loses lives and earns rewards of several sizes
 _STEPS, _LANES = 256, 4
-# Where one of the first fails, two calls differ anyway, and the second would name a false cause.
-_MAKE_CALLS_REPEAT = (
-    plugin_checks.leaves_state_alone,
-    plugin_checks.draws_no_random_numbers,
-    plugin_checks.draws_from_torch,
-    plugin_checks.survives_checkpoint,
-)
-_COMPARE_CALLS = (
-    plugin_checks.draws_from_torch,
-    plugin_checks.ignores_rest_of_batch,
-    plugin_checks.augments_each_sample,
-    plugin_checks.ignores_invalid_rows,
-    plugin_checks.survives_checkpoint,
-    plugin_checks.keeps_state_to_itself,
-    plugin_checks.knows_the_warmup,
-)
 
 
 @dataclass(frozen=True)
@@ -114,20 +98,16 @@ def _check(name: str, make_plugin: Callable[[], Preprocessor], key: str | None, 
         with seeded(Stream.PREPROCESSORS, 0, device=CPU):
             with blame(f'the constructor of the preprocessor "{name}"'):
                 entry = StageEntry(name, make_plugin(), key)
-            chain = Chain(spaces.observations, spaces.actions, _LANES, 0.99, device)
+            chain = Chain(spaces.observations, spaces.actions, _LANES, 0.99, device, Clock(device, config.steps))
             chain.append(entry)
         return chain
 
     title = f"{name}, on {_STEPS * _LANES:,} steps of {config.env.label}"
     try:
-        stage = make(CPU).stages[0]
+        chain = make(CPU)
     except (InputError, PluginError) as error:
         return CheckReport(title, {"can be set up": ("FAIL", str(error))})
-    bench = Bench(make, *samples)
-    for promise, check in _FIRST_CHECKS.items():
-        if (result := _result(check, bench))[0] == "FAIL":
-            return CheckReport(title, {promise: result})
-    return CheckReport(title, _results(stage, bench))
+    return CheckReport(title, _results(chain, Bench(make, *samples)))
 
 
 def _with_what_it_reads(env: EnvConfig, make_plugin: Callable[[], Preprocessor]) -> EnvConfig:
@@ -142,57 +122,23 @@ def _with_what_it_reads(env: EnvConfig, make_plugin: Callable[[], Preprocessor])
     return env.model_copy(update={"observe": [*env.observe, *added], "hide": [*(env.hide or ()), *added] or None})
 
 
-def _runs(bench: Bench) -> None:
-    try:
-        bench.outputs(bench.trained())
-    except PluginError as error:
-        if isinstance(error.__cause__, KeyError) and error.__cause__.args in (("ram",), ("lives",)):
-            name = error.__cause__.args[0]
-            raise Finding(
-                str(error), f"Add --set 'env.observe=[pixels, {name}]', and observe it in runs too."
-            ) from None
-        raise
-
-
-# Where one of these fails, the others would say nothing more.
-_FIRST_CHECKS: dict[str, Callable[[Bench], None]] = {
-    "runs": _runs,
-    "spells its hooks right": plugin_checks.spells_hooks_right,
-    "defines the hook of its kind": plugin_checks.defines_its_hook,
-    "does something": plugin_checks.does_something,
-    "does not wait for training mode": plugin_checks.ignores_training_mode,
-}
-
-
-def _results(stage: Stage, bench: Bench) -> dict[str, tuple[str, str]]:
-    draws = stage.augments or stage.is_bonus or stage.has_loss
-    may_change = "update_* and bonus" if stage.is_bonus else "update_*"
-    checks: list[tuple[bool, str, Callable[[Bench], str | None]]] = [
-        (True, "leaves its input alone", plugin_checks.leaves_input_alone),
-        (True, f"changes state only in {may_change}", plugin_checks.leaves_state_alone),
-        (not draws or stage.changes_obs, "draws no random numbers", plugin_checks.draws_no_random_numbers),
-        (draws, "draws from torch's generator only", plugin_checks.draws_from_torch),
-        (not draws or stage.changes_obs, "treats each sample on its own", plugin_checks.ignores_rest_of_batch),
-        (stage.augments, "draws anew for each sample", plugin_checks.augments_each_sample),
-        (stage.updates_obs, "tells the warm-up from training", plugin_checks.knows_the_warmup),
-        (True, "gives finite outputs", plugin_checks.stays_finite),
-        (stage.is_bonus, "keeps reset rows out of its state", plugin_checks.ignores_invalid_rows),
-        (stage.is_bonus, "pays something", plugin_checks.pays_something),
-        (stage.has_loss, "learns by its loss", plugin_checks.learns_by_its_loss),
-        (True, "survives a checkpoint", plugin_checks.survives_checkpoint),
-        (True, "keeps its state to itself", plugin_checks.keeps_state_to_itself),
-        (True, "stays on its device", plugin_checks.stays_on_device),
-        (True, "cost per 1,000 frames", plugin_checks.cost),
-    ]
-    results, repeatable = {}, True
-    for applies, name, check in checks:
-        if not applies:
+def _results(chain: Chain, bench: Bench) -> dict[str, tuple[str, str]]:
+    results = {}
+    repeatable = True
+    for check in checks_for(chain, earlier=[]):
+        if check.promise is None:
             continue
-        if not repeatable and check in _COMPARE_CALLS:
-            results[name] = "skip", "until the failure above is fixed"
-        else:
-            results[name] = _result(check, bench)
-            repeatable &= not (check in _MAKE_CALLS_REPEAT and results[name][0] == "FAIL")
+        if not repeatable and check.compares_calls:
+            results[check.promise] = "skip", "until the failure above is fixed"
+            continue
+        result = _result(check.run, bench)
+        failed = result[0] == "FAIL"
+        if check.is_basic and failed:
+            return {check.promise: result}
+        if not check.is_basic:
+            results[check.promise] = result
+        if failed and check.makes_calls_repeat:
+            repeatable = False
     return results
 
 

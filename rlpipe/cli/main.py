@@ -5,16 +5,18 @@ import io
 import sys
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
 from rlpipe.cli.authoring import plugins
+from rlpipe.cli.parameters import find_modules_here
 from rlpipe.cli.playing import evaluate, export, replay
 from rlpipe.cli.reporting import plot, report, status
 from rlpipe.cli.running import compare, run, tune
 from rlpipe.errors import InputError, ResultWarning, RunError, exit_status
+
+_ONLY_READ = ("compare", "plot", "report", "status")  # `compare` decides for itself, once it knows its sources
 
 
 class _CommandGroup(click.Group):
@@ -57,4 +59,5 @@ def main() -> None:
     """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the locale lacks must not end a command
-    sys.path.append(str(Path.cwd()))  # so that module:Class finds a module here, but shadows none
+    if click.get_current_context().invoked_subcommand not in _ONLY_READ:
+        find_modules_here()

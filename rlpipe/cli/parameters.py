@@ -1,6 +1,7 @@
 """Defines what several commands take."""
 
 import functools
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -87,3 +88,11 @@ def assignments(help_text: str) -> Any:
 def together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """Joins the decorators of several options into one."""
     return lambda command: functools.reduce(lambda decorated, option: option(decorated), reversed(options), command)
+
+
+def find_modules_here() -> None:
+    """Lets `module:Class` find a module in the current folder, where it shadows none.
+
+    Only commands that run the user's code do this, since a library's optional import would find a file here too.
+    """
+    sys.path.append(str(Path.cwd()))

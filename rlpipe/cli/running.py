@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from rlpipe.cli.parameters import PATH, Command, CountType, JobsType, assignments, flags_of, options_from, together
+from rlpipe.cli.parameters import (
+    PATH,
+    Command,
+    CountType,
+    JobsType,
+    assignments,
+    find_modules_here,
+    flags_of,
+    options_from,
+    together,
+)
 from rlpipe.config.commands import LaunchOptions, StudyOptions
 from rlpipe.errors import as_path, require_extra, warn
 from rlpipe.launch.engines import ENGINES
@@ -113,6 +123,7 @@ def compare(sources: tuple[str, ...], **flags: Any) -> None:
 
     if is_experiment(sources):
         _refuse(flags.keys() - {*RUN_FLAGS, *_OF_THE_SECTION}, "results that exist, and not for an experiment file")
+        find_modules_here()
         _train_and_judge(sources[0], flags)
     else:
         _refuse({*RUN_FLAGS, "max_seeds"}, "an experiment file, and not for results that exist")

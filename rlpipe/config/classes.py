@@ -10,6 +10,8 @@ import functools
 import hashlib
 import inspect
 import linecache
+import os
+import re
 import shutil
 import symtable
 import sys
@@ -23,6 +25,9 @@ from typing import Any
 
 from rlpipe import plugins
 from rlpipe.errors import InputError, warn
+from rlpipe.system import secrets
+
+_ENVIRONMENT = re.compile(r"\b(environ|getenv)\b")
 
 
 class _UnwritableError(Exception):
@@ -62,6 +67,7 @@ class _ClassSource:
     """Writes out the code of a class, after that of all that it needs."""
 
     def __init__(self, given: type) -> None:
+        self._given = given
         self._values: dict[str, Any] = {}
         self._parts: list[str] = []
         self._bind(given.__name__, given)
@@ -74,7 +80,7 @@ class _ClassSource:
             return
         self._values[name] = value
         if not (inspect.ismodule(value) or inspect.isclass(value) or inspect.isroutine(value)):
-            self._parts.append(f"{name} = {_literal(name, value)}")
+            self._bind_value(name, value)
         elif inspect.ismodule(value) or _is_importable(value):
             origin = "" if inspect.ismodule(value) else f"from {value.__module__} "
             alias = "" if name == value.__name__ else f" as {name}"
@@ -87,6 +93,33 @@ class _ClassSource:
             for used in sorted(_outer_names(node) & visible.keys()):
                 self._bind(used, visible[used])
             self._parts.append("\n".join([ast.unparse(node), *_attributes(value, node)]))
+
+    def _bind_value(self, name: str, value: Any) -> None:
+        """A value from the environment is not written. The copy reads it from there again."""
+        assignment = _read_from_environment(name, self._given)
+        if assignment is None:
+            self._parts.append(f"{name} = {_literal(name, value)}")
+            return
+        visible = _visible(self._given)
+        for used in sorted(_outer_names(assignment) & visible.keys()):
+            self._bind(used, visible[used])
+        self._parts.append(ast.unparse(assignment))
+
+
+def _read_from_environment(name: str, user: type) -> ast.stmt | None:
+    """Returns the assignment by which the script or notebook of the class `user` takes a name from the environment."""
+    files = {function.__code__.co_filename for function in _functions(user)}
+    files |= {file for file in linecache.cache if re.search("ipykernel|ipython-input", file)}
+    assignments: dict[str, ast.stmt] = {}
+    for file in files:
+        with suppress(SyntaxError):
+            for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
+                match node:
+                    case ast.Assign(targets=[ast.Name(id=target)]) | ast.AnnAssign(target=ast.Name(id=target)):
+                        tainted = _ENVIRONMENT.search(ast.unparse(node)) or _outer_names(node) & assignments.keys()
+                        if tainted and node.col_offset == 0:
+                            assignments[target] = node
+    return assignments.get(name)
 
 
 def _definition(value: Any) -> ast.ClassDef | ast.FunctionDef:
@@ -143,13 +176,20 @@ def _attributes(value: Any, node: ast.ClassDef | ast.FunctionDef) -> Iterator[st
     if not inspect.isclass(value):
         return
     defined = {getattr(each, "name", None) for each in node.body}
+    for statement in node.body:  # the class's text reads these from the environment again
+        if isinstance(statement, ast.Assign | ast.AnnAssign) and _ENVIRONMENT.search(ast.unparse(statement)):
+            defined.add(ast.unparse(statement).partition("=")[0].partition(":")[0].strip())
     for name, each in vars(value).items():
         if not name.startswith(("__", "_abc_")) and name not in defined:
             yield f"{value.__name__}.{name} = {_literal(f'{value.__name__}.{name}', each)}"
 
 
 def _literal(name: str, value: Any) -> str:
-    """Returns a value as source code. An empty list is there to be filled, and its owner would not see the copy's."""
+    """Returns a value as source code. It refuses empty containers, which are probably shared mutable state."""
+    if variable := secrets.variable_in(value):
+        if value == os.environ[variable]:
+            return f'__import__("os").environ[{variable!r}]'
+        raise _UnwritableError(f"it uses {name}, which has the value of the environment variable {variable} in it")
     with suppress(ValueError, SyntaxError, TypeError):
         same = type(copy := ast.literal_eval(text := repr(value))) is type(value) and copy == value
         if same and (value or not isinstance(value, list | dict | set)):

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, create_model
@@ -10,7 +10,8 @@ from pydantic import ConfigDict, create_model
 from rlpipe.config.schema import Config, LearnerConfig
 from rlpipe.config.validation import Component, Settings, validate
 from rlpipe.errors import InputError, Key, about, dotted
-from rlpipe.plugins import KINDS, find
+from rlpipe.plugins import KINDS, find, is_built_in
+from rlpipe.system import secrets
 
 
 @functools.cache
@@ -49,18 +50,51 @@ def complete(config: Config) -> None:
 def complete_options(kind: str, plugin: type, options: Mapping[str, Any], key: Key) -> dict[str, Any]:
     """Returns `options`, validated and with the defaults filled in.
 
-    Defaults that YAML cannot hold are left to Python.
+    Defaults that YAML cannot hold, or that a run's folder must not, are left to Python.
     """
     model = options_model(kind, plugin)
     if kind == "preprocessor" and (taken := {"type", "key"} & model.model_fields.keys()):
         raise InputError(f'{dotted(key)}: rlpipe keeps the option "{min(taken)}" for itself. Rename it.', key)
     plain = {name: value for name, value in validate(model, options, key) if _is_plain(value)}
+    if not is_built_in(plugin):  # its defaults may have come from the environment
+        plain = {name: value for name, value in plain.items() if name in options or not _may_be_secret(name, value)}
     return plain | {name: value for name, value in options.items() if name not in plain}
 
 
 def construct(kind: str, component: Component, *arguments: Any, **supplied: Any) -> Any:
     plugin = find(kind, component.type)
-    return plugin(*arguments, **dict(validate(options_model(kind, plugin), component.options)), **supplied)
+    options = validate(options_model(kind, plugin), secrets.reveal(component.options))
+    return plugin(*arguments, **dict(options), **supplied)
+
+
+def settings_at_default(config: Config) -> list[str]:
+    """Returns the dotted keys of the complete settings that have their default values. This imports the plugins."""
+    usual = Config.of({"name": config.name, "env": {"game": config.env.game, "id": config.env.id}})
+    keys = list(_equal_keys(config.model_dump(mode="json"), usual.model_dump(mode="json"), ""))
+    for kind, key, component in config.components():
+        fields = options_model(kind, find(kind, component.type)).model_fields
+        defaults = {
+            name: field.get_default(call_default_factory=True)
+            for name, field in fields.items()
+            if not field.is_required()
+        }
+        plain = Component(type="", **{name: value for name, value in defaults.items() if _is_plain(value)})
+        keys += _equal_keys(component.model_dump(mode="json"), plain.model_dump(mode="json"), f"{dotted(key)}.")
+    return sorted(set(keys))
+
+
+def _equal_keys(values: dict[str, Any], defaults: dict[str, Any], prefix: str) -> Iterator[str]:
+    for name in values.keys() & defaults.keys():
+        if values[name] == defaults[name]:
+            yield prefix + name
+        if isinstance(values[name], dict) and isinstance(defaults[name], dict):
+            yield from _equal_keys(values[name], defaults[name], f"{prefix}{name}.")
+
+
+def _may_be_secret(name: str, value: Any) -> bool:
+    if isinstance(value, bool | int | float | None | Settings):
+        return False
+    return bool(secrets.variable_in(value)) or secrets.hide(str(value), name) != str(value)
 
 
 class _AnyOptions(Settings):

@@ -21,6 +21,7 @@ from rlpipe.config.sections import read_compare, read_tuning
 from rlpipe.config.strengths import expand_strengths
 from rlpipe.config.validation import Component
 from rlpipe.errors import InputError, about, suggest
+from rlpipe.system import secrets
 
 MAX_RUNS = 10_000
 
@@ -58,8 +59,8 @@ def read_experiment(
         name, root = "experiment", experiment
     else:
         name, root = "experiment", extend(Node.of(experiment, Origin("settings", Path.cwd())))
-    root = merge(Node.of({"name": name}, root.origin), root)
-    overrides = list(overrides)
+    root = merge(Node.of({"name": name}, root.origin), without_secrets(root))
+    overrides = [(key, without_secrets(value, key)) for key, value in overrides]
     for key, value in overrides:
         if key.split(".")[0] == "extends":
             raise value.origin.error("extends can only be written in the file, since all else is laid over it.")
@@ -77,6 +78,24 @@ def read_experiment(
         origin = bases[0].nearest(("sweep",)).origin
         raise origin.error(f"this sweep makes {total:,} runs, and the limit is {MAX_RUNS:,}. Split it up.")
     return [spec for base in bases for spec in _points(base)]
+
+
+def without_secrets(node: Node, key: str = "") -> Node:
+    """Returns settings with a mark in place of each password or token. `key` is the dotted key that they stand at."""
+    if isinstance(node.value, dict):
+        value: Any = {name: without_secrets(item, name) for name, item in node.value.items()}
+    elif isinstance(node.value, list):
+        value = [without_secrets(item, key) for item in node.value]
+    elif isinstance(node.value, str) and (hidden := secrets.hide(node.value, key.rpartition(".")[2])) != node.value:
+        return replace(node, value=hidden, text=hidden)
+    else:
+        return node
+    return replace(
+        node,
+        value=value,
+        later=tuple(map(without_secrets, node.later)),
+        replaced=tuple(map(without_secrets, node.replaced)),
+    )
 
 
 def keep_stored_names(specs: Sequence[RunSpec], home: Callable[[RunSpec], Path]) -> None:

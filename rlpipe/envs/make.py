@@ -18,6 +18,7 @@ from rlpipe.envs.rollover import UndoRollover
 from rlpipe.envs.spaces import ActionCodec
 from rlpipe.envs.wrapped import Lives, Wrapped
 from rlpipe.errors import InputError, describe_exception, suggest
+from rlpipe.system import secrets
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def make_one(config: EnvConfig, time_limit: int | None = None) -> gymnasium.Env:
     if config.game:
         env = SingleAtari(config)
     else:
-        env = _make_by_id(str(config.id), config.kwargs or {})
+        env = _make_by_id(str(config.id), secrets.reveal(config.kwargs or {}))
         if time_limit and (env.spec is None or env.spec.max_episode_steps is None):
             env = gymnasium.wrappers.TimeLimit(env, time_limit)
     if isinstance(env.unwrapped, AtariEnv):

@@ -10,7 +10,6 @@ from rlpipe.errors import InputError
 from rlpipe.formatting import folder_name
 from rlpipe.launch.launcher import Launcher
 from rlpipe.launch.question import Question
-from rlpipe.launch.reuse import finished_seeds
 from rlpipe.results.sources.stored import StoredRuns
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.record import RunRecord
@@ -86,10 +85,7 @@ class PlanChooser:
         for game in baseline.games:
             found = [int(run.seed) for run in self._stored.runs if run.game == game] if self._stored else []
             if options.overwrite is not True:
-                wanted = self._launcher.planner.record_of(self._question.cells[baseline.name, game])
-                finished = finished_seeds(
-                    options.out, self._folder(baseline.name, game), wanted, self._launcher.processes
-                )
+                finished = self._launcher.planner.finished_seeds(self._question.cells[baseline.name, game], options.out)
                 found += [seed for seed in finished if seed in seeds or not self._wanted.named]
             if found:
                 known[game] = tuple(dict.fromkeys(found))

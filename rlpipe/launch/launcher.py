@@ -41,11 +41,6 @@ class Launcher:
         self.engine = load_engine(options.engine)(self.output, options.jobs, self._ranks)
         self.planner = Planner(reader, self.engine.jobs_here(runs), self._ranks)
 
-    @property
-    def processes(self) -> int:
-        """Returns how many processes train each run, which is more than one only under torchrun."""
-        return self._ranks.size
-
     def on_leader(self, work: Callable[[], T]) -> T:
         """Under torchrun, only the first process does `work`, and every process gets its result."""
         return self._ranks.from_leader(work)

@@ -1,10 +1,10 @@
 """Decides what to do for each run. Every fault is found here, before anything is created."""
 
+import functools
 import json
 import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,27 +12,27 @@ from warnings import catch_warnings
 
 import torch
 
-from rlpipe import plugins
 from rlpipe.agent.conditions import try_conditions
 from rlpipe.agent.transfer import Layout, Transfer, find_source, layout, plan_transfer, source_today
+from rlpipe.checks.behaviour import measure_behaviour
 from rlpipe.checks.lint import lint
 from rlpipe.checks.preflight import Preflight
 from rlpipe.config import components
 from rlpipe.config.commands import Overwrite
 from rlpipe.config.schema import Config
 from rlpipe.config.sweep import RunSpec, located
-from rlpipe.config.validation import Component
 from rlpipe.errors import InputError, RunError, about, blame
 from rlpipe.formatting import counted, folder_name
 from rlpipe.launch.progress import Output
-from rlpipe.launch.reuse import Twin, copy_twin, find_twin
+from rlpipe.launch.reuse import Twin, copy_twin, find_twin, finished_seeds, was_overwritten
 from rlpipe.launch.sharing import tie_to_this_process
 from rlpipe.rundir import trash
 from rlpipe.rundir.code import CodeReader, RunCode
 from rlpipe.rundir.folder import TRASH, RunFolder
 from rlpipe.rundir.identity import Identity
+from rlpipe.rundir.inputs import with_inputs_of
 from rlpipe.rundir.log import read_log
-from rlpipe.rundir.provenance import git_commit
+from rlpipe.rundir.provenance import SOURCE, git_commit, library_versions
 from rlpipe.rundir.record import RunRecord, WarmStart
 from rlpipe.rundir.snapshot import Snapshot, trained_record
 from rlpipe.system import signals
@@ -57,6 +57,18 @@ class Checked(NamedTuple):
     observations: list[str]
     warnings: list[str]
     layout: Layout | None
+    defaults: list[str]
+
+    def snapshot(self, config: Config) -> Snapshot:
+        return Snapshot(config, self.code, self.observations, self.defaults)
+
+    def beside(self, stored: RunRecord, wanted: RunRecord) -> RunRecord:
+        """Returns the record of a `wanted` run of this recipe, with all that it takes to compare it with `stored`."""
+        wanted = with_inputs_of(stored, wanted, self.code)
+        if stored.behaviour and stored.behaviour.source != library_versions()[SOURCE]:
+            with self.code.in_use(share=True):
+                wanted.behaviour = measure_behaviour(self.config)
+        return wanted
 
 
 @dataclass(frozen=True)
@@ -68,6 +80,7 @@ class PlannedRun:
         found: What the folder's record was when this was decided.
         differences: These tell it from the run that its folder holds.
         kept_options: The values, by dotted key, in which it keeps to the defaults of the release that began it.
+        overwritten: Whether the command has `--overwrite`.
         twin: The same run, finished in another experiment. It is copied, and this one is not trained.
     """
 
@@ -80,6 +93,7 @@ class PlannedRun:
     kept_options: dict[str, Any] = field(default_factory=dict)
     transfer: Transfer | None = None
     twin: Twin | None = None
+    overwritten: bool = False
 
     @property
     def config(self) -> Config:
@@ -141,6 +155,7 @@ class PlannedRun:
         record = self.snapshot.added_to(earlier)
         record.state, record.error, record.diverged = "pending", None, False
         record.warnings = list(dict.fromkeys([*earlier.warnings, *self.checked.warnings]))
+        record.overwritten = earlier.overwritten or self.overwritten
         record.threads = threads
         if threads and self.found.threads and self.found.state != "finished":
             record.threads = min(threads, self.found.threads)
@@ -196,8 +211,11 @@ class Planner:
         for spec, run in zip(specs, planned.values(), strict=True):
             with located(spec.root):
                 runs.append(_with_transfer(self._with_preflight(run), spec))
-        if isinstance(out, Path) and overwrite is not True:
-            runs = [self._with_twin(run, out) for run in runs]
+        if overwrite is True:
+            runs = [replace(run, overwritten=True) for run in runs]
+        elif isinstance(out, Path):
+            afresh = {variant for variant in {run.folder.path.parents[1] for run in runs} if was_overwritten(variant)}
+            runs = [run if run.folder.path.parents[1] in afresh else self._with_twin(run, out) for run in runs]
         due = [run for run in runs if run.is_due]
         for run in due:
             run.folder.require_writable()
@@ -210,7 +228,13 @@ class Planner:
         """Returns the record that a new run with these settings would get."""
         with located(spec.root):
             config, checked = self._complete(spec.config)
-        return Snapshot(config, checked.code, checked.observations).added_to(RunRecord())
+        return checked.snapshot(config).added_to(RunRecord())
+
+    def finished_seeds(self, spec: RunSpec, out: Path) -> list[int]:
+        """Returns the seeds on which such a run has ended, in its own experiment or in one that it may reuse."""
+        config, checked = self._complete(spec.config)
+        beside = functools.partial(checked.beside, wanted=self.record_of(spec))
+        return finished_seeds(out, (out / _place(config)).parent, beside, self._ranks.size)
 
     def _complete(self, config: Config) -> tuple[Config, Checked]:
         """Returns the settings with all their defaults, and what building their recipe has shown."""
@@ -233,16 +257,21 @@ class Planner:
                     components.construct("logger", logger)
             warnings = [*lint(parts), *try_conditions(parts, config.evaluation.conditions)]
             entries = layout(parts) if config.init_from else None
+            defaults = components.settings_at_default(parts.config)
         # By now each option is known, and a plugin may have changed where modules are looked for.
-        code, observations = self._reader.read(parts.config), list(parts.spaces.observations)
-        return Checked(parts.config, code, needs, parts.describe(), observations, warnings, entries)
+        complete = self._reader.read(parts.config)
+        with complete.in_use(share=True):
+            complete.inputs.files |= code.inputs.files
+            complete.inputs.variables |= code.inputs.variables
+        observations = list(parts.spaces.observations)
+        return Checked(parts.config, complete, needs, parts.describe(), observations, warnings, entries, defaults)
 
     def _require_room_without_storage(self, config: Config) -> None:
         """Refuses a network that would not fit, before it is allocated. Not every plugin can be built so."""
         try:
             with META, catch_warnings(action="ignore"):
                 needs = estimate_memory(assemble(config, META, self._ranks))
-        except InputError:
+        except Exception:  # whatever is wrong on a real device too will show there
             return
         self._require_room(config, needs)
 
@@ -262,7 +291,7 @@ class Planner:
         if run.action not in ("start", "overwrite"):
             return run
         wanted = run.snapshot.added_to(RunRecord(init_from=run.transfer.facts if run.transfer else None))
-        twin = find_twin(out, run.folder, wanted, self._ranks.size)
+        twin = find_twin(out, run.folder, functools.partial(run.checked.beside, wanted=wanted), self._ranks.size)
         if twin and tie_to_this_process(run):  # no record tells what was defined in this process
             return run
         return replace(run, twin=twin)
@@ -279,6 +308,9 @@ def prepare(
     due, commit = [run for run in planned if run.is_due], git_commit(source)
     if replaced := [run for run in due if run.action == "overwrite"]:
         aside = _announce_bin(replaced, output)
+    new = [run for run in due if run.action in ("start", "overwrite")]
+    if kept := dict.fromkeys(name for run in new for name in _kept_files(run)):
+        output.note(f"The runs' folders keep a copy of {', '.join(kept)}.")
     copied: dict[Path, Twin] = {}
     for run in due:
         with run.folder.locked():
@@ -306,6 +338,11 @@ def discard(planned: Sequence[PlannedRun], output: Output) -> list[PlannedRun]:
                 trash.move_aside(run.folder, aside / _place(run.config))
                 trash.clear(run.folder)
     return [replace(run, action="start", found=RunRecord()) if run.action == "overwrite" else run for run in planned]
+
+
+def _kept_files(run: PlannedRun) -> list[str]:
+    record = run.snapshot.added_to(RunRecord())
+    return [*record.files, *(Path(path).name for path, file in record.inputs.items() if file.kept_as)]
 
 
 def _announce_bin(replaced: Sequence[PlannedRun], output: Output) -> Path:
@@ -355,9 +392,7 @@ def _beside(spec: RunSpec) -> Path:
 
 
 def _decide(folder: RunFolder, config: Config, checked: Checked, overwrite: Overwrite, spec: RunSpec) -> PlannedRun:
-    run = PlannedRun(
-        folder, Snapshot(config, checked.code, checked.observations), checked, "start", folder.read_record()
-    )
+    run = PlannedRun(folder, checked.snapshot(config), checked, "start", folder.read_record())
     if folder.has_progress() or (run.found.has_diverged and not overwrite and not run.changes_by_others()):
         if overwrite is True:
             run = replace(run, action="overwrite")
@@ -370,36 +405,22 @@ def _decide(folder: RunFolder, config: Config, checked: Checked, overwrite: Over
 def _against_stored(run: PlannedRun, spec: RunSpec, source: WarmStart | None, keep_defaults: bool) -> PlannedRun:
     """Decides between going on with the run in the run's folder and replacing it."""
     try:
-        stored = _with_todays_options(trained_record(run.folder))
+        stored = trained_record(run.folder)
     except InputError as error:
         return replace(run, action="overwrite", differences=[f"what it was trained with cannot be told: {error}"])
 
     def differences(snapshot: Snapshot) -> list[str]:
-        wanted = snapshot.added_to(RunRecord(init_from=source))
+        wanted = run.checked.beside(stored, snapshot.added_to(RunRecord(init_from=source)))
         return [each.describe() for each in Identity.of(stored).differences(Identity.of(wanted))]
 
     found = differences(run.snapshot)
     if found and keep_defaults and stored.kept_options:
         earlier, kept = _with_kept_options(run.checked.config, spec, stored)
-        if not differences(snapshot := Snapshot(earlier, run.checked.code, run.checked.observations)):
+        if not differences(snapshot := run.checked.snapshot(earlier)):
             run, found = replace(run, snapshot=snapshot, kept_options=kept), []
     steps = run.config.steps
     found += _obstacles(run.folder, stored, steps)
     return replace(run, action="overwrite" if found else _continuation(stored, steps), differences=found)
-
-
-def _with_todays_options(record: RunRecord) -> RunRecord:
-    """Completes a stored optimiser's options.
-
-    An option that a later torch has added to an optimiser was, in effect, at its default.
-    """
-    optimizer = (record.settings or {})["learner"].get("optimizer")
-    if isinstance(optimizer, dict) and plugins.target_of("optimizer", optimizer["type"]).startswith("torch."):
-        with suppress(InputError):
-            named = Component(**optimizer)
-            today = components.complete_options("optimizer", plugins.find("optimizer", named.type), named.options, ())
-            optimizer |= Component(type=named.type, **today).model_dump(mode="json")
-    return record
 
 
 def _with_kept_options(config: Config, spec: RunSpec, stored: RunRecord) -> tuple[Config, dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Finds a finished run that another experiment has already trained, and copies it in place of training it again."""
 
 import glob
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,15 +12,18 @@ from rlpipe.launch.status import read_status
 from rlpipe.rundir.files import write_atomically
 from rlpipe.rundir.folder import BusyError, RunFolder
 from rlpipe.rundir.identity import Identity
-from rlpipe.rundir.provenance import library_versions
+from rlpipe.rundir.provenance import SOURCE, library_versions
 from rlpipe.rundir.record import RunRecord
+from rlpipe.train.checkpoint import DamagedError, load_tensors, read_checkpoint, weights_digest
 
 # What training writes into a record. All else in a copy's record is the new experiment's own.
 _FROM_TRAINING = (
-    *("state", "budgets", "warmup_steps", "uses_clock", "idle_stages", "warnings"),
-    *("checkpoint_step", "weights", "rows"),
+    *("state", "budgets", "warmup_steps", "follows_budget", "behaviour", "idle_stages", "warnings"),
+    *("inputs", "variables", "checkpoint_step", "weights", "rows"),
     *("git_commit", "started", "versions", "hardware", "moves"),
 )
+
+Wanted = Callable[[RunRecord], RunRecord]  # takes a stored record, and gives the wanted run's record to set against it
 
 
 class Twin(NamedTuple):
@@ -29,41 +33,48 @@ class Twin(NamedTuple):
     record: RunRecord
 
 
-def find_twin(out: Path, folder: RunFolder, wanted: RunRecord, processes: int) -> Twin | None:
+def find_twin(out: Path, folder: RunFolder, wanted: Wanted, processes: int) -> Twin | None:
     """Searches all experiments and variants under `out` for the run that is to be trained in `folder`."""
     game, seed = (glob.escape(name) for name in folder.path.parts[-2:])
     for path in sorted(out.glob(f"*/*/{game}/{seed}")):
         with suppress(InputError):  # a damaged run is no twin, and no concern of this command
-            twin = Twin(other := RunFolder(path), other.read_record())
-            if (
-                path == folder.path
-                or twin.record.state != "finished"
-                or not _is_same_run(twin.record, wanted, processes)
-            ):
+            other = RunFolder(path)
+            stored = other.read_record()
+            if path == folder.path or stored.state != "finished" or not _is_same_run(stored, wanted(stored), processes):
                 continue
-            if _has_all_that_is_asked(twin.record, wanted) and _is_whole(other):
-                return twin
+            if _has_all_that_is_asked(stored, wanted(stored)) and _is_whole(other):
+                return Twin(other, stored)
     return None
 
 
-def finished_seeds(out: Path, own: Path, wanted: RunRecord, processes: int) -> list[int]:
+def finished_seeds(out: Path, own: Path, wanted: Wanted, processes: int) -> list[int]:
     """Returns the seeds on which any experiment under `out` has finished the `wanted` run, or seen it diverge.
 
     `own` is the folder of this experiment's seeds of it. A seed from elsewhere counts only if it could be reused.
     """
+    everywhere = out.glob(f"*/*/{glob.escape(own.name)}/seed-*")
     seeds = set()
-    for path in out.glob(f"*/*/{glob.escape(own.name)}/seed-*"):
+    for path in own.glob("seed-*") if was_overwritten(own.parent) else everywhere:
         with suppress(InputError):  # a damaged run is no concern of this command
             folder = RunFolder(path)
-            record = folder.read_record()
-            if record.seed != folder.seed or folder.replaced.exists():
+            stored = folder.read_record()
+            has_ended = stored.state == "finished" or stored.has_diverged
+            if not has_ended or stored.seed != folder.seed or folder.replaced.exists():
                 continue
-            if record.state != "finished" and not record.has_diverged:
-                continue
-            same_seed = wanted.model_copy(update={"settings": (wanted.settings or {}) | {"seed": record.seed}})
-            if _is_same_run(record, same_seed, processes) or (path.parent == own and _is_same_recipe(record, wanted)):
-                seeds.add(record.seed)
+            record = wanted(stored)
+            record.settings = (record.settings or {}) | {"seed": stored.seed}
+            if _is_same_run(stored, record, processes) or (path.parent == own and _is_same_recipe(stored, record)):
+                seeds.add(stored.seed)
     return sorted(seeds)
+
+
+def was_overwritten(variant: Path) -> bool:
+    """Returns whether a run of this variant began with `--overwrite`. Its user then distrusts the runs elsewhere."""
+    for path in variant.glob("*/seed-*"):
+        with suppress(InputError):
+            if RunFolder(path).read_record().overwritten:
+                return True
+    return False
 
 
 def copy_twin(twin: Twin, folder: RunFolder) -> bool:
@@ -87,16 +98,18 @@ def copy_twin(twin: Twin, folder: RunFolder) -> bool:
 
 
 def _is_same_run(stored: RunRecord, wanted: RunRecord, processes: int) -> bool:
-    """Is stricter than resuming is: what a record does not tell counts as a difference, and so does any version."""
-    if not _is_same_recipe(stored, wanted):
+    """Is stricter than resuming is. Any other library counts, and another rlpipe unless it is known to behave alike."""
+    if stored.steps != wanted.steps or stored.unseen_inputs or wanted.unseen_inputs:
         return False
+    today = library_versions()
+    is_measured = stored.behaviour and wanted.behaviour and stored.behaviour.case == wanted.behaviour.case
+    compared = today.keys() - {"rlpipe", SOURCE} if is_measured and not stored.moves else today.keys() - {"rlpipe"}
     for machine in stored.machines:
-        if machine.versions != library_versions() or machine.hardware.get("processes") != processes:
+        if any(machine.versions.get(name) != today[name] for name in compared):
             return False
-    one, other = Identity.of(stored), Identity.of(wanted)
-    if one.code != other.code or one.warm_start.get("weights") != other.warm_start.get("weights"):
-        return False
-    return not one.differences(other)
+        if machine.hardware.get("processes") != processes:
+            return False
+    return Identity.of(stored).is_surely(Identity.of(wanted))
 
 
 def _is_same_recipe(stored: RunRecord, wanted: RunRecord) -> bool:
@@ -121,11 +134,24 @@ def _has_all_that_is_asked(stored: RunRecord, wanted: RunRecord) -> bool:
 
 
 def _is_whole(folder: RunFolder) -> bool:
-    needed = folder.checkpoint, folder.episodes, folder.metrics
-    return all(path.exists() for path in needed) and not folder.replaced.exists() and not read_status(folder).error
+    needed = folder.checkpoint, folder.episodes, folder.metrics, folder.actions
+    if not all(path.exists() for path in needed) or folder.replaced.exists() or read_status(folder).error:
+        return False
+    record = folder.read_record()
+    try:
+        for file in _trained_files(folder):
+            if file.suffix == ".pt" and file.parent != folder.plugins / "data":
+                load_tensors(file)
+        weights = weights_digest(read_checkpoint(folder.checkpoint))
+    except DamagedError:
+        return False
+    actions = folder.actions.stat().st_size
+    has_all_actions = actions >= record.checkpoint_step and actions % record.checkpoint_step == 0
+    return has_all_actions and weights == record.weights.get(record.checkpoint_step)
 
 
 def _trained_files(folder: RunFolder) -> list[Path]:
     files = [*folder.logs, folder.actions, folder.seeds, *map(folder.milestone, folder.kept_steps())]
+    files += [folder.plugins / file.kept_as for file in folder.read_record().inputs.values() if file.kept_as]
     files += [*folder.replay.glob("rows-*.pt"), *folder.tensorboard.glob("events.out.tfevents.*"), folder.checkpoint]
     return [file for file in files if file.exists()]

@@ -8,11 +8,12 @@ from signal import SIGINT
 import torch
 
 from rlpipe.agent.play import play_episodes
-from rlpipe.checks.monitor import Monitor
 from rlpipe.config.schema import Config
 from rlpipe.envs.make import make_envs
 from rlpipe.errors import InputError, Interrupted, NonFiniteError, RunError
+from rlpipe.launch.findings import Findings
 from rlpipe.launch.progress import Output
+from rlpipe.rundir.code import RunCode
 from rlpipe.rundir.files import writing
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.provenance import kept_threads, record_machine
@@ -53,7 +54,7 @@ def train_run(folder: RunFolder, output: Output, cores: int, ranks: Ranks) -> No
         record = folder.read_record()
         threads = kept_threads(record) or min(record.threads or cores, cores)
         trainer = stack.enter_context(open_trainer(config, output, cores, ranks, threads))
-        session = stack.enter_context(closing(Session(folder, trainer, output)))
+        session = stack.enter_context(closing(Session(folder, trainer, code, output)))
         if ranks.leads:  # the loggers look at the state when they close
             stack.enter_context(_recording_failure(folder))
         session.train()
@@ -95,19 +96,19 @@ class Session:
     Under torchrun every rank goes through the same motions, and only the leader has a recorder.
     """
 
-    def __init__(self, folder: RunFolder, trainer: Trainer, output: Output) -> None:
+    def __init__(self, folder: RunFolder, trainer: Trainer, code: RunCode, output: Output) -> None:
         self._folder, self._trainer, self._output = folder, trainer, output
         self._config, self._ranks = trainer.config, trainer.ranks
-        self._monitor, self._stop = Monitor(trainer.parts), StopRequest()
+        self._stop = StopRequest()
         self._replay = ReplayFiles(folder.replay, trainer.collector.buffer) if trainer.learner.history else None
         self._recorder: Recorder | None = None
-        self._recorded_idle_stages: list[int] | None = None
 
         checkpoint = self._ranks.from_leader(lambda: load_checkpoint(folder, output.warn, repair=True)) or {}
         seconds = self._resume(checkpoint) if checkpoint else self._start()
         self._evaluation_due = bool(checkpoint.get("evaluation_due"))
         if self._ranks.leads:
             self._record_machine()
+            self._findings = Findings(folder, trainer, code, output)
             rows = checkpoint.get("rows", {})
             self._recorder = Recorder(folder, output.warn, trainer.step, seconds, rows, trainer.parts)
             output.progress(trainer.step, seconds, self._recorder.score_at(trainer.step))
@@ -140,19 +141,9 @@ class Session:
 
     def _log(self, update: Update) -> None:
         if self._recorder:
-            self._record_findings(self._monitor.warnings(update))
+            self._findings.note(update)
             self._recorder.record(update)
             self._output.progress(update.step, self._recorder.seconds, self._recorder.score_at(update.step))
-
-    def _record_findings(self, warnings: list[str]) -> None:
-        """Prints an update's warnings. The record keeps them, and the stages that are still idle, for the verdict."""
-        for warning in warnings:
-            self._output.warn(warning)
-        idle = self._trainer.idle_stages.places
-        if warnings or idle != self._recorded_idle_stages:
-            kept = dict.fromkeys([*self._folder.read_record().warnings, *warnings])
-            self._folder.update_record(warnings=list(kept), idle_stages=idle)
-            self._recorded_idle_stages = idle
 
     def _keep_milestone(self) -> None:
         state, period = self._trainer.state_dict(), self._config.checkpoint.keep_every_steps
@@ -218,7 +209,7 @@ class Session:
         self._trainer.start(weights)
         if self._ranks.leads:
             warmup_steps = self._config.warmup_steps if self._trainer.chain.warms_up else 0
-            self._folder.update_record(warmup_steps=warmup_steps, uses_clock=self._trainer.chain.uses_clock)
+            self._folder.update_record(warmup_steps=warmup_steps)
         return time.perf_counter() - began
 
     def _resume(self, checkpoint: Checkpoint) -> float:

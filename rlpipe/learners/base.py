@@ -1,7 +1,7 @@
 """Defines the class that a learner derives from, and what the built-in learners share."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import torch
@@ -26,17 +26,28 @@ HOOKS = ("auxiliary_loss", "after_step")
 
 @dataclass(frozen=True)
 class Task:
-    """Says what a learner is built for. `steps` and `num_envs` are the whole run's, over all ranks."""
+    """Says what a learner is built for. `steps` and `num_envs` are the whole run's, over all ranks.
+
+    Attributes:
+        budget: The value of `steps`, for a learner that says for itself in `follows_budget` whether it depends on it.
+    """
 
     chain: Chain
     actions: Actions
     network: NetworkConfig
-    steps: int
+    budget: int
     num_envs: int
     device: torch.device
     ranks: Ranks
     bf16: bool
     channels_last: bool = True  # whether only built-in code touches the weights, so that their layout is ours to choose
+    asked_for: set[str] = field(default_factory=set, compare=False)
+
+    @property
+    def steps(self) -> int:
+        """Returns the run's budget. A learner that reads it trains otherwise when its run is extended."""
+        self.asked_for.add("steps")
+        return self.budget
 
     def trunk(self) -> Trunk:
         """Returns a new network as the `network` section describes it, on the device."""
@@ -90,6 +101,11 @@ class Learner(nn.Module):
         self.state_size = 0
         self.sequence = 1
 
+    @property
+    def follows_budget(self) -> bool:
+        """Returns whether the run's `steps` have shaped what it has learned."""
+        return "steps" in self.task.asked_for
+
     def setup(self, buffer: Buffer) -> None:
         """Prepares to learn from the buffer.
 
@@ -127,6 +143,11 @@ def one_step(batch: Batch) -> Batch:
 class BuiltInLearner(Learner):
     augments = True
     takes_bonuses = True
+    options: OptimizerOptions
+
+    @property
+    def follows_budget(self) -> bool:
+        return super().follows_budget or self.options.follow_budget
 
     def act(self, batch: Batch, generator: Generator, greedy: bool = False) -> Batch:
         return self.decide(batch, self.draw_noise(len(batch["first"]), generator, greedy))

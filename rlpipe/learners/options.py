@@ -33,6 +33,12 @@ class OptimizerOptions(Settings):
     max_grad_norm: Positive | None = 0.5
     optimizer: Component = Component(type="adam")
 
+    @property
+    def follow_budget(self) -> bool:
+        """Returns whether a schedule runs over the run's `steps`."""
+        schedules = [value for name, value in self if name.endswith("_schedule")]
+        return not self.anneal_steps and any(schedule != "constant" for schedule in schedules)
+
     def elapsed(self, step: int, steps: int) -> float:
         """Returns the share of the schedules that has passed at `step` of a run of `steps`."""
         return step / (self.anneal_steps or steps)

@@ -42,7 +42,7 @@ class PPO(BuiltInLearner):
 
     def __init__(self, task: Task, **options: Any) -> None:
         super().__init__(task)
-        self.options = PPOOptions(**options)
+        self.options: PPOOptions = PPOOptions(**options)
         self.trunk = task.trunk()
         self.policy = policy_head(self.trunk.features, task.actions)
         self.value = ValueHead(self.trunk.features, self.options.value_gain)
@@ -105,7 +105,7 @@ class PPO(BuiltInLearner):
 
     def learn(self, rollout: Rollout, step: int, generator: Generator) -> Mapping[str, Tensor | float]:
         options, sampler, device = self.options, SAMPLERS[self.options.sampler], self.task.device
-        elapsed = options.elapsed(step, self.task.steps)
+        elapsed = options.elapsed(step, self.task.budget)
         lr = scheduled(options.lr, options.lr_schedule, elapsed)
         self.gradient_step.set_lr(lr)
         levels = {

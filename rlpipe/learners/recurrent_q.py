@@ -54,7 +54,7 @@ class RecurrentQ(BuiltInLearner):
 
     def __init__(self, task: Task, **options: Any) -> None:
         super().__init__(task)
-        self.options = RecurrentQOptions(**options)
+        self.options: RecurrentQOptions = RecurrentQOptions(**options)
         if len(task.actions.classes) != 1:
             message = "recurrent_q needs a Discrete action space. For this environment's actions, use ppo."
             raise InputError(message, ("learner", "type"))
@@ -114,7 +114,7 @@ class RecurrentQ(BuiltInLearner):
     def learn(self, rollout: Rollout, step: int, generator: Generator) -> Mapping[str, Tensor | float]:
         options = self.options
         acted = rollout.read(["value", "valid"])
-        lr = scheduled(options.lr, options.lr_schedule, options.elapsed(step, self.task.steps))
+        lr = scheduled(options.lr, options.lr_schedule, options.elapsed(step, self.task.budget))
         self.gradient_step.set_lr(lr)
         metrics: dict[str, Tensor | float] = {"lr": lr, "epsilon": self.epsilon}
         metrics["value_mean"] = masked_mean(acted["value"], acted["valid"])

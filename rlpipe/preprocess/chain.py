@@ -21,6 +21,7 @@ from rlpipe.preprocess.placement import check_arguments, check_place, keys_for
 from rlpipe.preprocess.stage import PREFIX, Stage
 from rlpipe.preprocess.state import move_attributes
 from rlpipe.system.devices import move
+from rlpipe.system.seeds import Stream, seeded
 
 # What a bonus is told of a row, besides its observations.
 TRANSITION = ("action", "reward", "first", "nonterminal", "valid", "life_lost", "terminated", "truncated")
@@ -252,6 +253,15 @@ class Chain(nn.Module):
                 for name, value in stage.plugin.metrics().items():
                     logged[f"{stage.name}/{name}"] = value.reshape(()) if isinstance(value, Tensor) else float(value)
         return logged
+
+    @torch.no_grad()
+    def try_pure_methods(self) -> None:
+        """Calls each method that must not depend on earlier calls, on blank inputs and with its own random numbers."""
+        with seeded(Stream.DIAGNOSTICS, 0, device=self.device):
+            for key, field in self.fields.items():
+                shape = (field.shape[0] * field.stack, *field.shape[1:]) if field.shape else ()
+                self.observe(key, torch.zeros(2, *shape, dtype=field.dtype, device=self.device), augment=True)
+            self.preprocess_rew(torch.zeros(2, device=self.device))
 
     def _rewards(self, reward: Tensor, bonuses: Batch, stages: int | None) -> Tensor:
         reward = reward.clone()

@@ -8,7 +8,7 @@ import inspect
 import io
 import pickle
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -22,7 +22,7 @@ from rlpipe.errors import PluginError
 from rlpipe.plugins import is_built_in
 from rlpipe.preprocess.clock import is_hand
 
-_SCALARS = (bool, int, float, str, bytes, type(None))
+_SCALARS = (bool, int, float, str, bytes, type(None), torch.dtype)
 _COLLECTIONS = {each.__name__: each for each in (list, tuple, set, frozenset)}
 _MAPPINGS = {each.__name__: each for each in (dict, Counter, OrderedDict)}
 _FACTORIES = {each.__name__: each for each in (int, float, list, set, dict, Counter)}  # of a defaultdict
@@ -39,10 +39,19 @@ class _NotPlainError(Exception):
 
 
 class AttributeState:
-    """Follows the attributes of the user's modules within `root`, from how they stand now."""
+    """Follows the attributes of the user's modules within `root`, from how they stand now.
 
-    def __init__(self, root: nn.Module, device: torch.device) -> None:
+    Args:
+        try_pure_methods: Calls what must not depend on earlier calls. An attribute that this assigns anew is a note of
+            the last call, as libraries' augmentations keep, and so need not be saved.
+    """
+
+    def __init__(
+        self, root: nn.Module, device: torch.device, try_pure_methods: Callable[[], None] = lambda: None
+    ) -> None:
         self._root, self._device = root, device
+        self._try_pure_methods = try_pure_methods
+        self._trainable = {name: parameter.requires_grad for name, parameter in root.named_parameters()}
         self._first: dict[str, bytes] = {}
         self._shared = {name: digest_of(value) for name, value in _class_attributes(root)}
         self.notice_new()
@@ -70,27 +79,39 @@ class AttributeState:
                     f"hold it. Create self.{name.rpartition('.')[2]} in __init__ or setup."
                 )
         saved, changed = {}, self.changed()
+        unsavable = []
         for name, owner, attribute in _attributes(self._root):
             value = getattr(owner, attribute)
             try:
                 encoded = _encode(value)
             except _NotPlainError as error:
                 if name in changed and digest_of(value) != _STATELESS:
-                    raise UnsavedStateError(
-                        f"self.{attribute} of {type(owner).__name__} changes during training, but a checkpoint cannot "
-                        f"hold a {error}. Keep that state in numbers, tensors, arrays or containers of them, or in an "
-                        "object that has state_dict and load_state_dict and exists by the end of setup."
-                    ) from None
+                    unsavable.append((owner, attribute, value, str(error)))
                 continue
             if name in changed or (owner is not self._root and _holds_tensors(encoded)):
                 saved[name] = encoded
+        if unsavable:
+            self._try_pure_methods()
+        for owner, attribute, value, kind in unsavable:
+            if getattr(owner, attribute) is value:
+                raise UnsavedStateError(
+                    f"self.{attribute} of {type(owner).__name__} changes during training, but a checkpoint cannot "
+                    f"hold a {kind}. Keep that state in numbers, tensors, arrays or containers of them, or in an "
+                    "object that has state_dict and load_state_dict and exists by the end of setup."
+                )
+        for name, parameter in self._root.named_parameters():
+            if parameter.requires_grad != self._trainable.get(name, parameter.requires_grad):
+                saved[f"{name}.requires_grad"] = parameter.requires_grad
         return saved
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         owners = dict(_owners(self._root))
+        parameters = dict(self._root.named_parameters())
         for name, encoded in saved.items():
             path, _, attribute = name.rpartition(".")
-            if path in owners:
+            if path in parameters:
+                parameters[path].requires_grad_(encoded)
+            elif path in owners:
                 _assign(owners[path], attribute, _decode(encoded, self._device))
 
 
@@ -160,19 +181,29 @@ class _Tracer(pickle.Pickler):
 
 
 def _owners(root: nn.Module) -> Iterator[tuple[str, Any]]:
-    """Yields the user's modules by their paths, and the options of a subclass of a built-in learner."""
+    """Yields by their paths the user's modules, the layers within those, and the options of a subclass of a learner."""
+    within_the_users: set[nn.Module] = set()
     for path, module in root.named_modules():
         if not is_built_in(type(module)):
-            yield path, module
+            within_the_users.update(module.modules())
             if isinstance(options := vars(module).get("options"), Settings):
                 yield f"{path}.options".lstrip("."), options
+        if module in within_the_users:
+            yield path, module
 
 
 def _attributes(root: nn.Module) -> Iterator[tuple[str, Any, str]]:
+    """Of torch's and rlpipe's own layers it yields the numbers alone, such as a dropout's `p`. They keep the rest."""
     for path, owner in _owners(root):
+        is_layer = isinstance(owner, nn.Module) and is_built_in(type(owner))
         for attribute in sorted(vars(owner).keys() - _OF_EVERY_MODULE):
-            if not is_hand(vars(owner)[attribute]):
+            value = vars(owner)[attribute]
+            if not is_hand(value) and (not is_layer or _is_setting(value)):
                 yield f"{path}.{attribute}".lstrip("."), owner, attribute
+
+
+def _is_setting(value: Any) -> bool:
+    return type(value) in _SCALARS or (type(value) is tuple and all(map(_is_setting, value)))
 
 
 def _class_attributes(root: nn.Module) -> Iterator[tuple[str, Any]]:

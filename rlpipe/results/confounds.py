@@ -7,7 +7,8 @@ import numpy as np
 
 from rlpipe.config.environment import EnvConfig
 from rlpipe.formatting import counted, format_count
-from rlpipe.results.scoring import TOLERANCE, ScoredRuns
+from rlpipe.results.lengths import TOLERANCE
+from rlpipe.results.scoring import ScoredRuns
 from rlpipe.results.sources.run import Run
 from rlpipe.rundir.folder import RunFolder
 
@@ -29,11 +30,12 @@ def confounds(study: ScoredRuns, ours: Sequence[Run], theirs: Sequence[Run]) -> 
                 yield f"They differ in {what}: {names[0]} has {next(shown)}, and {names[1]} has {next(shown)}."
                 return
 
-    lengths = [study.length(run) for run in (*ours, *theirs) if study.length(run)]
-    if lengths and max(lengths) > min(lengths) * (1 + TOLERANCE):
-        yield from unlike(
-            "budget", lambda run: f"{format_count(study.length(run))} steps" if study.length(run) else None
-        )
+    for game in dict.fromkeys(run.game for run in ours):
+        own, base = (max(study.length(run) for run in side if run.game == game) for side in (ours, theirs))
+        if own and base and max(own, base) > min(own, base) * (1 + TOLERANCE):
+            sides = f"{names[0]} has {format_count(own)} steps, and {names[1]} has {format_count(base)} steps"
+            yield f"They differ in budget: {sides}."
+            break
     yield from unlike("protocol", study.protocol)
     yield from unlike("the kind of score", study.kind)
     yield from unlike("emulator, and so in how episodes start", _emulator)

@@ -6,6 +6,7 @@ DeepMind's dqn_zoo lists them.
 
 import csv
 import functools
+import math
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,6 +15,10 @@ import numpy as np
 from rlpipe.verdict import Reference
 
 Score = TypeVar("Score", float, np.ndarray)
+
+# The games in which points can be lost. Those without a plain limit have -inf.
+_LOWEST = {"boxing": -100.0, "double_dunk": -24.0, "fishing_derby": -99.0, "pong": -21.0, "surround": -10.0}
+_LOWEST |= {"tennis": -24.0} | dict.fromkeys(("ice_hockey", "pitfall", "private_eye", "skiing"), -math.inf)
 
 
 @functools.cache
@@ -26,3 +31,8 @@ def normalize(game: str, score: Score) -> Score:
     """Returns the score on a scale where 0 is random play and 1 is the human tester."""
     random, human = reference_scores()[game]
     return (score - random) / (human - random)
+
+
+def lowest_normalized(game: str) -> float:
+    """Returns the lowest human-normalised score that the game allows."""
+    return normalize(game, _LOWEST.get(game, 0.0))

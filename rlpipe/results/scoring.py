@@ -11,10 +11,8 @@ from rlpipe.formatting import format_count
 from rlpipe.results.evaluated import Played, evaluations
 from rlpipe.results.final_score import LAST_HALF, LAST_TENTH, final_score, mean_height
 from rlpipe.results.human import reference_scores
+from rlpipe.results.lengths import falls_short, lengths_of_other_seeds
 from rlpipe.results.sources.run import EVALUATION, Run
-
-# A log of whole episodes stops a little short of its budget, so lengths within this share count as equal.
-TOLERANCE = 0.05
 
 
 class ScoredRuns:
@@ -47,6 +45,7 @@ class ScoredRuns:
         self.omissions: list[str] = []
         self._played = {run.name: evaluations(run, self.steps) for run in runs if self.condition and run.record}
         self.diverged = [run for run in runs if run.has_diverged and (self.steps is None or run.end < self.steps)]
+        self._expected_lengths = lengths_of_other_seeds(runs)
         self._worst: dict[str, float] = {}
         self.runs = self._usable(runs)
 
@@ -88,7 +87,9 @@ class ScoredRuns:
 
     def length(self, run: Run) -> float:
         """Returns the steps of a run that count."""
-        return 0 if "budget" in run.unknown else self._limit(run) or run.budget or run.end
+        if "budget" in run.unknown:
+            return 0
+        return self._limit(run) or run.budget or self._expected_lengths.get(run.name, run.end)
 
     def score(self, run: Run) -> float:
         """Returns a run's score, or NaN if no episode had ended."""
@@ -119,7 +120,7 @@ class ScoredRuns:
             return f"{run.name} ({format_count(run.end)} of {format_count(self.length(run))} steps)"
 
         def short(run: Run) -> bool:
-            return "budget" not in run.unknown and run.end < self.length(run) * (1 if run.budget else 1 - TOLERANCE)
+            return "budget" not in run.unknown and falls_short(run, self.length(run))
 
         self._note("Left out, since their logs have lost rows", (run.name for run in runs if not run.complete))
         runs = [run for run in runs if run.complete]

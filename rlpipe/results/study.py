@@ -14,7 +14,7 @@ from rlpipe.config.sections import default_baseline
 from rlpipe.config.validation import validate
 from rlpipe.errors import InputError, suggest
 from rlpipe.formatting import counted
-from rlpipe.results.human import normalize, reference_scores
+from rlpipe.results.human import lowest_normalized, normalize, reference_scores
 from rlpipe.results.palette import palette_places
 from rlpipe.results.pooling import split_unlike
 from rlpipe.results.scoring import ScoredRuns, sentence
@@ -22,9 +22,11 @@ from rlpipe.results.sources.facts import assumptions
 from rlpipe.results.sources.load import read_sources, warnings_of
 from rlpipe.results.sources.published import on_own_games
 from rlpipe.results.sources.run import Run
+from rlpipe.results.statistics import AGGREGATES, aggregate
 from rlpipe.rundir.plans import read_history
 from rlpipe.verdict import RunKey
 from rlpipe.verdict.history import History
+from rlpipe.verdict.interval import Interval
 
 _DIAGNOSED_GAMES = 4
 
@@ -135,6 +137,20 @@ class Study(ScoredRuns):
     def normalized(self, variant: str, games: Iterable[str] | None = None) -> list[np.ndarray]:
         """Returns the human-normalised scores [seeds] for each of the `rated` games."""
         return [normalize(game, self.raw(variant, game)) for game in games or self.rated]
+
+    def aggregate(self, name: str, variant: str, games: Sequence[str] | None = None) -> Interval:
+        """Returns one of the `AGGREGATES` over the `rated` games. Its interval has only possible values."""
+        games = games or self.rated
+        scores = self.normalized(variant, games)
+        value, low, high = aggregate(name, scores)
+        worst = [
+            np.full_like(runs, min(runs.min(), lowest_normalized(game)))
+            for game, runs in zip(games, scores, strict=True)
+        ]
+        limit = AGGREGATES[name](worst)
+        if name == "optimality_gap":
+            return Interval(value, low, np.minimum(high, limit))
+        return Interval(value, np.maximum(low, limit), high)
 
     def _of_current_plans(self, runs: Sequence[Run]) -> list[Run]:
         """Leaves out the runs that an experiment has moved on from, unless the sources have nothing else of it.

@@ -1,12 +1,15 @@
 """Finds all of the user's code that a run imports. None of it is run."""
 
+import hashlib
 import importlib
 import importlib.metadata
 import importlib.util
 import json
+import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +18,60 @@ from rlpipe.config.schema import Config
 from rlpipe.errors import InputError, dotted
 from rlpipe.rundir.fingerprint import meaning_of, words_of
 from rlpipe.rundir.folder import RunFolder
-from rlpipe.rundir.record import OWN_FILE, CodeDigests
+from rlpipe.rundir.identity import FREE
+from rlpipe.rundir.record import ITS_SOURCE, OWN_FILE, CodeDigests
 from rlpipe.system.imported import first_difference
 from rlpipe.system.imports import SourceFile, UserCode
+from rlpipe.system.inputs import FileRead, Watch
 
 # A run records the versions of the libraries that rlpipe stands on, and may go on under others.
 _NOT_THE_USERS = {*sys.stdlib_module_names, *plugins.BUILT_IN, "numpy", "gymnasium", "ale_py", "__main__"}
+# These open files in compiled code, which Python does not announce.
+_READS_UNSEEN = re.compile(
+    rb"\b(imread\w*|VideoCapture|read_image|decode_image|safe_open|safetensors|from_pretrained|InferenceSession"
+    rb"|h5py|read_parquet|jit\.load)\b"
+)
 
 
 class RunCode(UserCode):
     """Holds the user's code that one run imports, and what it means."""
 
-    def __init__(self, files: Mapping[Path, SourceFile], modules: Mapping[str, SourceFile], digests: CodeDigests):
-        super().__init__(files, modules)
+    def __init__(
+        self,
+        files: Mapping[Path, SourceFile],
+        modules: Mapping[str, SourceFile],
+        digests: CodeDigests,
+        watch: Watch,
+        unseen: str | None,
+    ) -> None:
+        super().__init__(files, modules, watch)
         self.digests = digests
+        self._unseen = unseen
+
+    @contextmanager
+    def in_use(self, *, share: bool = False) -> Iterator[None]:
+        with super().in_use(share=share):
+            if self._unseen and not self.inputs.unseen:
+                self.inputs.unseen = self._unseen
+                self.inputs.files |= self._files_named()
+            yield
+
+    def files_read(self) -> dict[str, FileRead]:
+        """Returns what this version has read, less the files that only another run's options name."""
+        return {
+            path: file
+            for path, file in self.inputs.files.items()
+            if not file.by_option or Path(path).name in self.watch.options
+        }
+
+    def _files_named(self) -> dict[str, FileRead]:
+        """Returns the files that the code or the options name. It is the best guess at what was read unseen."""
+        sources = [*self.files.values(), *self.modules.values()]
+        texts = [self.watch.options, *(file.source.decode(errors="replace") for file in sources)]
+        names = {name for text in texts for name in re.findall(r"""["']([^"'\n]+\.\w+)["']""", text)}
+        folders = {Path.cwd(), *(file.origin.parent for file in sources)}
+        paths = {os.path.normpath(folder / name) for folder in folders for name in names if not name.endswith(".py")}
+        return {path: file._replace(content=None) for path in sorted(paths) if (file := self.watch.read(path))}
 
     def require_as_imported(self) -> None:
         """Refuses a module that is one thing in this process and another in its file, since either may be meant."""
@@ -55,8 +98,14 @@ class CodeReader:
         self._kept: dict[str, Path] = {}
         self._files: dict[Path, SourceFile] = {}
         self._versions: dict[Path, str | None] = {}
+        self._sources: dict[Path, str] = {}
+        self._copies_of_inputs: dict[str, Path] = {}
         if folder:
-            for name, kept in folder.read_record().files.items():
+            record = folder.read_record()
+            for original, file in record.inputs.items():
+                if file.kept_as and (folder.plugins / file.kept_as).is_file():
+                    self._copies_of_inputs[original] = Path(os.path.abspath(folder.plugins / file.kept_as))  # noqa: PTH100
+            for name, kept in record.files.items():
                 path = folder.plugins.absolute() / name
                 self._origins[path] = Path(kept.origin or path)
                 if kept.module and path.exists():
@@ -66,6 +115,8 @@ class CodeReader:
         files: dict[Path, SourceFile] = {}
         modules: dict[str, SourceFile] = {}
         digests: CodeDigests = {}
+        watched: dict[str, bytes] = {}  # the code that decides the run's result, by its path
+        options_text = ""
         for key, name, options in _named_code(config):
             source, _, attribute = name.rpartition(":")
             roots = words_of(attribute, json.dumps(options, default=str))
@@ -76,9 +127,17 @@ class CodeReader:
             else:
                 first, versions = self._locate(source, self._copies)
                 found = self._follow(first, versions, roots, self._copies, modules)
-            if found:
-                digests[key] = found
-        return RunCode(files, modules, digests)
+            if not found:
+                continue
+            digests[key] = found
+            if key.split(".")[0] not in FREE:
+                options_text += json.dumps(options, default=str, ensure_ascii=False)
+                reached = [*first.values(), *(modules[module] for module in found if module in modules)]
+                watched |= {str(file.origin): file.source for file in reached}
+                if not first:
+                    watched |= dict.fromkeys(_paths_of_package(source), b"")
+        watch = Watch(tuple(watched), options_text, self._copies_of_inputs)
+        return RunCode(files, modules, digests, watch, _why_unseen(config, watched, digests))
 
     def _follow(
         self,
@@ -119,7 +178,7 @@ class CodeReader:
             return {each: self._read(self._kept[each]) for each in names if each in self._kept}, {}
         places = _places_of(parts[0])
         if places and (version := self._installed_version(places[0])):
-            return {}, {parts[0]: version}
+            return {}, {parts[0]: version, parts[0] + ITS_SOURCE: self._digest_of_installed(places[0])}
         nearby = _within(beside, parts[0]) if beside else None
         if nearby and nearby.is_file():
             places = [nearby]
@@ -153,12 +212,38 @@ class CodeReader:
             self._versions[place] = _installed_version(place.parent if place.name == "__init__.py" else place)
         return self._versions[place]
 
+    def _digest_of_installed(self, place: Path) -> str:
+        """An installed package can be edited without a new version."""
+        if place not in self._sources:
+            digest = hashlib.sha256()
+            for file in [file for folder in _folders([place]) for file in sorted(folder.rglob("*.py"))] or [place]:
+                with suppress(OSError):
+                    digest.update(file.read_bytes())
+            self._sources[place] = digest.hexdigest()[:16]
+        return self._sources[place]
+
     def _read(self, path: Path) -> SourceFile:
         path = path.absolute()
         if (real := path.resolve()) not in self._files:
             origin = self._origins.get(path, real)
             self._files[real] = SourceFile(plugins.read_source(path), path, origin)
         return self._files[real]
+
+
+def _why_unseen(config: Config, watched: Mapping[str, bytes], digests: CodeDigests) -> str | None:
+    """Says why not all that the code reads will be seen, where its text or the settings tell."""
+    for source in watched.values():
+        if found := _READS_UNSEEN.search(source):
+            return f"it reads files through {found[0].decode()}"
+    if config.env.subprocesses and any(key.startswith("env.") for key in digests):
+        return "its environments run in other processes"
+    return None
+
+
+def _paths_of_package(module: str) -> list[str]:
+    """Returns the folder of an installed module's package, or its file if it is no package."""
+    places = _places_of(module.partition(".")[0])
+    return [f"{folder}{os.sep}" for folder in _folders(places)] or list(map(str, places))
 
 
 def _named_code(config: Config) -> Iterator[tuple[str, str, Any]]:

@@ -1,12 +1,13 @@
 """Gives the one answer to "is this the same run?".
 
-Resuming, tuning, the evaluation cache and pooling seeds all ask here.
+Resuming, reuse, tuning, the evaluation cache, the stored baseline and pooling seeds all ask here.
 """
 
 import copy
 import functools
 import hashlib
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +17,8 @@ from rlpipe import plugins
 from rlpipe.config.differences import Difference, differences
 from rlpipe.config.games import WITHOUT_FIRE
 from rlpipe.formatting import format_count
-from rlpipe.rundir.record import OWN_FILE, Budget, CodeDigests, RunRecord
+from rlpipe.rundir.migrate import as_in_stored_digests
+from rlpipe.rundir.record import ITS_SOURCE, OWN_FILE, Behaviour, Budget, CodeDigests, RunRecord
 
 # These change where and how a run is carried out, not what it is. `steps` goes into the history of budgets.
 FREE = (
@@ -33,9 +35,6 @@ FREE = (
     "loggers",
     "slurm",
 )
-# Records made before these options existed lack them, and behave as with these values. So those values are left out.
-_NEUTRAL_IN_LEARNER = {"value_lambda": None, "value_gain": 1, "prediction_weight": 0}
-_NEUTRAL_IN_STAGE = {"dead_zone": 0}
 INSTALLED = "the installed "  # begins the key of a difference in a distribution's version
 
 
@@ -47,6 +46,8 @@ class Identity:
 
     Attributes:
         settings: Each in one of its spellings.
+        defaults: The dotted keys of the settings that have their default values.
+        inputs: The digests of what its code has read, by the name of each file and variable.
         presses_fire: Whether its episodes start with FIRE. If not, `env.noops_first` changes nothing.
         warm_start: What is known of the weights that it started from.
         files: The name of each module's file, and of each setting's own, for messages.
@@ -58,8 +59,11 @@ class Identity:
     budgets: list[Budget]
     observations: list[str]
     files: dict[str, str]
-    uses_clock: bool
+    follows_budget: bool
     presses_fire: bool
+    defaults: frozenset[str]
+    inputs: dict[str, frozenset[str]]
+    behaviour: Behaviour | None
 
     @classmethod
     def of(cls, record: RunRecord) -> Self:
@@ -74,8 +78,14 @@ class Identity:
                 known = record.init_from.model_dump(exclude={"fresh"}, exclude_none=True) if record.init_from else {}
                 warm_start = known | {"path": path}
             settings["init_from"] = "another run" if path else None
-        fires = _presses_fire(settings.get("env", {}))
-        return cls(settings, code, warm_start, record.budgets, record.observations, files, record.uses_clock, fires)
+        return cls(
+            *(settings, code, warm_start, record.budgets, record.observations, files),
+            follows_budget=record.follows_budget,
+            presses_fire=_presses_fire(settings.get("env", {})),
+            defaults=frozenset(record.defaults),
+            inputs=_inputs_by_name(record),
+            behaviour=record.behaviour,
+        )
 
     def differences(self, other: "Identity") -> list[Difference]:
         """Lists why `other` is another run, and not this one at an earlier or later step."""
@@ -83,12 +93,28 @@ class Identity:
             return []
         observations = self.observations or other.observations
         ours, theirs = (_without_only_key(each.settings, observations) for each in (self, other))
-        found = list(differences(ours, theirs))
+        found = list(differences(_filled(ours, theirs, other.defaults), _filled(theirs, ours, self.defaults)))
         if not (self.presses_fire and other.presses_fire):
             found = [difference for difference in found if difference.key != "env.noops_first"]
         renamed = [each.key for each in found if each.key.split(".")[-1] in ("preprocessors", "wrappers")]
         found += self._code_differences(other, skipped=tuple(renamed))
+        found += _input_differences(self.inputs, other.inputs)
+        if _behave_differently(self.behaviour, other.behaviour):
+            assert self.behaviour and other.behaviour
+            found.append(
+                CodeDifference("rlpipe's built-in parts", self.behaviour.source[:6], other.behaviour.source[:6])
+            )
         return list(dict.fromkeys([*found, *self._warm_start_differences(other)]))
+
+    def is_surely(self, other: "Identity") -> bool:
+        """Returns whether `other` is known to be this run. Here, what a record does not tell counts as a difference."""
+        if not self.settings or not other.settings:
+            return False
+        if self.differences(other) or self.recipe().differences(other.recipe()):
+            return False
+        has_all_inputs = all(digests <= self.inputs.get(name, set()) for name, digests in other.inputs.items())
+        same_weights = self.warm_start.get("weights") == other.warm_start.get("weights")
+        return self.code == other.code and has_all_inputs and self.inputs.keys() <= other.inputs.keys() and same_weights
 
     def recipe(self, steps: int | None = None, *, any_game: bool = False) -> "Identity":
         """Returns what the seeds of one method share, as far as `steps`. Runs are pooled only if that is the same."""
@@ -101,20 +127,28 @@ class Identity:
                 settings["steps"] = self._budget_history(steps)
         shared = ("step",) if any_game else ("step", "recipe")
         warm_start = {key: value for key, value in self.warm_start.items() if key in shared}
-        return replace(self, settings=settings, warm_start=warm_start)
+        inputs = {} if any_game else self.inputs  # each game may have files of its own
+        return replace(self, settings=settings, warm_start=warm_start, inputs=inputs)
 
     def digest(self) -> str:
         known = {key: value for key, value in self.warm_start.items() if key != "path"}
-        settings = _without_only_key(self.settings, self.observations)
-        if "env" in settings:
-            settings["env"] = env_for_digest(settings["env"])
-        return hashlib.sha256(json.dumps([settings, self.code, known], sort_keys=True).encode()).hexdigest()[:16]
+        settings = as_in_stored_digests(_without_only_key(self.settings, self.observations))
+        text = json.dumps([settings, self.versioned_code, known], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    @property
+    def versioned_code(self) -> CodeDigests:
+        """Returns `code`, with each installed package by its version alone."""
+        return {
+            key: {module: digest for module, digest in digests.items() if not module.endswith(ITS_SOURCE)}
+            for key, digests in self.code.items()
+        }
 
     def _budget_history(self, steps: int | None) -> str | None:
         """Describes the budgets that shaped the run up to `steps`. Earlier ones matter only through schedules."""
         if not self.budgets:
             return None
-        if _schedules_follow_budget(self.settings["learner"], self.uses_clock):
+        if self.follows_budget:
             return " then ".join(_exactly(each.steps) for each in self.budgets if steps is None or each.start < steps)
         return _exactly(min(self.budgets[-1].steps, steps or self.budgets[-1].steps))
 
@@ -153,9 +187,52 @@ class CodeDifference(Difference):
         return f"the code in {self.key} has changed"
 
 
-def env_for_digest(env: dict[str, Any]) -> dict[str, Any]:
-    """Returns the `env` settings without an unset `noops_first`, which the digests in stored folders do not have."""
-    return {key: value for key, value in env.items() if value or key != "noops_first"}
+class InputDifference(CodeDifference):
+    """Says that something which the code reads has changed. The key is a file's name, or a variable's after a $."""
+
+    def describe(self) -> str:
+        what = f"the environment variable {self.key[1:]}" if self.key.startswith("$") else f"the file {self.key}"
+        return f"{what}, which the code reads, has changed"
+
+
+def input_differences(one: RunRecord, other: RunRecord) -> list[Difference]:
+    return _input_differences(_inputs_by_name(one), _inputs_by_name(other))
+
+
+def _inputs_by_name(record: RunRecord) -> dict[str, frozenset[str]]:
+    """A file goes by its name alone, so that moving a project changes nothing."""
+    inputs = {f"${name}": frozenset([digest]) for name, digest in record.variables.items()}
+    for path, file in record.inputs.items():
+        inputs[Path(path).name] = inputs.get(Path(path).name, frozenset()) | {file.sha256}
+    return inputs
+
+
+def _input_differences(ours: dict[str, frozenset[str]], theirs: dict[str, frozenset[str]]) -> list[Difference]:
+    """One run may have read more files of a name than the other has. Only a file that each lacks is a difference."""
+    return [
+        InputDifference(name, min(ours[name] - theirs[name])[:6], min(theirs[name] - ours[name])[:6])
+        for name in sorted(ours.keys() & theirs.keys())
+        if ours[name] - theirs[name] and theirs[name] - ours[name]
+    ]
+
+
+def _behave_differently(one: Behaviour | None, other: Behaviour | None) -> bool:
+    """Returns whether two versions of rlpipe differ by more than rounding."""
+    if not one or not other or one.case != other.case or one.source == other.source:
+        return False
+    shared = one.values.keys() & other.values.keys()
+    return not all(math.isclose(one.values[name], other.values[name], rel_tol=1e-3, abs_tol=1e-6) for name in shared)
+
+
+def _filled(ours: Any, theirs: Any, their_defaults: frozenset[str], key: str = "") -> Any:
+    """Returns our settings, with each option that they lack and that has its default in theirs."""
+    if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
+        return [_filled(ours[i], theirs[i], their_defaults, f"{key}{i}.") for i in range(len(ours))]
+    if not isinstance(ours, dict) or not isinstance(theirs, dict) or ours.get("type") != theirs.get("type"):
+        return ours
+    lacking = {name: value for name, value in theirs.items() if name not in ours and key + name in their_defaults}
+    filled = {name: _filled(value, theirs.get(name), their_defaults, f"{key}{name}.") for name, value in ours.items()}
+    return filled | lacking
 
 
 def _presses_fire(env: dict[str, Any]) -> bool:
@@ -199,18 +276,10 @@ def _simplify(settings: dict[str, Any]) -> None:
         env["size"] = env["size"][0]
     if network["memory"]["type"] == "none":
         network["memory"] = {"type": "none"}
-    _drop_neutral(settings["learner"], _NEUTRAL_IN_LEARNER)
     for stage in settings["preprocessors"] or ():
-        _drop_neutral(stage, _NEUTRAL_IN_STAGE)
         stage["key"] = stage.get("key") and stage["key"].removeprefix("obs/")
         if stage["type"] == "standardize_obs" and stage.get("epsilon"):  # a floor that does not follow the range
             stage |= {"floor": stage["epsilon"], "epsilon": None, "measure_range": False}
-
-
-def _drop_neutral(options: dict[str, Any], neutral: dict[str, Any]) -> None:
-    for name, value in neutral.items():
-        if options.get(name) == value:
-            options.pop(name, None)
 
 
 def _without_only_key(settings: dict[str, Any], observations: list[str]) -> dict[str, Any]:
@@ -218,17 +287,6 @@ def _without_only_key(settings: dict[str, Any], observations: list[str]) -> dict
     stages = settings.get("preprocessors") or ()
     stages = [stage | {"key": None} if [stage["key"]] == observations else stage for stage in stages]
     return settings | {"preprocessors": stages}
-
-
-def _schedules_follow_budget(learner: dict[str, Any], uses_clock: bool) -> bool:
-    """Returns whether the budget shapes the learner's schedules.
-
-    A learner without the built-in schedules may do anything with `task.steps`.
-    """
-    if learner.get("anneal_steps"):
-        return False
-    schedules = [value for option, value in learner.items() if option.endswith("_schedule")]
-    return uses_clock or not schedules or any(schedule != "constant" for schedule in schedules)
 
 
 def _exactly(steps: int) -> str:

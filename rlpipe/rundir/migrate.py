@@ -3,6 +3,7 @@
 Files are migrated as they are read, so a read-only folder opens. They are rewritten only when the run goes on.
 """
 
+import copy
 import hashlib
 import json
 from collections import Counter
@@ -12,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from rlpipe import plugins
-from rlpipe.config.document import Node
+from rlpipe.config.document import Node, Origin
 from rlpipe.config.games import game_of_id
 from rlpipe.config.merge import load, override, without
 from rlpipe.config.schema import DEFAULT_CONDITION, Config
-from rlpipe.config.sweep import read_experiment
+from rlpipe.config.sweep import read_experiment, without_secrets
 from rlpipe.errors import InputError
 from rlpipe.rundir.fingerprint import meaning_of, words_of
 from rlpipe.rundir.record import OWN_FILE, RunRecord
@@ -44,6 +45,8 @@ _LATER_OPTIONS: dict[str, dict[str, Any]] = {
     },
 }
 
+_ADDED_IN_FORMAT_2 = {"value_lambda": None, "value_gain": 1, "prediction_weight": 0, "dead_zone": 0}
+
 
 def migrate_record(record: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Returns the contents of `folder`'s run.json in today's format."""
@@ -55,14 +58,46 @@ def migrate_record(record: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _record_from_format_2(record: dict[str, Any]) -> dict[str, Any]:
-    """Up to format 2, FIRE came before the no-ops."""
     record = record | {"format": 3}
-    settings = record.get("settings")
-    if settings and settings["env"].get("game") and "noops_first" not in settings["env"]:
+    if not record.get("settings"):
+        return record
+    settings = record["settings"] = without_secrets(Node.of(record["settings"], Origin("run.json", Path()))).plain()
+    if settings["env"].get("game") and "noops_first" not in settings["env"]:  # FIRE came before the no-ops
         settings["env"]["noops_first"] = False
         record["kept_options"] = [*record.get("kept_options", ()), "env.noops_first"]
         record["protocol"] = _with_fire_first(record.get("protocol"))
+    record["follows_budget"] = _may_follow_budget(settings["learner"], record.get("uses_clock", False))
+    # These records do not say which of their options have the default, and earlier ones lack these.
+    for key, options in [("learner", settings["learner"]), *_stages(settings)]:
+        record.setdefault("defaults", []).extend(f"{key}.{name}" for name in _at_first_default(options))
     return record
+
+
+def _may_follow_budget(learner: dict[str, Any], uses_clock: bool) -> bool:
+    """Nothing recorded whether a learner of the user's read `task.steps`."""
+    if learner.get("anneal_steps"):
+        return False
+    schedules = [value for option, value in learner.items() if option.endswith("_schedule")]
+    return uses_clock or learner["type"] not in _LATER_OPTIONS or any(value != "constant" for value in schedules)
+
+
+def as_in_stored_digests(settings: dict[str, Any]) -> dict[str, Any]:
+    """Returns settings without the later options that change nothing, so that stored digests still fit."""
+    settings = copy.deepcopy(settings)
+    if not settings.get("env", {}).get("noops_first", True):
+        del settings["env"]["noops_first"]
+    for options in [settings.get("learner", {}), *(stage for _, stage in _stages(settings))]:
+        for name in _at_first_default(options):
+            del options[name]
+    return settings
+
+
+def _stages(settings: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    return [(f"preprocessors.{position}", stage) for position, stage in enumerate(settings.get("preprocessors") or ())]
+
+
+def _at_first_default(options: dict[str, Any]) -> list[str]:
+    return [name for name, value in _ADDED_IN_FORMAT_2.items() if name in options and options[name] == value]
 
 
 def _with_fire_first(protocol: str | None) -> str | None:

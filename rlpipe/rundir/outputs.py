@@ -27,8 +27,10 @@ class Outputs:
         paths = [self.folder / name for name in names if (self.folder / name).is_file()]
         return [path for path in paths if _digest(path.read_bytes()) in self._digests.get(path.name, ())]
 
-    def is_free(self, name: str) -> bool:
-        return not (self.folder / name).exists() or bool(self.own([name]))
+    def is_free(self, name: str, data: bytes | None = None) -> bool:
+        """Returns whether writing a file loses nothing. That is also so if it holds the `data` already."""
+        path = self.folder / name
+        return not path.exists() or bool(self.own([name])) or (path.is_file() and path.read_bytes() == data)
 
     def claim(self, contents: Mapping[str, bytes]) -> None:
         """Notes what these files are about to hold. What they hold now stays noted, in case writing is cut short."""

@@ -14,6 +14,8 @@ from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.record import Machine, RunRecord
 from rlpipe.system import machine
 
+SOURCE = "rlpipe's source"
+
 _LIBRARIES = ("rlpipe", "torch", "ale-py", "gymnasium", "numpy")
 
 
@@ -44,7 +46,7 @@ def library_versions() -> dict[str, str]:
             for file in sorted(Path(folder).rglob("*.py")):
                 source.update(file.read_bytes())
     versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
-    return versions | {"rlpipe's source": source.hexdigest()[:12]}
+    return versions | {SOURCE: source.hexdigest()[:12]}
 
 
 def kept_threads(record: RunRecord) -> int | None:

@@ -2,15 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rlpipe.errors import InputError, dotted
 from rlpipe.rundir.files import write_atomically
+from rlpipe.system.secrets import redact
 
 FORMAT = 3
 OWN_FILE = "(its file)"  # stands among the names of modules for the `file.py` that a setting names
+ITS_SOURCE = "'s source"  # ends the name under which an installed package has the digest of its files
 
 # For each setting that names the user's code: the digest of each module that it reaches, or that module's version.
 CodeDigests = dict[str, dict[str, str]]
@@ -26,6 +28,24 @@ class KeptFile(_Part):
     sha256: str
     origin: str | None = None
     module: str | None = None
+
+
+class InputFile(_Part):
+    """Describes a file that the run's code has read. `kept_as` is its copy under `plugins/`, if there is one."""
+
+    sha256: str
+    kept_as: Annotated[str, Field(pattern=r"^data/[^/\\]+$")] | None = None
+
+
+class Behaviour(_Part):
+    """Holds what the run's built-in parts gave on made-up play, under the `source` of rlpipe that began the run.
+
+    Values can be compared only if they are of the same `case`.
+    """
+
+    case: str
+    source: str
+    values: dict[str, float]
 
 
 class Budget(_Part):
@@ -68,8 +88,13 @@ class RunRecord(_Part):
         settings: What it is trained with, whatever happens to config.yaml. None if that cannot be told.
         kept_options: The options that hold it to an earlier release's defaults, such as `preprocessors.0.when`.
         files: The copies of the user's code, by their paths under `plugins/`.
+        defaults: The settings that have their default values, by dotted key. A record that lacks one has that value.
+        inputs: The files that the code has read, by their paths.
+        variables: A short digest of each environment variable that it has read.
+        unseen_inputs: Why it may have read more. Such a run is never reused.
+        overwritten: Whether it was started with `--overwrite`. Its variant then takes no run from elsewhere.
         warmup_steps: The steps of random play before training, which is none if no stage has statistics.
-        uses_clock: Whether a stage follows the clock, and so the budget, as a schedule does.
+        follows_budget: Whether its `steps` have shaped its training, as they do through a schedule.
         idle_stages: The positions in `preprocessors` of the stages that have changed no value so far.
         warnings: What the checks found, before training and during it.
         weights: The digest of each checkpoint and milestone that it has saved, by its step.
@@ -98,11 +123,16 @@ class RunRecord(_Part):
     observations: list[str] = Field(default_factory=list)
     code: CodeDigests = Field(default_factory=dict)
     files: dict[str, KeptFile] = Field(default_factory=dict)
+    defaults: list[str] = Field(default_factory=list)
+    inputs: dict[str, InputFile] = Field(default_factory=dict)
+    variables: dict[str, str] = Field(default_factory=dict)
+    unseen_inputs: str | None = None
     init_from: WarmStart | None = None
     budgets: list[Budget] = Field(default_factory=list)
 
     warmup_steps: int | None = None
-    uses_clock: bool = False
+    follows_budget: bool = False
+    behaviour: Behaviour | None = None
     idle_stages: list[int] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
     checkpoint_step: int = 0
@@ -111,6 +141,7 @@ class RunRecord(_Part):
 
     threads: int | None = None
     copied_from: str | None = None
+    overwritten: bool = False
     git_commit: str | None = None
     started: str | None = None
     versions: dict[str, str] = Field(default_factory=dict)
@@ -124,6 +155,11 @@ class RunRecord(_Part):
     @property
     def machines(self) -> list[Machine]:
         return [Machine(versions=self.versions, hardware=self.hardware), *self.moves]
+
+    @property
+    def copies(self) -> list[str]:
+        """Returns the paths under `plugins/` of all that the folder keeps of the user's files."""
+        return [*self.files, *(file.kept_as for file in self.inputs.values() if file.kept_as)]
 
     def budgets_for(self, steps: int) -> list[Budget]:
         """Returns the history of budgets once the run is to go on to `steps`. One that trained nothing is forgotten."""
@@ -152,7 +188,8 @@ class RunRecord(_Part):
         raise InputError(f"{path} is damaged ({cause}). Restore it, or move the run aside.")
 
     def write(self, path: Path) -> None:
-        text = json.dumps(self.model_dump(), indent=2, ensure_ascii=False) + "\n"
+        messages = {"error": self.error and redact(self.error), "warnings": list(map(redact, self.warnings))}
+        text = json.dumps(self.model_dump() | messages, indent=2, ensure_ascii=False) + "\n"
         write_atomically(path, text.encode(errors="backslashreplace"))
 
 

@@ -16,6 +16,7 @@ from rlpipe.rundir.code import CodeReader, RunCode
 from rlpipe.rundir.files import write_atomically
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.identity import FREE
+from rlpipe.rundir.inputs import with_inputs, write_copies
 from rlpipe.rundir.migrate import migrate_config
 from rlpipe.rundir.record import OWN_FILE, KeptFile, RunRecord
 from rlpipe.system.imports import SourceFile
@@ -24,7 +25,10 @@ from rlpipe.system.imports import SourceFile
 class Snapshot:
     """Holds resolved settings, in which each `file.py` is named by its copy, and all the code that they import."""
 
-    def __init__(self, config: Config, code: RunCode, observations: Sequence[str] = ()) -> None:
+    def __init__(
+        self, config: Config, code: RunCode, observations: Sequence[str] = (), defaults: Sequence[str] = ()
+    ) -> None:
+        self._defaults = list(defaults)
         self.config, self.code, self.observations = config.model_copy(deep=True), code, list(observations)
         self._copies: dict[str, SourceFile] = {}
         self._modules: dict[str, str] = {}
@@ -60,12 +64,14 @@ class Snapshot:
             "observations": self.observations,
             "code": self.code.digests,
             "files": files,
+            "defaults": self._defaults,
         }
-        return record.model_copy(update=facts)
+        return with_inputs(record.model_copy(update=facts), self.code)
 
     def write(self, folder: RunFolder) -> None:
         for name, file in self._copies.items():
             write_atomically(folder.plugins / name, file.source)
+        write_copies(folder, self.added_to(folder.read_record()), self.code)
         values = self.config.model_dump(mode="json")
         values["env"] = {key: value for key, value in values["env"].items() if value is not None}
         write_atomically(folder.config, as_yaml(values))

@@ -34,7 +34,7 @@ def move_aside(folder: RunFolder, destination: Path) -> None:
 def clear(folder: RunFolder) -> None:
     """Deletes rlpipe's own files from a folder that has no progress. The user's stay, also in its subfolders."""
     assert not folder.has_progress()
-    names = [Path(name) for name in folder.read_record().files]
+    names = [Path(name) for name in folder.read_record().copies]
     copies = [name for name in names if not name.is_absolute() and ".." not in name.parts]
     packages = sorted({folder.plugins / parent for name in copies for parent in name.parents}, reverse=True)
     own = [folder.plugins / name for name in copies]

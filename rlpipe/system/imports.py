@@ -11,6 +11,7 @@ import re
 import sys
 import threading
 import warnings
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from rlpipe.system.imported import holds_source
+from rlpipe.system.inputs import Inputs, Watch, may_keep_what_it_read
 
 
 class SourceFile(NamedTuple):
@@ -37,13 +39,16 @@ class SourceFile(NamedTuple):
 
 @dataclass
 class _Loaded:
-    """Holds what running one version of the code has made: its modules, and the environments that it has registered."""
+    """Holds what running one version of the code has made, and what it has read, which its variables may hold."""
 
     modules: dict[str, ModuleType] = field(default_factory=dict)
     environments: dict[str, Any] = field(default_factory=dict)
+    inputs: Inputs = field(default_factory=Inputs)
 
 
-_LOADED: dict[tuple[object, ...], _Loaded] = {}  # so that each version runs once in a process
+# Each version runs once in a process, and again only when something that it has read has changed.
+_LOADED: dict[tuple[object, ...], list[_Loaded]] = {}
+_CHOSEN: "weakref.WeakKeyDictionary[UserCode, dict[tuple[object, ...], int]]" = weakref.WeakKeyDictionary()
 _IN_USE: list[tuple["UserCode", str]] = []  # innermost last, each with a name for that version
 _ONE_THREAD = threading.RLock()
 
@@ -54,14 +59,21 @@ class UserCode(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     Attributes:
         files: Each `file.py` that the settings name, by its path there.
         modules: Each module that the settings name or that the code imports, by its dotted name.
+        watch: Says whose reads of files and variables are noted.
+        inputs: What this version has read so far in this process, once it has been in use.
     """
 
-    def __init__(self, files: Mapping[Path, SourceFile], modules: Mapping[str, SourceFile]) -> None:
+    def __init__(
+        self, files: Mapping[Path, SourceFile], modules: Mapping[str, SourceFile], watch: Watch | None = None
+    ) -> None:
         self.files, self.modules = dict(files), dict(modules)
+        self.watch = watch or Watch()
+        self.inputs = Inputs()
         self._names = {name.rsplit(".", cut)[0] for name in modules for cut in range(name.count(".") + 1)}
         contents = [("", file.origin, file.source) for file in files.values()]
         contents += [(name, file.origin, file.source) for name, file in modules.items()]
         self._digest = hashlib.sha256(repr(sorted(contents)).encode()).hexdigest()
+        self._installed = tuple(sorted(set(self.watch.code) - {str(origin) for _, origin, _ in contents}))
 
     @contextmanager
     def in_use(self, *, share: bool = False) -> Iterator[None]:
@@ -69,7 +81,7 @@ class UserCode(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
         With `share`, the modules that the process has imported itself are used, as long as they are this version.
         """
-        if not self.files and not self.modules:
+        if not self.files and not self.modules and not self.watch.code:
             yield
             return
         with _ONE_THREAD:
@@ -77,11 +89,18 @@ class UserCode(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                 yield
                 return
             shared = self._shared_modules() if share else {}
-            version = self._digest, *sorted((name, id(module.__spec__)) for name, module in shared.items())
-            loaded = _LOADED.setdefault(version, _Loaded())
-            _IN_USE.append((self, repr(version)))
+            specs = sorted((name, id(module.__spec__)) for name, module in shared.items())
+            version = (self._digest, self._installed, *specs)
+            number = self._choose_loaded(version, shared)
+            loaded = _LOADED[version][number]
+            self.inputs = loaded.inputs
+            _IN_USE.append((self, repr((version, number))))
             try:
-                with self._modules_swapped(loaded, shared), _environments_swapped(loaded):
+                with (
+                    self._modules_swapped(loaded, shared),
+                    _environments_swapped(loaded),
+                    self.watch.recording(loaded.inputs),
+                ):
                     yield
             finally:
                 _IN_USE.pop()
@@ -104,6 +123,24 @@ class UserCode(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         _execute(self.modules[module.__name__], module)
+
+    def _choose_loaded(self, version: tuple[object, ...], shared: Mapping[str, ModuleType]) -> int:
+        """Returns which of the times that this version has run to go on with. It keeps to its first choice."""
+        chosen = _CHOSEN.setdefault(self, {})
+        if version in chosen:
+            return chosen[version]
+        times = _LOADED.setdefault(version, [])
+        fitting = (number for number, loaded in enumerate(times) if self.watch.finds_the_same(loaded.inputs))
+        chosen[version] = next(fitting, len(times))
+        if chosen[version] == len(times):
+            # Modules that the process has imported itself cannot be run again.
+            is_stale = bool(times and (shared or self._installed))
+            sources = [self.modules[name].source for name in shared.keys() & self.modules.keys()]
+            inputs = Inputs()
+            if is_stale or may_keep_what_it_read(sources):
+                inputs.unseen = "it may keep what it read when this process imported it"
+            times.append(_Loaded(inputs=inputs))
+        return chosen[version]
 
     def _shared_modules(self) -> dict[str, ModuleType]:
         """Returns all or none, since a module that the process has imported refers to the others that it has."""

@@ -48,6 +48,11 @@ class Assembly:
         """Returns how an error names the learner."""
         return _culprit(self.config)
 
+    @property
+    def follows_budget(self) -> bool:
+        """Returns whether the run's `steps` have shaped its training so far."""
+        return self.learner.follows_budget or (self.chain.uses_clock and not self.config.learner.anneal_steps)
+
     def blamed_for(self, frames: Sequence[FrameSummary]) -> str:
         """Names the user's plugin whose method comes last in a traceback, or else all of the user's plugins."""
         names = {module: type(module).__name__ for module in self.learner.modules()}
@@ -115,7 +120,8 @@ def assemble(settings: Config, device: torch.device, ranks: Ranks = ALONE) -> As
         message = f"env.num_envs must be a multiple of {groups} for {ranks.size} processes."
         raise InputError(message, ("env", "num_envs"))
     move_attributes(move(learner, device).eval(), device)
-    return Assembly(config, spaces, chain, learner, AttributeState(learner, device), device, ranks)
+    attributes = AttributeState(learner, device, chain.try_pure_methods)
+    return Assembly(config, spaces, chain, learner, attributes, device, ranks)
 
 
 def users_own(config: Config) -> set[str]:

@@ -121,6 +121,6 @@ def portable(value: Any, where: str) -> Any:
     if isinstance(value, list | tuple):
         items = [portable(item, where) for item in value]
         return items if isinstance(value, list) else tuple(items)
-    if type(value) in (bool, int, float, str, bytes, type(None)):
+    if type(value) in (bool, int, float, str, bytes, type(None), torch.dtype):
         return value
     raise PluginError(f"a checkpoint holds tensors and plain values only, but {where} is a {type(value).__name__}.")

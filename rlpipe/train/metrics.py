@@ -57,7 +57,7 @@ def measure_inputs(chain: Chain, rollout: Rollout) -> tuple[Batch, InputRanges[T
     metrics = {
         "obs_mean": values.mean(),
         "obs_std": (values - values.mean()).square().mean().sqrt(),
-        "obs_clipped": sum(clamps.counts, values.new_zeros(())).div(len(values)).clamp(max=1),
+        "obs_clipped": sum((count for _, count in clamps.found), values.new_zeros(())).div(len(values)).clamp(max=1),
         "reward_scale": masked_mean(chain.rewards(outcome).square(), outcome["valid"]).sqrt(),
     }
     keys = [key for key in raw if raw[key].dtype == torch.uint8 and chain.cast(key).kind != "categorical"]
@@ -98,18 +98,36 @@ def sample_observations(chain: Chain, rollout: Rollout, rows: int = _WATCHED_ROW
 
 
 class _ClampCounter(TorchFunctionMode):
-    """Counts the values of a batch that any `clamp` or `clip` changes, so that no plugin has to report them."""
+    """Counts the values of a batch that any `clamp` or `clip` cuts off, so that no plugin has to report them.
+
+    A dead zone, such as `x - x.clamp(-w, w)` or `(x.abs() - w).clamp(min=0)`, has a clamp too, but cuts nothing off.
+
+    Attributes:
+        found: Each clamp's result, with the number of values that it changed.
+    """
 
     def __init__(self, rows: int) -> None:
         super().__init__()
         self.rows = rows
-        self.counts: list[Tensor] = []
+        self.found: list[tuple[Tensor, Tensor]] = []
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        clamps = getattr(func, "__name__", "").startswith(("clamp", "clip")) and args and isinstance(args[0], Tensor)
-        # Clamping a statistic, such as a deviation, is not clipping an observation.
-        before = args[0].clone() if clamps and args[0].ndim > 1 and len(args[0]) == self.rows else None
-        result = func(*args, **(kwargs or {}))
-        if before is not None:
-            self.counts.append((result != before).sum())
+        name = getattr(func, "__name__", "")
+        kwargs = kwargs or {}
+        if name.strip("_") in ("sub", "isub", "subtract") and len(args) > 1:
+            self.found = [(clamped, count) for clamped, count in self.found if clamped is not args[1]]
+        if not name.startswith(("clamp", "clip")) or not args or not self._clips(name, args, kwargs):
+            return func(*args, **kwargs)
+        before = args[0].clone()
+        result = func(*args, **kwargs)
+        self.found.append((result, (result != before).sum()))
         return result
+
+    def _clips(self, name: str, args: Any, kwargs: Any) -> bool:
+        """Clamping a statistic, such as a deviation, is not clipping an observation. Nor is a rectifier."""
+        values, *limits = args
+        if not isinstance(values, Tensor) or values.ndim < 2 or len(values) != self.rows:
+            return False
+        limits = [limit for limit in (*limits, *kwargs.values()) if limit is not None]
+        is_rectifier = len(limits) == 1 and not isinstance(limits[0], Tensor) and limits[0] == 0
+        return not is_rectifier or "max" in name or kwargs.get("max") is not None

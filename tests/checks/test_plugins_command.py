@@ -122,3 +122,17 @@ def test_preview_shows_each_kind_and_no_row_twice():
 def test_state_in_plain_attributes_passes_every_check(plugin):
     report = rlpipe.check_preprocessor(plugin, env={"game": "space_invaders", "size": 20})
     assert "pass  survives a checkpoint" in report and "pass  stays on its device" in report
+
+
+def test_preview_gives_each_channel_of_a_filter_a_labelled_row_of_its_frames():
+    Path("mine.py").write_text(
+        "import rlpipe, torch\n"
+        "class Both(rlpipe.FrameFilter):\n"
+        "    def filter(self, frames):\n"
+        "        return torch.cat([frames, 255 - frames], 1)\n"
+    )
+    Path("exp.yaml").write_text(str(settings(TINY_PONG, preprocessors=["mine.py:Both"])))
+    assert cli("plugins", "preview", "exp.yaml", "-o", "preview.svg").exit_code == 0
+    picture = Path("preview.svg").read_text()
+    assert picture.count(">channel 0<") == picture.count(">channel 1<") == 1
+    assert picture.count("<image") == 3 * (4 + 1)  # with a colour bar

@@ -10,7 +10,7 @@ import pytest
 import rlpipe
 from rlpipe.launch import session
 from rlpipe.rundir.folder import RunFolder
-from support import TINY_CARTPOLE, TINY_Q, cli, outcome, rows, settings
+from support import TINY_CARTPOLE, TINY_Q, cli, outcome, rows, settings, trains
 
 FIRST = settings(TINY_CARTPOLE, name="first", steps=128, preprocessors=["idea.py:Idea"])
 SECOND = settings(FIRST, name="second", variant="baseline")
@@ -20,13 +20,6 @@ IDEA = "import rlpipe\nclass Idea(rlpipe.Preprocessor):\n    def preprocess_obs(
 @pytest.fixture(autouse=True)
 def idea():
     Path("idea.py").write_text(IDEA)
-
-
-def trains(values, **options):
-    """Runs an experiment, and returns how many runs were trained for it."""
-    with mock.patch.object(session, "train_run", wraps=session.train_run) as train_run:
-        rlpipe.run(values, **options)
-    return train_run.call_count
 
 
 def contents(folder):
@@ -81,6 +74,10 @@ def with_version(name):
     return lambda folder: edit_record(folder, versions=RunFolder(folder).read_record().versions | {name: "other"})
 
 
+def truncate(path):
+    path.write_bytes(path.read_bytes()[:-100])
+
+
 @pytest.mark.parametrize(
     "spoil",
     [
@@ -90,11 +87,13 @@ def with_version(name):
         lambda folder: edit_record(folder, state="interrupted"),
         lambda folder: edit_record(folder, code={}),
         lambda folder: (folder / "checkpoint.pt").unlink(),
+        lambda folder: truncate(folder / "checkpoint.pt"),
+        lambda folder: truncate(folder / "actions.bin"),
         lambda folder: (folder / "episodes.csv").write_text("step,score,length,truncated,env,seconds\n"),
         lambda folder: (folder / "run.json").write_text("{"),
         lambda folder: shutil.move("results/first", "elsewhere"),
     ],
-    ids=["code", "torch", "rlpipe", "unfinished", "untold", "checkpoint", "log", "record", "another out"],
+    ids=["code", "torch", "rlpipe", "unfinished", "untold", "checkpoint", "cut", "actions", "log", "record", "out"],
 )
 def test_a_run_that_may_not_be_the_same_or_whole_is_not_reused(spoil):
     spoil(*rlpipe.run(FIRST))
@@ -115,6 +114,12 @@ def test_overwrite_always_trains_and_a_dry_run_says_what_would_be_reused():
     Path("second.yaml").write_text(json.dumps(SECOND))
     assert "\nreuse " in cli("run", "second.yaml", "--dry-run").stdout and not Path("results/second").exists()
     assert trains(SECOND, overwrite=True) == 1 and trains(SECOND, overwrite=True) == 1
+
+
+def test_after_overwrite_further_seeds_are_trained_too():
+    rlpipe.run(settings(FIRST, sweep={"seed": [1, 2]}))
+    assert trains(SECOND, overwrite=True) == 1
+    assert trains(settings(SECOND, sweep={"seed": [1, 2]})) == 1
 
 
 def test_a_second_idea_trains_none_of_the_baseline():

@@ -142,3 +142,8 @@ def test_a_search_from_other_weights_is_refused_and_an_edited_result_stays():
     assert Path("results/study/best.yaml").read_text() == "mine"
     rlpipe.run(settings(values, name="source", sweep={}, learner__lr=0.1), overwrite=True)
     assert "other weights to start from" in tune(settings(values, init_from=str(source))).stderr
+
+
+def test_a_search_prints_the_warnings_of_its_runs_once():
+    learner = STUDY["learner"] | {"bonus_stream": {}}
+    assert tune(settings(STUDY, learner=learner)).stderr.count("learner.bonus_stream does nothing") == 1

@@ -187,3 +187,15 @@ def test_a_run_whose_curve_cannot_be_drawn_is_finished(monkeypatch, capsys):
     monkeypatch.setattr("rlpipe.launch.session.draw_curve", lambda folder: 1 / 0)
     (folder,) = rlpipe.run(SHORT)
     assert RunFolder(folder).state() == "finished" and "could not be drawn: division by zero" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("has_ledger", [True, False])
+def test_a_report_never_replaces_an_edited_table(has_ledger):
+    rlpipe.run(SHORT)
+    rlpipe.report("results", out="paper")
+    if not has_ledger:  # as after cp report/* paper/
+        Path("paper/.rlpipe-files.json").unlink()
+    Path("paper/games.tex").write_text("my edit")
+    with pytest.raises(InputError, match=r"games\.tex.* you have edited"):
+        rlpipe.report("results", out="paper")
+    assert Path("paper/games.tex").read_text() == "my edit"

@@ -65,7 +65,7 @@ def test_only_the_training_environments_make_the_curve(other):
 def test_a_folder_may_hold_several_runs():
     monitor("seed1.monitor.csv", [(1, 1)])
     monitor("seed2.monitor.csv", [(2, 1)])
-    monitor("qbert.monitor.csv", [(3, 1)], "QbertNoFrameskip-v4")
+    monitor("qbert.monitor.csv", [(300, 1)], "QbertNoFrameskip-v4")
     assert (column("seed", "logs"), column("game", "logs")) == ([1, 1, 2], ["qbert", "pong", "pong"])
 
 

@@ -49,8 +49,7 @@ def test_a_table_as_a_spreadsheet_saves_it_reads_like_a_clean_one(text):
     [
         (CLEAN.replace("score", "reward"), "Missing: score"),
         (CLEAN.replace("idée", "Idée.", 1), 'scores.csv:3: are "idée" and "Idée." one variant'),
-        (CLEAN.replace("-1.5", "n/a"), 'scores.csv:2: the score "n/a"'),
-        (CLEAN.replace("-1.5", ""), "scores.csv:2: this row has no score"),
+        (CLEAN.replace("-1.5", "high"), 'scores.csv:2: the score "high"'),
         (CLEAN.replace("-1.5", "-1,5"), "scores.csv:2: this row has more cells"),
         ("variant;game;seed;step;score\na;pong;1;5;1,234", 'scores.csv:2: the score "1,234" could be 1234 or 1.234'),
     ],

@@ -4,14 +4,17 @@ import csv
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import torch
 from click.testing import CliRunner
 
+import rlpipe
 from rlpipe.cli.main import main
 from rlpipe.config.sweep import read_experiment
 from rlpipe.envs.interface import Actions
 from rlpipe.envs.make import make_envs
+from rlpipe.launch import session
 from rlpipe.preprocess.base import Context, ValueRange
 from rlpipe.preprocess.clock import Clock
 from rlpipe.system.devices import CPU
@@ -94,6 +97,13 @@ def trainer_for(values, device="cpu", start=True):
 
 def cli(*arguments):
     return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def trains(values, **options):
+    """Runs an experiment, and returns how many runs were trained for it."""
+    with mock.patch.object(session, "train_run", wraps=session.train_run) as train_run:
+        rlpipe.run(values, **options)
+    return train_run.call_count
 
 
 def rows(path):

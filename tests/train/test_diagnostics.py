@@ -100,3 +100,10 @@ def test_dropout_in_an_encoder_shows_as_a_ratio_error(capsys):
     )
     rlpipe.run(settings(TINY_CARTPOLE, network={"encoder": "mine.py:Dropping"}))
     assert capsys.readouterr().err.count("ratio_error is") == 1
+
+
+@pytest.mark.parametrize(("clip", "is_clipped"), [(1000, False), (0.5, True)])
+def test_a_dead_zone_does_not_count_as_clipping(clip, is_clipped):
+    stage = {"type": "standardize_obs", "dead_zone": 0.05, "clip": clip}
+    (folder,) = rlpipe.run(settings(TINY_CARTPOLE, preprocessors=[stage], steps=64))
+    assert (float(rows(folder / "metrics.csv")[0]["obs_clipped"]) > 0) == is_clipped

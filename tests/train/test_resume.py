@@ -195,6 +195,6 @@ def test_a_changed_plugin_file_is_refused_and_the_runs_own_copy_reproduces_it():
 @pytest.mark.parametrize("command", ["run", "eval", "plot"])
 def test_a_newer_format_is_refused(command):
     shutil.copytree(ROOT / "tests/fixtures/format-1/ppo", "run")
-    Path("run/run.json").write_text('{"format": 3}')
+    Path("run/run.json").write_text('{"format": 4}')
     result = cli(command, "run")
-    assert result.exit_code == 2 and "has format 3" in result.stderr
+    assert result.exit_code == 2 and "has format 4" in result.stderr

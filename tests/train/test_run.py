@@ -29,7 +29,7 @@ def test_the_run_folder_is_as_documented():
     files = {"config.yaml", "run.json", "episodes.csv", "metrics.csv", "checkpoint.pt", "curve.png"}
     assert {path.name for path in folder.glob("[!.]*")} == files | {"actions.bin", "seeds.bin"}
     record, episodes = json.loads((folder / "run.json").read_text()), rows(folder / "episodes.csv")
-    assert (record["format"], record["state"], record["versions"]["torch"]) == (2, "finished", version("torch"))
+    assert (record["format"], record["state"], record["versions"]["torch"]) == (3, "finished", version("torch"))
     assert record.keys() >= {"hardware", "git_commit", "files"}
     assert list(episodes[0]) == ["step", "score", "length", "truncated", "env", "seconds"]
     assert all(int(row["step"]) == 2 * int(row["length"]) and row["truncated"] == "1" for row in episodes[:2])

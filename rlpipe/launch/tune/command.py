@@ -129,12 +129,16 @@ class _Tuner:
     def _plan(self, search: Search, trial: Trial, steps: int) -> list[PlannedRun]:
         """Plans a trial's runs. A trial whose values do not go together has none."""
         try:
-            return self.launcher.planner.plan(search.runs(trial, steps), self.home)
+            planned = self.launcher.planner.plan(search.runs(trial, steps), self.home)
         except InputError as error:
             if (self.home / search.variant / f"trial-{trial.number}").exists():  # so it is not for its values
                 raise
             trial.state, trial.cause = "invalid", str(error)
             return []
+        for run in planned:
+            for warning in run.checked.warnings:
+                self.output.warn_once(f"in {search.variant}: {warning}")
+        return planned
 
 
 def _has_diverged(folder: RunFolder) -> bool:

@@ -30,6 +30,7 @@ from rlpipe.rundir.files import write_atomically
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.identity import Identity
 from rlpipe.rundir.log import read_log
+from rlpipe.rundir.migrate import as_in_stored_digests
 from rlpipe.rundir.record import RunRecord
 from rlpipe.rundir.snapshot import Snapshot
 
@@ -201,15 +202,15 @@ class Search:
     def _what_is_tuned(self) -> dict[str, Any]:
         """Reads all the code that any trial may use, so that later edits reach none of them."""
         identity = Identity.of(Snapshot(self.completed, self.reader.read(self.completed)).added_to(RunRecord()))
-        code = [identity.code]
+        code = [identity.versioned_code]
         for key, choices in sorted(self.tuning.space.items()):
             if not isinstance(choices, list):
                 continue
             for position in range(len(choices)):
                 with suppress(InputError):  # such a trial is invalid
                     config = make_spec(self.tuned(self.specs[0], Trial(0, {key: position}))).config
-                    code.append(Identity.of(RunRecord(code=self.reader.read(config).digests)).code)
-        settings = {key: value for key, value in identity.settings.items() if key != "seed"}
+                    code.append(Identity.of(RunRecord(code=self.reader.read(config).digests)).versioned_code)
+        settings = {key: value for key, value in as_in_stored_digests(identity.settings).items() if key != "seed"}
         return {
             "settings": settings | {"steps": self.steps},
             "code": code,

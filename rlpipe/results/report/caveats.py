@@ -9,7 +9,8 @@ from rlpipe.config.schema import DEFAULT_CONDITION
 from rlpipe.formatting import format_count
 from rlpipe.results.confounds import run_warnings
 from rlpipe.results.human import reference_scores
-from rlpipe.results.scoring import TOLERANCE, sentence
+from rlpipe.results.lengths import TOLERANCE
+from rlpipe.results.scoring import sentence
 from rlpipe.results.sources.run import Run
 from rlpipe.results.study import Study
 

@@ -31,7 +31,6 @@ CELLS = (
     "Cells are the mean ± standard deviation over seeds (and their number). "
     "Bold marks those that cannot be told from the best."
 )
-SIGNATURE = "Each figure links to its PDF.</p></html>"  # ends every report's page
 
 
 class Contents(NamedTuple):

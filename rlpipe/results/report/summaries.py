@@ -12,7 +12,6 @@ from rlpipe.results.report.robustness import Robustness
 from rlpipe.results.statistics import (
     AGGREGATES,
     ATARI_5,
-    aggregate,
     atari_5,
     bootstrap,
     improvement,
@@ -37,7 +36,7 @@ def estimate(study: Study) -> tuple[Estimates, Estimates]:
     A table of means has NaN for its intervals.
     """
     scores = {variant: study.normalized(variant) for variant in study.variants} if study.rated else {}
-    summary = {name: {key: aggregate(name, scores[key]) for key in scores} for name in AGGREGATES}
+    summary = {name: {key: study.aggregate(name, key) for key in scores} for name in AGGREGATES}
     five = [variant for variant in study.variants if all((variant, game) in study.cells for game in ATARI_5)]
     extra = {"iqm_of_means": {key: bootstrap(iqm_of_means, scores[key]) for key in scores if study.means}}
     extra["atari_5"] = {variant: bootstrap(atari_5, study.normalized(variant, ATARI_5)) for variant in five}

@@ -1,6 +1,5 @@
 """Writes a report: tables, figures, and one page that shows them all."""
 
-import re
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -14,13 +13,13 @@ from rlpipe.results.report import charts, summaries
 from rlpipe.results.report.caveats import caveats
 from rlpipe.results.report.diagnostics import draw_diagnostics
 from rlpipe.results.report.methods import Methods
-from rlpipe.results.report.page import CELLS, FIGURES, SIGNATURE, Contents, render_page, summary_coverage
+from rlpipe.results.report.page import CELLS, FIGURES, Contents, render_page, summary_coverage
 from rlpipe.results.report.robustness import measure_robustness
 from rlpipe.results.sources.run import Run
 from rlpipe.results.study import Study
 from rlpipe.results.verdicts import verdicts
 from rlpipe.rundir.files import write_atomically, writing
-from rlpipe.rundir.outputs import LEDGER, Outputs
+from rlpipe.rundir.outputs import Outputs
 
 _OPTIONAL = (
     "settings.md",
@@ -44,9 +43,7 @@ def write_report(study: Study, out: Path, captions: bool = True) -> WrittenRepor
         files = {path.name: path.read_bytes() for path in sorted(Path(scratch).iterdir())}
     outputs = Outputs(out)
     with writing(out):
-        if unlisted := _of_a_report_without_ledger(out):
-            outputs.claim(unlisted)
-        if taken := [name for name in files if not outputs.is_free(name)]:
+        if taken := [name for name, data in files.items() if not outputs.is_free(name, data)]:
             raise InputError(
                 f"{out} holds {', '.join(taken)}, which rlpipe did not write or which you have edited since. "
                 "Move what you want to keep, or choose another folder with -o."
@@ -57,18 +54,6 @@ def write_report(study: Study, out: Path, captions: bool = True) -> WrittenRepor
     for name, data in files.items():
         write_atomically(out / name, data)
     return report._replace(page=out / report.page.name)
-
-
-def _of_a_report_without_ledger(out: Path) -> dict[str, bytes]:
-    """Returns the files of an earlier report that has no ledger.
-
-    A report's page links to all its files, so they can be told even where the ledger has not come along.
-    """
-    page = out / "index.html"
-    if (out / LEDGER).exists() or not page.is_file() or SIGNATURE not in (text := page.read_text(errors="replace")):
-        return {}
-    paths = [page, *(out / name for name in re.findall(r'(?:href|src)="(\w+\.\w+)"', text))]
-    return {path.name: path.read_bytes() for path in paths if path.is_file()}
 
 
 def _make_report(study: Study, out: Path, captions: bool) -> WrittenReport:

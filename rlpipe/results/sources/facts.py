@@ -1,7 +1,7 @@
 """Takes the user's word for what a source does not say, and tells what was assumed without that."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -15,7 +15,8 @@ from rlpipe.results.sources.run import Run, in_unit, on_game
 
 _HUMAN = {"normalized": 1, "percent": 100}
 _NO_GAME = "all is of one environment, since none is named (--game NAME)"
-_TELLING = 50  # points of random play
+_MIN_RANDOM_SCORE = 50  # from which a raw score and a normalised one no longer look alike
+_HIGHEST = {"boxing": 100, "freeway": 34, "pong": 21, "tennis": 24}  # the scores that cannot be passed
 _UNITS = {"steps": 1, "frames": 1 / FRAME_SKIP}
 
 
@@ -43,21 +44,56 @@ def assumptions(runs: Sequence[Run]) -> list[str]:
 
 
 def require_plain_scale(runs: Sequence[Run]) -> None:
-    """Refuses final scores that are mostly far below random play's, and so may be human-normalised already."""
+    """Refuses final scores that may be human-normalised already."""
     for variant in dict.fromkeys(run.variant for run in runs if "scale" in run.unknown):
         scores: dict[str, list[float]] = {}
         for run in runs:
-            # Where random play scores little, a raw and a normalised score look alike.
-            if run.variant == variant and reference_scores().get(run.game, (0, 0))[0] >= _TELLING:
+            if run.variant == variant and run.game in reference_scores():
                 scores.setdefault(run.game, []).append(run.episodes["score"][-1])
-        low = {game: fmean(own) for game, own in scores.items() if fmean(own) < 0.75 * reference_scores()[game][0]}
-        if 2 * len(low) > len(scores) and (len(low) > 1 or any(score % 1 for score in low.values())):
-            game, score = next(iter(low.items()))
+        means = {game: fmean(own) for game, own in scores.items()}
+        game = _far_below_random(means) or _impossible(means)
+        if not game and any(score % 1 for own in scores.values() for score in own):
+            game = _near_one(means)
+        if game:
             raise InputError(
-                f"{runs[0].path}: {variant} has {score:g} on {game}, where random play has "
-                f"{reference_scores()[game][0]:g}, so it is ambiguous whether these scores are normalised already. "
+                f"{runs[0].path}: {variant} has {means[game]:g} on {game}, where random play has "
+                f"{reference_scores()[game].random:g}, so it is ambiguous whether these scores are normalised already. "
                 "Pass --scale normalized if a human has 1, --scale percent if a human has 100, or else --scale raw."
             )
+
+
+def with_doubts(run: Run) -> Run:
+    """Warns of another program's log that ends far below random play, which hardly any agent does."""
+    random = reference_scores().get(run.game, (0, 0))[0]
+    if run.record or run.is_summary or random < _MIN_RANDOM_SCORE or run.episodes["score"].max() >= random / 2:
+        return run
+    warning = (
+        f"On {run.game}, every score of {run.variant} is far below the {random:g} of random play. The log may have "
+        "clipped rewards, or single lives, and not the scores of whole episodes. Log beneath those wrappers."
+    )
+    return replace(run, warnings=(*run.warnings, warning))
+
+
+def _far_below_random(means: Mapping[str, float]) -> str | None:
+    """Names such a game, if most are so of those in which random play scores enough to tell."""
+    telling = [game for game in means if reference_scores()[game].random >= _MIN_RANDOM_SCORE]
+    low = [game for game in telling if means[game] < 0.75 * reference_scores()[game].random]
+    if 2 * len(low) > len(telling) and (len(low) > 1 or means[low[0]] % 1):
+        return low[0]
+    return None
+
+
+def _impossible(means: Mapping[str, float]) -> str | None:
+    return next((game for game, mean in means.items() if mean > _HIGHEST.get(game, math.inf)), None)
+
+
+def _near_one(means: Mapping[str, float]) -> str | None:
+    """Names a game, if all scores are where normalised ones lie. On Boxing and Breakout, agents reach many times 1."""
+    for game, mean in means.items():
+        highest = 15 if game in ("boxing", "breakout") and len(means) > 1 else 2
+        if not -0.5 <= mean <= highest:
+            return None
+    return next(iter(means))
 
 
 def _some(names: list[str]) -> str:

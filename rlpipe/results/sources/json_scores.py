@@ -98,7 +98,10 @@ def _dreamers(path: Path, entry: dict[str, Any]) -> Run | None:
     seed = entry["seed"] if isinstance(entry["seed"], int) else str(entry["seed"])
     name, (step, score) = Name(str(entry["method"]), game, seed, without_gz(path).stem), np.array(points).T
     unit = 1 / FRAME_SKIP if find_game(game) else 1
-    return foreign_run(path, name, {"step": step, "score": score}, ("unit", "rows"), unit=unit, averages=True)
+    # Episodes end at uneven steps, or have whole scores. Curves that were binned have neither.
+    gaps = np.diff(step)
+    averages = bool((score % 1).any()) and (len(gaps) < 2 or bool(np.ptp(gaps) <= 0.05 * gaps.mean()))
+    return foreign_run(path, name, {"step": step, "score": score}, ("unit", "rows"), unit=unit, averages=averages)
 
 
 def _all_have(entries: list[Any], *keys: str) -> bool:

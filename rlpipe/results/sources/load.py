@@ -13,7 +13,7 @@ from rlpipe.errors import InputError, as_path, require, warn
 from rlpipe.results.pooling import split_unlike
 from rlpipe.results.settings import differing_settings
 from rlpipe.results.sources.copies import without_copies
-from rlpipe.results.sources.facts import require_plain_scale, restate
+from rlpipe.results.sources.facts import require_plain_scale, restate, with_doubts
 from rlpipe.results.sources.formats import read_path
 from rlpipe.results.sources.published import PREFIX, read_published
 from rlpipe.results.sources.run import Run
@@ -94,7 +94,7 @@ def read_sources(sources: Iterable[str | os.PathLike[str]], stated: Statements |
     for run in _qualified(list(runs.values())):
         if (other := distinct.setdefault(run.name, run)) is not run:
             raise InputError(f"{other.path} and {run.path} are both {run.name}. Name them apart with LABEL=PATH.")
-    return without_copies(list(distinct.values()))
+    return without_copies(list(map(with_doubts, distinct.values())))
 
 
 def home_of(source: str | os.PathLike[str]) -> Path:

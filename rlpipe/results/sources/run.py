@@ -38,6 +38,7 @@ class Run:
         experiment: What tells this run's variant from one of the same name elsewhere.
         averages: Each row of `episodes` is already a mean over episodes, so the last alone is the final score.
         unit: The agent steps that one step of the source was taken for.
+        environments: How many played its episodes side by side, where a log of another program tells.
         unknown: Which of game, unit, rows, budget and scale the source does not say, so that they are assumed.
         assumed: What else was taken for granted in reading it.
         warnings: Sentences that whoever reads its results must see.
@@ -63,6 +64,7 @@ class Run:
     frame_skip: float = FRAME_SKIP
     averages: bool = False
     unit: float = 1
+    environments: int = 1
     unknown: tuple[str, ...] = ()
     assumed: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

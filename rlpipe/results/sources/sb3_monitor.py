@@ -10,6 +10,7 @@ import numpy as np
 from rlpipe.config.games import FRAME_SKIP
 from rlpipe.config.text import read_text, without_gz
 from rlpipe.errors import InputError
+from rlpipe.results.sources.extra_rows import drop_rows_without_data
 from rlpipe.results.sources.names import name_of
 from rlpipe.results.sources.order import was_sorted
 from rlpipe.results.sources.run import Run, foreign_run
@@ -39,6 +40,7 @@ class _File(NamedTuple):
     stretch: np.ndarray
     clock: np.ndarray
     resorted: bool
+    notes: tuple[str, ...]
 
 
 def read_monitor_runs(paths: Sequence[Path]) -> list[Run]:
@@ -92,7 +94,8 @@ def _join(files: Sequence[_File], family: str | None, warnings: list[str]) -> Ru
     # The Monitor usually sits inside the wrapper that skips frames, so with these ids it counts frames.
     unit = 1 / FRAME_SKIP if "noframeskip" in name.env_id.lower() else 1
     unknown = ("unit",) if files[0].env_id else ("game", "unit")
-    return foreign_run(folder, name, episodes, unknown, unit=unit, warnings=(*warnings, *_oddities(files)))
+    warnings = [*warnings, *(note for file in files for note in file.notes), *_oddities(files)]
+    return foreign_run(folder, name, episodes, unknown, unit=unit, warnings=tuple(warnings), environments=len(files))
 
 
 def _oddities(files: Sequence[_File]) -> Iterator[str]:
@@ -116,6 +119,7 @@ def _read_file(path: Path) -> _File | None:
         raise InputError(f'{path}:1: a Monitor file begins with #{{"t_start": ...}}.')
     if not (table := Table(path, body, has_columns("r", "l", "t"), growing=True)):
         return None
+    notes = drop_rows_without_data(table, keys=["r", "l", "t"], numbers=["r", "l", "t"])
     score, length, t = table.numbers("r"), table.numbers("l", whole=True), table.numbers("t")
     under = np.searchsorted([line for line, _ in headers[1:]], table.lines)  # the header above each row
     clock = np.array([float(start[1]) for start in starts if start])[under] + t
@@ -124,4 +128,4 @@ def _read_file(path: Path) -> _File | None:
     stretch = np.zeros(len(t)) if resorted else np.concatenate([[0], falls.cumsum()])
     named = _ENV_ID.search(headers[0][1])
     env_id = named[1].strip() if named and named[1].strip() not in ("None", "null", "") else None
-    return _File(path, env_id, clock[0] - t[0], score, length, stretch, clock, resorted)
+    return _File(path, env_id, clock[0] - t[0], score, length, stretch, clock, resorted, notes)

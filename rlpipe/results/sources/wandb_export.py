@@ -6,7 +6,8 @@ import numpy as np
 
 from rlpipe.config.text import without_gz
 from rlpipe.errors import InputError
-from rlpipe.results.sources.log_table import AVERAGE, SCORE, axis_facts, find_axis
+from rlpipe.results.sources.extra_rows import drop_rows_without_data
+from rlpipe.results.sources.log_table import AVERAGE, axis_facts, find_axis, is_score
 from rlpipe.results.sources.names import Name, cleanrl_name
 from rlpipe.results.sources.run import Run, foreign_run
 from rlpipe.rundir.table import Table
@@ -28,10 +29,11 @@ def read_chart(table: Table) -> list[Run]:
     titles = {position: title for position, title in enumerate(table.titles) if " - " in title}
     lines = {position: title.rpartition(" - ")[::2] for position, title in titles.items() if not _EXTRA.search(title)}
     metrics = list(dict.fromkeys(metric for _, metric in lines.values()))
-    scores = [metric for metric in metrics if SCORE.search(metric)]
+    scores = [metric for metric in metrics if is_score(metric)]
     if len(scores) != 1:
         listed = ", ".join(metrics)
         raise InputError(f"{path} must hold one metric that is a score, a return or a reward, not: {listed}.")
+    notes = drop_rows_without_data(table, keys=[axis], numbers=[axis, *lines])
     step, (unit, warnings), stem = table.numbers(axis), axis_facts(table, axis), without_gz(path).stem
     runs: list[Run] = []
     for position, (run, metric) in lines.items():
@@ -39,7 +41,7 @@ def read_chart(table: Table) -> list[Run]:
             continue
         name = cleanrl_name(run, stem) or Name(run, stem, sum(other.variant == run for other in runs), stem)
         is_group = re.match(r"[\w.]+: ", run)
-        facts = {"unit": unit, "averages": bool(AVERAGE.search(metric) or is_group), "warnings": warnings}
+        facts = {"unit": unit, "averages": bool(AVERAGE.search(metric) or is_group), "warnings": (*warnings, *notes)}
         episodes = {"step": step[known], "score": score[known]}
         runs.append(foreign_run(path, name, episodes, ("game", "unit", "rows"), **facts))
     return runs

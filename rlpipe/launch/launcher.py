@@ -13,7 +13,8 @@ from rlpipe.formatting import counted
 from rlpipe.launch.engines import load_engine
 from rlpipe.launch.jobs import Training
 from rlpipe.launch.messages import Failures, tell_warnings
-from rlpipe.launch.plan import PlannedRun, Planner, prepare
+from rlpipe.launch.plan import PlannedRun, Planner
+from rlpipe.launch.prepare import prepare
 from rlpipe.launch.progress import Output, watching
 from rlpipe.launch.session import draw_curve_or_warn
 from rlpipe.launch.sharing import runs_at_once, tie_to_this_process

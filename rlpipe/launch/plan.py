@@ -21,10 +21,9 @@ from rlpipe.config import components
 from rlpipe.config.commands import Overwrite
 from rlpipe.config.schema import Config
 from rlpipe.config.sweep import RunSpec, located
-from rlpipe.errors import InputError, RunError, about, blame
+from rlpipe.errors import InputError, about, blame
 from rlpipe.formatting import counted, folder_name
-from rlpipe.launch.progress import Output
-from rlpipe.launch.reuse import Twin, copy_twin, find_twin, finished_seeds, was_overwritten
+from rlpipe.launch.reuse import Twin, find_twin, finished_seeds, was_overwritten
 from rlpipe.launch.sharing import tie_to_this_process
 from rlpipe.rundir import trash
 from rlpipe.rundir.code import CodeReader, RunCode
@@ -32,10 +31,9 @@ from rlpipe.rundir.folder import TRASH, RunFolder
 from rlpipe.rundir.identity import Identity
 from rlpipe.rundir.inputs import with_inputs_of
 from rlpipe.rundir.log import read_log
-from rlpipe.rundir.provenance import SOURCE, git_commit, library_versions
+from rlpipe.rundir.provenance import SOURCE, library_versions
 from rlpipe.rundir.record import RunRecord, WarmStart
 from rlpipe.rundir.snapshot import Snapshot, trained_record
-from rlpipe.system import signals
 from rlpipe.system.devices import CPU, META, pick_device
 from rlpipe.system.ranks import Ranks
 from rlpipe.train.build import assemble
@@ -199,7 +197,7 @@ class Planner:
         for spec in specs:
             with located(spec.root):
                 config, checked = self._complete(spec.config)
-                folder = out if isinstance(out, RunFolder) else RunFolder(out / _place(config))
+                folder = out if isinstance(out, RunFolder) else RunFolder(out / place_of(config))
                 if str(folder.path).casefold() in planned:  # some file systems ignore case
                     advice = "Remove the repeated value, or name them apart."
                     raise InputError(f"two runs would share {folder.path}. {advice}", ("sweep",))
@@ -234,7 +232,7 @@ class Planner:
         """Returns the seeds on which such a run has ended, in its own experiment or in one that it may reuse."""
         config, checked = self._complete(spec.config)
         beside = functools.partial(checked.beside, wanted=self.record_of(spec))
-        return finished_seeds(out, (out / _place(config)).parent, beside, self._ranks.size)
+        return finished_seeds(out, (out / place_of(config)).parent, beside, self._ranks.size)
 
     def _complete(self, config: Config) -> tuple[Config, Checked]:
         """Returns the settings with all their defaults, and what building their recipe has shown."""
@@ -297,75 +295,14 @@ class Planner:
         return replace(run, twin=twin)
 
 
-def prepare(
-    planned: Sequence[PlannedRun], source: Path, output: Output, threads: int | None = None
-) -> list[PlannedRun]:
-    """Returns the runs that are left to train. `source` is the experiment's folder, whose git commit is recorded."""
-    if finished := sum(run.action == "skip" for run in planned):
-        output.note(f"Already finished: {finished} of {counted(len(planned), 'run')}.")
-    if amended := [run for run in planned if run.action == "skip" and run.snapshot.amend_evaluation(run.folder)]:
-        output.note(f"Took over the new evaluation settings in {counted(len(amended), 'run')}. rlpipe eval plays them.")
-    due, commit = [run for run in planned if run.is_due], git_commit(source)
-    if replaced := [run for run in due if run.action == "overwrite"]:
-        aside = _announce_bin(replaced, output)
-    new = [run for run in due if run.action in ("start", "overwrite")]
-    if kept := dict.fromkeys(name for run in new for name in _kept_files(run)):
-        output.note(f"The runs' folders keep a copy of {', '.join(kept)}.")
-    copied: dict[Path, Twin] = {}
-    for run in due:
-        with run.folder.locked():
-            if run.folder.read_record().id != run.found.id and run.folder.has_progress():
-                raise RunError(f"another command has just trained in {run.folder.path}. Run this one again.")
-            if run.action == "overwrite":
-                trash.move_aside(run.folder, aside / _place(run.config))
-            run.prepare(commit, threads)
-            if run.twin and copy_twin(run.twin, run.folder):
-                copied[run.folder.path] = run.twin
-    if copied:
-        places = ", ".join(dict.fromkeys(str(twin.folder.path.parents[1]) for twin in copied.values()))
-        what = f"Reused {counted(len(copied), 'finished run')} with the same settings and code from {places}"
-        output.note(f"{what}. --overwrite would train afresh.")
-    return [run for run in due if run.folder.path not in copied]
-
-
-def discard(planned: Sequence[PlannedRun], output: Output) -> list[PlannedRun]:
-    """Moves the runs that are to be replaced to the trash now. Returns the runs, with those as ones that start."""
-    if replaced := [run for run in planned if run.action == "overwrite"]:
-        aside = _announce_bin(replaced, output)
-    with signals.deferred():  # so that all have been moved, or none
-        for run in replaced:
-            with run.folder.locked():
-                trash.move_aside(run.folder, aside / _place(run.config))
-                trash.clear(run.folder)
-    return [replace(run, action="start", found=RunRecord()) if run.action == "overwrite" else run for run in planned]
-
-
-def _kept_files(run: PlannedRun) -> list[str]:
-    record = run.snapshot.added_to(RunRecord())
-    return [*record.files, *(Path(path).name for path, file in record.inputs.items() if file.kept_as)]
-
-
-def _announce_bin(replaced: Sequence[PlannedRun], output: Output) -> Path:
-    aside = trash.new_bin(_results_folder(replaced[0]))
-    output.note(f"Moving {counted(len(replaced), 'run')} to {aside}, to start afresh.")
-    return aside
-
-
 def _recipe(config: Config) -> str:
     inherited = [learner.model_dump(mode="json") for learner in config.learner.replaced]
     return json.dumps([config.model_dump(mode="json", exclude=set(_OWN)), inherited, bool(config.init_from)])
 
 
-def _place(config: Config) -> Path:
+def place_of(config: Config) -> Path:
+    """Returns a run's folder, relative to OUT."""
     return Path(config.name, config.variant, folder_name(config.env.label), f"seed-{config.seed}")
-
-
-def _results_folder(run: PlannedRun) -> Path:
-    """Returns OUT, or the folder above a run that has been moved out of that."""
-    for path in (run.folder.path, run.folder.path.resolve()):
-        if path.parts[-4:] == _place(run.config).parts:
-            return path.parents[3]
-    return path.parent
 
 
 def _warned(run: PlannedRun, warnings: list[str]) -> PlannedRun:

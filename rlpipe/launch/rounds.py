@@ -11,7 +11,7 @@ from rlpipe.launch.evaluate import plan_evaluations
 from rlpipe.launch.forecast import spoiling_settings, tell_forecast
 from rlpipe.launch.launcher import Launcher, advising
 from rlpipe.launch.messages import advise, raise_failures, tell_warnings
-from rlpipe.launch.plan import discard
+from rlpipe.launch.prepare import discard
 from rlpipe.launch.question import Question
 from rlpipe.launch.schedule import Schedule
 from rlpipe.results.evidence import Evidence

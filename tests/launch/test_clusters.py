@@ -15,7 +15,8 @@ from rlpipe.config.sweep import read_experiment
 from rlpipe.launch.engines import local
 from rlpipe.launch.engines.ray import resources
 from rlpipe.launch.jobs import Training
-from rlpipe.launch.plan import Planner, prepare
+from rlpipe.launch.plan import Planner
+from rlpipe.launch.prepare import prepare
 from rlpipe.launch.progress import Output
 from rlpipe.rundir.code import CodeReader
 from rlpipe.system import devices

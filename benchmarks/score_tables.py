@@ -33,6 +33,7 @@ PUBLISHED = ROOT / "results/published"
 PAGES = [ROOT / "README.md", ROOT / "docs/evidence/scores.md", ROOT / "docs/explanation/verdict.md"]
 SHIPPED_SCORES = ROOT / "rlpipe/results/published_runs.csv"
 
+SCREEN = ROOT / "rlpipe/config/presets/screen.csv"
 SUITE = PUBLISHED / "atari100k"
 PRESETS = ("sprint2", "sprint")
 # The games of the suite on which either preset was tuned.
@@ -76,6 +77,20 @@ def iqm(study: Study, variant: str, games: Sequence[str] | None = None) -> str:
 
 def suite() -> Study:
     return read(SUITE, *(f"published:{name}" for name in RIVALS), score="eval")
+
+
+@table
+def screen_runs() -> Table:
+    study = read(SCREEN, score="last_half")
+    rows = [["Game", "Stored runs", "Mean score", "Random play", "Spread of a run"]]
+    for game in study.games:
+        scores = study.raw("baseline", game)
+        random_play, _ = reference_scores()[game]
+        spread = number(scores.std(ddof=1) / (scores.mean() - random_play), ".0%")
+        rows.append(
+            [game_title(game), str(len(scores)), number(scores.mean(), ".1f"), number(random_play, ".1f"), spread]
+        )
+    return rows
 
 
 @table

@@ -73,7 +73,9 @@ def draw_changes(study: Study, verdicts: Sequence[Verdict], target: Target) -> N
                 if (interval > edge).any():
                     axes.plot(edge, row, marker=">", markersize=4.5, color=styles[verdict.variant]["color"], alpha=0.6)
             _label_rows(axes, labels if number % columns == 0 else [""] * len(labels))
-            axes.xaxis.set_major_formatter(PercentFormatter(1))
+            if edge > 5:  # a few large gains would squeeze all the other games together
+                axes.set_xscale("symlog", linthresh=1)
+            axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0 if edge > 5 else None))
         score = "score above random play" if verdicts[0].normalized else "score"
         baselines = " or ".join(dict.fromkeys(verdict.baseline for verdict in verdicts))
         _caption(canvas, target, f"change from the {score} of {baselines}, with 95% intervals; grey is the margin")

@@ -54,7 +54,10 @@ def make_checks(runs: list[Run], record: RunRecord) -> dict[str, Any]:
 def store(results: list[str], path: Path, renew_checks: bool = False) -> None:
     table = read_stored_runs(path) if path.exists() else None
     by_place = {(run.game, run.seed): run for run in table.runs} if table else {}
-    for run in read_sources(results) if results else ():
+    new_runs = []
+    if results:
+        new_runs = read_sources(results)
+    for run in new_runs:
         if run.has_diverged:
             sys.exit(f"{run.name} diverged. Leaving it out would flatter the recipe.")
         if run.is_finished and run.complete and not run.is_stored:

@@ -40,9 +40,10 @@ def find_twin(out: Path, folder: RunFolder, wanted: Wanted, processes: int) -> T
         with suppress(InputError):  # a damaged run is no twin, and no concern of this command
             other = RunFolder(path)
             stored = other.read_record()
-            if path == folder.path or stored.state != "finished" or not _is_same_run(stored, wanted(stored), processes):
+            if path == folder.path or stored.state != "finished":
                 continue
-            if _has_all_that_is_asked(stored, wanted(stored)) and _is_whole(other):
+            record = wanted(stored)
+            if _is_same_run(stored, record, processes) and _has_all_that_is_asked(stored, record) and _is_whole(other):
                 return Twin(other, stored)
     return None
 
@@ -52,9 +53,12 @@ def finished_seeds(out: Path, own: Path, wanted: Wanted, processes: int) -> list
 
     `own` is the folder of this experiment's seeds of it. A seed from elsewhere counts only if it could be reused.
     """
-    everywhere = out.glob(f"*/*/{glob.escape(own.name)}/seed-*")
+    if was_overwritten(own.parent):
+        paths = own.glob("seed-*")
+    else:
+        paths = out.glob(f"*/*/{glob.escape(own.name)}/seed-*")
     seeds = set()
-    for path in own.glob("seed-*") if was_overwritten(own.parent) else everywhere:
+    for path in paths:
         with suppress(InputError):  # a damaged run is no concern of this command
             folder = RunFolder(path)
             stored = folder.read_record()
@@ -103,7 +107,9 @@ def _is_same_run(stored: RunRecord, wanted: RunRecord, processes: int) -> bool:
         return False
     today = library_versions()
     is_measured = stored.behaviour and wanted.behaviour and stored.behaviour.case == wanted.behaviour.case
-    compared = today.keys() - {"rlpipe", SOURCE} if is_measured and not stored.moves else today.keys() - {"rlpipe"}
+    compared = today.keys() - {"rlpipe"}
+    if is_measured and not stored.moves:
+        compared.remove(SOURCE)
     for machine in stored.machines:
         if any(machine.versions.get(name) != today[name] for name in compared):
             return False

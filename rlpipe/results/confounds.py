@@ -46,7 +46,9 @@ def run_warnings(runs: Sequence[Run]) -> Iterator[str]:
     """Repeats what the runs' checks found. Warnings that differ only in their numbers are given once."""
     found: dict[tuple[str, str], dict[str, str]] = {}
     for run in runs:
-        for warning in run.record.warnings if run.record else ():
+        if run.record is None:
+            continue
+        for warning in run.record.warnings:
             kind = re.sub(r"-?\d[\d.e+-]*", "", warning)
             found.setdefault((run.variant, kind), {}).setdefault(run.name, warning)
     for (variant, _), warnings in found.items():

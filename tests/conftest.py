@@ -1,6 +1,7 @@
 import gc
 import os
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,13 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.setenv(
         "PYTHONPATH", os.pathsep.join(filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")]))
     )
+
+
+@pytest.fixture(autouse=True)
+def no_memory_of_earlier_tests(monkeypatch):
+    """A process remembers what `support` has read, and reuses no run of it once one of those files has changed."""
+    monkeypatch.setattr("rlpipe.system.imports._LOADED", {})
+    monkeypatch.setattr("rlpipe.system.imports._CHOSEN", weakref.WeakKeyDictionary())
 
 
 @pytest.fixture(autouse=True)

@@ -58,6 +58,7 @@ nav:
       - how-to/resume.md
       - how-to/gpu-and-cluster.md
       - how-to/python.md
+      - how-to/any-loop.md
       - how-to/migrate.md
       - how-to/troubleshoot.md
   - Reference:

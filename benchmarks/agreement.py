@@ -12,9 +12,10 @@ from common import ROOT
 from torch.overrides import TorchFunctionMode
 
 from rlpipe.system.devices import kernel_settings, pick_device
+from rlpipe.train.rollouts import observations
 
 sys.path.append(str(ROOT / "tests"))
-from support import TINY_FRAMES, TINY_Q, settings, toy, trainer_for
+from support import TINY_FRAMES, TINY_Q, learn, settings, toy, trainer_for
 
 UPDATES = 3  # enough for CUDA to warm a graph up, record it and replay it
 TOLERANCE = 1e-2  # of a metric's size, or of 0.1 if that is larger
@@ -63,12 +64,12 @@ def metrics(values: dict, device: torch.device, redraw: bool) -> list[dict[str, 
     ):
         trainer.collector.start()
         for _ in range(UPDATES):
-            learnt = trainer.learn(rollout := trainer.collector.collect(generator), generator)
-            scalars = {**learnt.learner, **learnt.stage_means, **learnt.stage_metrics, **learnt.inputs}
-            found.append({name: float(value) for name, value in scalars.items()})
-            trainer.chain.update_obs(lambda: trainer._of_all_ranks(rollout), is_warmup=not trainer.step)
+            rollout = trainer.collector.collect(generator)
+            if not trainer.chain.is_warm:  # on the policy's own play, so that both devices see the same frames
+                trainer.chain.warm_up(observations(trainer.chain, rollout))
+                rollout = trainer.collector.collect(generator)
+            found.append({name: float(value) for name, value in learn(trainer, rollout, generator).items()})
             trainer.step += rollout.size
-            trainer.chain.clock.set(trainer.step)
         if errors := getattr(trainer.learner.task, "errors", []):
             raise RuntimeError(f"{errors[0].work} is no graph: {errors[0].reason}")
     if skips := torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]:

@@ -13,7 +13,6 @@ class AdaptiveLifePenalty(Bonus):
     """
 
     stream = False
-    _ignores_obs = True
 
     def __init__(self, steps: float = 50.0, limit: float = 1.0) -> None:
         super().__init__()

@@ -14,6 +14,8 @@ class AffineObs(Preprocessor):
     It starts as the identity, so put it after a stage that scales.
     """
 
+    channels_last = True
+
     def __init__(self, per: Literal["pixel", "channel"] = "pixel") -> None:
         super().__init__()
         self.per = per

@@ -14,6 +14,8 @@ class Autoencoder(Representation):
     x is the observation, standardised and clipped to ±5, so what moves counts for more than the background.
     """
 
+    channels_last = True
+
     def __init__(self, features: int = 128, lr: float = 1e-3, epochs: int = 1, minibatch: int = 128) -> None:
         super().__init__()
         if features < 2 or min(lr, epochs, minibatch) <= 0:

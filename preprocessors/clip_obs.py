@@ -9,6 +9,8 @@ class ClipObs(Preprocessor):
     clamp(x, low, high)
     """
 
+    channels_last = True
+
     def __init__(self, low: float = -5.0, high: float = 5.0) -> None:
         super().__init__()
         if low >= high:

@@ -9,6 +9,8 @@ class ClipReward(Preprocessor):
     clamp(r, -limit, limit), or limit * sign(r)
     """
 
+    clips_rewards = True
+
     def __init__(self, limit: float = 1.0, sign: bool = False) -> None:
         super().__init__()
         if limit <= 0:

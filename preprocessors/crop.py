@@ -9,6 +9,8 @@ class Crop(Preprocessor):
     x[top : H - bottom, left : W - right]
     """
 
+    channels_last = True
+
     def __init__(self, top: int = 0, bottom: int = 0, left: int = 0, right: int = 0) -> None:
         super().__init__()
         if min(top, bottom, left, right) < 0:

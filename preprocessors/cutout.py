@@ -11,6 +11,8 @@ class Cutout(Augmentation):
     the square may reach past the edge.
     """
 
+    channels_last = True
+
     def __init__(self, size: int | None = None, fill: float = 0.0) -> None:
         super().__init__()
         if size is not None and size < 1:

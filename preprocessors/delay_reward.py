@@ -13,7 +13,7 @@ class DelayReward(Bonus):
     """
 
     stream = False
-    _ignores_obs = True
+    repays_rewards = True
     owed: Tensor
 
     def __init__(self, steps: int = 8) -> None:

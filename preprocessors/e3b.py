@@ -15,6 +15,7 @@ class E3B(Bonus):
     With `normalize`, f' C^-1 f is divided by its running deviation.
     """
 
+    channels_last = True
     inverse: Tensor
 
     def __init__(

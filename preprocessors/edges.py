@@ -13,6 +13,7 @@ class Edges(FrameFilter):
     Bytes stay bytes, rounded and capped at 255.
     """
 
+    channels_last = True
     kernels: Tensor
 
     def setup(self, context: Context) -> None:

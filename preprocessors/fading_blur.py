@@ -10,6 +10,8 @@ class FadingBlur(Preprocessor):
     the Gaussian's deviation in pixels = sigma * max(0, 1 - the share of training that has passed / until)
     """
 
+    channels_last = True
+
     def __init__(self, sigma: float = 2.0, until: float = 0.5) -> None:
         super().__init__()
         if sigma < 0 or until <= 0:

@@ -9,6 +9,8 @@ class FrameDifference(Preprocessor):
     [x1, x2, x3, x4] -> [x2 - x1, x3 - x2, x4 - x3, x4]
     """
 
+    channels_last = True
+
     def __init__(self, keep_last: bool = True) -> None:
         super().__init__()
         self.keep_last = keep_last

@@ -12,6 +12,8 @@ class GaussianNoise(Augmentation):
     `std` is in the input's units. The default suits observations that have been scaled or standardised.
     """
 
+    channels_last = True
+
     def __init__(self, std: float = 0.1) -> None:
         super().__init__()
         if std < 0:

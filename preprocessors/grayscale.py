@@ -9,6 +9,8 @@ class Grayscale(Preprocessor):
     0.299 R + 0.587 G + 0.114 B (ITU-R BT.601)
     """
 
+    channels_last = True
+
     def setup(self, context: Context) -> None:
         shape = context.obs_shape
         if len(shape) != 3 or shape[0] not in (context.stack, 3 * context.stack):

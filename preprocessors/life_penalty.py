@@ -15,7 +15,6 @@ class LifePenalty(Bonus):
     """
 
     stream = False
-    _ignores_obs = True
 
     def __init__(self, weight: float = 1.0, when: Literal["life_lost", "return_ends"] = "life_lost") -> None:
         super().__init__()

@@ -17,6 +17,7 @@ class MovingBackground(RecurrentFilter):
     That shade is the background's in most games. The waves move by `speed` of their length in a step.
     """
 
+    channels_last = True
     phases: Tensor
 
     def __init__(self, strength: float = 0.5, speed: float = 0.05, seed: int = 0) -> None:

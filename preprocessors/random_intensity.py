@@ -10,6 +10,8 @@ class RandomIntensity(Augmentation):
     x * (1 + scale * clamp(normal, -2, 2))
     """
 
+    channels_last = True
+
     def __init__(self, scale: float = 0.05) -> None:
         super().__init__()
         if scale <= 0:

@@ -10,6 +10,8 @@ class RandomShift(Augmentation):
     out[y, x] = in[clamp(y + dy), clamp(x + dx)], with dy and dx uniform in -pad..pad
     """
 
+    channels_last = True
+
     def __init__(self, pad: int = 4) -> None:
         super().__init__()
         if pad < 1:

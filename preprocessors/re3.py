@@ -14,6 +14,7 @@ class RE3(Bonus):
     The neighbours are the last `memory` next observations, those of the same call included. With fewer than k, it is 0.
     """
 
+    channels_last = True
     states: Tensor
     seen: Tensor
 

@@ -14,6 +14,7 @@ class Recolor(FrameFilter):
     x + strength * (palette[x] - x), with a palette for each channel
     """
 
+    channels_last = True
     palettes: Tensor
 
     def __init__(self, strength: float = 0.5, seed: int = 0) -> None:

@@ -13,6 +13,8 @@ class Resize(Preprocessor):
     frames are stored; this stage is for resizing after another, such as `crop`.
     """
 
+    channels_last = True
+
     def __init__(self, size: int | tuple[int, int] = 42, mode: Literal["area", "bilinear", "nearest"] = "area") -> None:
         super().__init__()
         self.size = (size, size) if isinstance(size, int) else tuple(size)

@@ -14,6 +14,7 @@ class RND(Bonus):
     by default the learner's.
     """
 
+    channels_last = True
     carry: Tensor
 
     def __init__(self, weight: float = 1.0, features: int = 128, gamma: float | None = None, lr: float = 1e-4) -> None:

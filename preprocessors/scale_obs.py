@@ -9,6 +9,8 @@ class ScaleObs(Preprocessor):
     x / 255, or x / 127.5 - 1
     """
 
+    channels_last = True
+
     def __init__(self, signed: bool = False, low: float = 0.0, high: float = 255.0) -> None:
         super().__init__()
         if low >= high:

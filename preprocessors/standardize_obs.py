@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import Any, Literal
 
 from torch import Tensor
 
@@ -18,6 +18,8 @@ class StandardizeObs(Preprocessor):
     With a `dead_zone`, x - mean is first moved that far towards 0, and stops there. Faint noise on a still background
     then gives 0. The dead zone is in the epsilon's units: grey levels for raw frames.
     """
+
+    channels_last = True
 
     def __init__(
         self,
@@ -45,8 +47,14 @@ class StandardizeObs(Preprocessor):
         self.moments = RunningMoments(shape, self.half_life, self.freeze_after, channels_last=True)
         floor = self.floor or (8.0 if len(shape) == 3 else None)
         self.least, self.value_range = self.epsilon or floor or 1e-8, context.value_range
-        measures = floor and not self.epsilon and self.measure_range is not False
+        follows_range = bool(floor) and not self.epsilon
+        if self.measure_range is None:  # the range of raw bytes is known
+            self.measure_range = follows_range and not (self.value_range.is_raw and self.value_range.stored == 255)
+        measures = follows_range and self.measure_range
         self.ranges = RunningMoments((), self.half_life, self.freeze_after) if measures else None
+
+    def chosen_options(self) -> dict[str, Any]:
+        return {"measure_range": self.measure_range}
 
     def update_obs(self, obs: Tensor) -> None:
         self.moments.update(obs)

@@ -11,6 +11,8 @@ class SubtractBackground(Preprocessor):
     After Bellemare et al. (2013), whose features drop a fixed background. It does not scale.
     """
 
+    channels_last = True
+
     def __init__(self, half_life: int | None = None, freeze_after: int | None = None) -> None:
         super().__init__()
         self.half_life, self.freeze_after = half_life, freeze_after

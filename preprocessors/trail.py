@@ -11,6 +11,8 @@ class Trail(RecurrentFilter):
     trail = max(frame, decay * the trail before)
     """
 
+    channels_last = True
+
     def __init__(self, decay: float = 0.8) -> None:
         super().__init__()
         if not 0 <= decay <= 1:

@@ -15,6 +15,7 @@ class Whiten(Preprocessor):
     For an image, x is the `patch` x `patch` pixels of all channels around a place, and their centre is kept.
     """
 
+    channels_last = True
     count: Tensor
     sums: Tensor
     products: Tensor

@@ -11,6 +11,7 @@ from .buffer.samplers import full_batch as full_batch
 from .buffer.samplers import permuted_batches as permuted_batches
 from .buffer.samplers import random_batches as random_batches
 from .checks.report import check_preprocessor as check_preprocessor
+from .envs.interface import Actions as Actions
 from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .launch.api import run as run
@@ -26,6 +27,8 @@ from .preprocess.base import Preprocessor as Preprocessor
 from .preprocess.base import RecurrentFilter as RecurrentFilter
 from .preprocess.base import Representation as Representation
 from .preprocess.base import Transitions as Transitions
+from .preprocess.chain import Chain as Chain
+from .preprocess.clock import Clock as Clock
 from .results.api import plot as plot
 from .results.api import report as report
 from .results.sources.load import load_results as load_results

@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 from rlpipe.buffer.batch import Batch
 from rlpipe.buffer.ring import Field
 from rlpipe.learners.base import Learner
-from rlpipe.preprocess.filtering import choose, filter_frames, filter_stacks, needs_history, unstack
+from rlpipe.preprocess.filtering import filter_newest, filter_stacks, history_fields, needs_history, push_frame
 
 _BEGUN = "(begun)"  # false in a state of zeros, which so stands for the start of an episode
 _EXACT_IN_FLOAT32 = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.float16, torch.bfloat16, torch.float32)
@@ -31,10 +31,9 @@ class Acting:
             if stage.key in needed:
                 needed.update(stage.reads)
         self.keys = [key for key in chain.observations if key in needed]
-        self._stacked: list[str] = []
         self._parts = {"state": Field((learner.state_size,))}
-        if needs_history(chain, self.keys):
-            self._lay_out_history()
+        if any(stage.key in self.keys and needs_history(chain, stage) for stage in chain.filters):
+            self._parts |= {_BEGUN: Field((), torch.bool)} | history_fields(chain, self.keys)
         self._sizes = [math.prod(field.shape) for field in self._parts.values()]
         self.state_size = sum(self._sizes)
         is_narrow = all(field.dtype in _EXACT_IN_FLOAT32 for field in self._parts.values())
@@ -61,26 +60,9 @@ class Acting:
             for (name, field), part in zip(self._parts.items(), state.split(self._sizes, dim=1), strict=True)
         }
         starts = first | ~before[_BEGUN]
-        newest = {key: unstack(chain, key, stacks)[-1] for key, stacks in obs.items()}
-        frames, after = filter_frames(chain, newest | {"first": starts}, before)
+        stacks, after = filter_newest(chain, obs, starts, before)
         after[_BEGUN] = torch.ones_like(starts)
-        batch = obs | {"first": first, "state": before["state"]}
-        for key in self._stacked:
-            frame = frames[key]
-            shifted = torch.cat([before[key][:, frame.shape[1] :], frame], dim=1)
-            batch[key] = after[key] = choose(starts, torch.cat([frame] * chain.fields[key].stack, dim=1), shifted)
-        return batch, after
-
-    def _lay_out_history(self) -> None:
-        chain = self._learner.chain
-        self._parts[_BEGUN] = Field((), torch.bool)
-        for stage in chain.filters:
-            if stage.key in self.keys and stage.remembers:
-                self._parts[stage.name] = Field(tuple(stage.initial_state.shape), stage.initial_state.dtype)
-            if stage.key in chain.keys and stage.key not in self._stacked:
-                field = chain.fields[stage.key]
-                self._stacked.append(stage.key)
-                self._parts[stage.key] = Field((field.stack * field.shape[0], *field.shape[1:]), field.dtype)
+        return stacks | {"first": first, "state": before["state"]}, after
 
 
 class FrameStacks:
@@ -93,8 +75,7 @@ class FrameStacks:
     def add(self, frames: Batch) -> Batch:
         """Takes the newest observations [N, C, ...] with `first` [N], and returns the stacks [N, stack * C, ...]."""
         for key, depth in self._depths.items():
-            frame = frames[key]
-            fresh = torch.cat([frame] * depth, dim=1)
-            shifted = torch.cat([self._stacks.get(key, fresh)[:, frame.shape[1] :], frame], dim=1)
-            self._stacks[key] = choose(frames["first"], fresh, shifted)
+            if key not in self._stacks:
+                self._stacks[key] = torch.cat([frames[key]] * depth, dim=1)
+            self._stacks[key] = push_frame(self._stacks[key], frames[key], frames["first"])
         return dict(self._stacks)

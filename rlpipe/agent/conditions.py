@@ -7,8 +7,8 @@ from rlpipe.config.environment import PROTOCOLS, EnvConfig
 from rlpipe.config.schema import DEFAULT_CONDITION, Condition
 from rlpipe.envs.make import Spaces, probe_spaces
 from rlpipe.errors import InputError, suggest
-from rlpipe.preprocess.chain import Chain
 from rlpipe.preprocess.perturbation import Perturbation
+from rlpipe.preprocess.stage_list import StageList
 from rlpipe.system.seeds import Stream, seeded
 from rlpipe.train.build import Assembly, build_entry
 
@@ -52,9 +52,7 @@ def _perturbation(parts: Assembly, condition: Condition) -> Perturbation:
     config, env = parts.config, parts.config.env
     frames = {name: replace(each, stack=1) for name, each in parts.spaces.observations.items()}
     with seeded(Stream.PREPROCESSORS, config.seed, device=parts.device):
-        chain = Chain(
-            frames, parts.spaces.actions, env.num_envs, config.learner.discount, parts.device, parts.chain.clock
-        )
+        chain = StageList(frames, parts.spaces.actions, env.num_envs, parts.chain.gamma, parts.chain.clock)
         return Perturbation([build_entry(stage) for stage in condition.perturb], chain)
 
 

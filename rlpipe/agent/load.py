@@ -23,7 +23,7 @@ from rlpipe.envs.make import make_one
 from rlpipe.envs.wrapped import known_statistics
 from rlpipe.errors import InputError, NonFiniteError, as_path, require, warn
 from rlpipe.preprocess.stage import PREFIX
-from rlpipe.preprocess.state import find_helpers
+from rlpipe.preprocess.state import find_helpers, load_helpers
 from rlpipe.rundir.code import RunCode
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.identity import INSTALLED, Identity
@@ -180,8 +180,6 @@ def find_checkpoint(path: Path) -> tuple[Checkpoint, bool]:
 
 def _load_state(parts: Assembly, checkpoint: Checkpoint) -> None:
     parts.learner.load_state_dict(checkpoint["learner"])
-    parts.attributes.load_state_dict(checkpoint.get("attributes", {}))
-    parts.chain.clock.restore(checkpoint.get("clock", {}))
-    for name, helper in find_helpers(parts.learner, {}).items():
-        if name in checkpoint.get("helpers", {}):
-            helper.load_state_dict(checkpoint["helpers"][name])
+    parts.chain.set_extra_state(checkpoint["chain"])
+    parts.attributes.load_state_dict(checkpoint["attributes"])
+    load_helpers(find_helpers(parts.learner, {}, without=parts.chain), checkpoint["helpers"])

@@ -65,7 +65,7 @@ class Transfer(NamedTuple):
         agent = load_agent(self.facts.path, "cpu")
         if agent.weights != self.facts.weights:
             raise RunError(f"init_from: {self.facts.path} has changed in the last moments. Run the command again.")
-        state, attributes = agent.learner.state_dict(), agent.parts.attributes.state_dict()
+        state, attributes = agent.learner.state_dict(), agent.parts.plain_attributes()
         taken = {own: state[theirs] for own, theirs in self.keys.items()}
         return taken | {ATTRIBUTES: {own: attributes[theirs] for own, theirs in self.attributes.items()}}
 
@@ -175,8 +175,8 @@ def _unsuited_state(agent: Agent, own: Layout, record: RunRecord) -> set[str]:
     """
     parts, settings = agent.parts, Identity.of(record).settings["preprocessors"]
     untrained = assemble(parts.config, CPU)
-    then = untrained.learner.state_dict() | untrained.attributes.state_dict()
-    now = parts.learner.state_dict() | parts.attributes.state_dict()
+    then = untrained.learner.state_dict() | untrained.plain_attributes()
+    now = parts.learner.state_dict() | parts.plain_attributes()
     parameters, unsuited = dict(parts.learner.named_parameters()), set()
     for key, value in now.items():
         if key in parameters or not (found := _STAGE.match(key)):
@@ -196,7 +196,7 @@ def _unsuited_state(agent: Agent, own: Layout, record: RunRecord) -> set[str]:
 def _attribute_names(agent: Agent, own: Layout, unsuited: set[str]) -> dict[str, str]:
     """Returns the source's plain attributes by their names in the new run. The learner's own are its progress."""
     names = {}
-    for name in agent.parts.attributes.state_dict().keys() - unsuited:
+    for name in agent.parts.plain_attributes().keys() - unsuited:
         if found := _STAGE.fullmatch(name):
             stage = agent.parts.chain.stages[int(found[1])].name
             if stage in own.stages:

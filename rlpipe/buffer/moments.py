@@ -19,7 +19,7 @@ class RunningMoments(nn.Module):
         half_life: If set, a sample's weight halves for each `half_life` samples that come in later batches.
         freeze_after: If set, batches are ignored once this many samples have been seen.
         channels_last: Lays statistics [C, H, W] out like images in that memory format, so that arithmetic with such
-            images vectorises. Built-in preprocessors get them so.
+            images vectorises. It suits a stage that sets `channels_last`.
     """
 
     count: Tensor

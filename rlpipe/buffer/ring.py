@@ -36,6 +36,10 @@ class Field:
     def period(self) -> int:
         return 1 if self.every is None else self.every
 
+    @property
+    def stacked_shape(self) -> tuple[int, ...]:
+        return (self.shape[0] * self.stack, *self.shape[1:]) if self.shape else ()
+
     def slots(self, capacity: int) -> int:
         return math.ceil(capacity / self.period)
 
@@ -290,6 +294,23 @@ class Rollout:
         """Returns the times [length, B] and lanes [B] of the chunks [B] that a sampler has picked."""
         within = torch.arange(length, device=chunks.device).unsqueeze(1)
         return chunks // self.buffer.lanes * length + within, chunks % self.buffer.lanes
+
+
+@dataclass(frozen=True)
+class Column:
+    """Reads like a tensor [T + 1, N, ...] of a rollout's observations, but stacks only the rows that are asked for."""
+
+    rollout: Rollout
+    key: str
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        buffer = self.rollout.buffer
+        return (self.rollout.length + 1, buffer.lanes, *buffer.fields[self.key].stacked_shape)
+
+    def __getitem__(self, where: tuple[Tensor, Tensor]) -> Tensor:
+        """Takes times and lanes."""
+        return self.rollout.at(*where, [self.key])[self.key]
 
 
 def _check_layout(fields: Mapping[str, Field], capacity: int, lanes: int) -> None:

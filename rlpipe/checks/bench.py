@@ -3,27 +3,24 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from rlpipe.buffer import batch as batches
 from rlpipe.buffer.batch import Batch
 from rlpipe.buffer.ring import Rollout
 from rlpipe.learners.base import Learner, Task
 from rlpipe.preprocess.base import Transitions
-from rlpipe.preprocess.chain import TRANSITION, Chain
+from rlpipe.preprocess.chain import Chain
 from rlpipe.preprocess.filtering import unstack
-from rlpipe.preprocess.stage import Stage
+from rlpipe.preprocess.stage import PREFIX, Stage
 from rlpipe.preprocess.state import digest_of
 from rlpipe.system.devices import CPU
-from rlpipe.system.ranks import ALONE
 from rlpipe.system.seeds import Stream, seeded
 from rlpipe.train.build import Assembly
 from rlpipe.train.collector import playing
-from rlpipe.train.stage_training import gradient_step
 
 BUFFER_ADVICE = "Keep it in a buffer, with self.register_buffer(name, tensor), or in a RunningMoments."
 _FRAMES, _STEPS = 64, 16
@@ -41,33 +38,51 @@ def checked_stage(chain: Chain) -> Stage:
 
 
 class Sample(NamedTuple):
+    """Holds what the checks use of a stretch of random play."""
+
     obs: Batch  # raw, [B, ...], from all over the stretch
-    outcome: Batch  # reward, nonterminal and valid, [T, N]
-    rows: Batch  # a few consecutive steps with their observations and the fields of `TRANSITION`, [T + 1, N, ...]
-    is_warmup: bool  # whether it is the first that a stage sees
+    rewards: Tensor  # all of the stretch's, [steps, N]
+    rows: Batch  # a short rollout: its observations and `first` [T + 1, N, ...], and its other fields [T, N, ...]
 
     @classmethod
     def of(cls, play: Rollout, start: int, stop: int) -> "Sample":
-        lanes, keys = play.buffer.lanes, [key for key in play.buffer.fields if key.startswith("obs/")]
+        lanes = play.buffer.lanes
+        keys = [key for key in play.buffer.fields if key.startswith(PREFIX)]
         obs = play.rows(torch.linspace(start * lanes, stop * lanes - 1, _FRAMES).long(), keys)
-        outcome = batches.index(play.read(["reward", "nonterminal", "valid"]), slice(start, stop))
-        rows = play.at(torch.arange(stop - _STEPS - 1, stop).unsqueeze(1), torch.arange(lanes), [*keys, *TRANSITION])
-        rows["valid"][5, :2], rows["nonterminal"][4:6, :2] = False, False  # two episodes end
-        rows["terminated"][4, :2], rows["first"][6, :2] = True, True
-        return cls(obs, outcome, rows, is_warmup=start == 0)
+        rewards = play.read(["reward"])["reward"][start:stop]
+
+        time = torch.arange(stop - _STEPS - 1, stop).unsqueeze(1)
+        rows = play.at(time, torch.arange(lanes), [*keys, "first"])
+        rows |= play.at(time[:-1], torch.arange(lanes), ["action", "terminated", "truncated", "life_lost"])
+        rows["terminated"][4, :2] = True  # two episodes end
+        rows["first"][6, :2] = True
+        # A few steps may earn nothing, so the rollout gets all that the stretch earned.
+        rows["reward"] = rewards.unflatten(0, (_STEPS, -1)).sum(1).where(~rows["first"][1:], 0)
+        return cls(obs, rewards, rows)
 
     def map(self, function: Callable[[str, Tensor], Tensor]) -> "Sample":
-        obs, outcome, rows = ({key: function(key, value) for key, value in part.items()} for part in self[:3])
-        return Sample(obs, outcome, rows, self.is_warmup)
+        obs, rows = ({key: function(key, value) for key, value in part.items()} for part in (self.obs, self.rows))
+        return Sample(obs, function("reward", self.rewards), rows)
+
+    @property
+    def valid(self) -> Tensor:
+        return ~self.rows["first"][1:]
+
+    def played(self, chain: Chain) -> dict[str, Any]:
+        """Returns the keywords of `chain.rewards` and `chain.update`."""
+        rows = self.rows
+        as_stored = {name: rows[name] for name in ("action", "reward", "terminated", "life_lost", "first")}
+        obs = chain.arguments.by_space({key: rows[key] for key in chain.fields})
+        return as_stored | {"obs": obs, "done": rows["terminated"] | rows["truncated"]}
 
     def transitions(self, chain: Chain, *, flat: bool = False) -> Transitions:
-        """Returns transitions for the stage that is being checked, in tensors of their own.
-
-        `flat` makes them [B, ...].
-        """
-        parts = (batches.index(self.rows, part) for part in (slice(-1), slice(1, None)))
-        copies = (batches.map(lambda rows: (rows.flatten(0, 1) if flat else rows).clone(), part) for part in parts)
-        return chain.transitions(checked_stage(chain), *copies)
+        """Returns transitions for the stage that is being checked, as copies. `flat` ones are [B, ...]."""
+        length, lanes = self.valid.shape
+        rows = torch.arange(length * lanes, device=chain.device)
+        if not flat:
+            rows = rows.view(length, lanes)
+        played = chain.describe(**self.played(chain))
+        return replace(played.transitions(chain, checked_stage(chain), rows // lanes, rows % lanes))
 
 
 @dataclass(frozen=True)
@@ -86,7 +101,7 @@ class Bench:
 
         def make(device: torch.device) -> Chain:
             chain = self.make(device)
-            chain.clock.set(math.ceil(fraction * chain.clock.length))
+            chain.clock.set(math.ceil(fraction * (chain.clock.length or 0)))
             return chain
 
         return Bench(make, self.early, self.late)
@@ -114,7 +129,7 @@ class Bench:
                 functools.partial(_with_same_draws, stage.augment),
                 stage.laid_out(chain.observe(stage.key, sample.obs[stage.key])),
             )
-        yield "preprocess_rew", functools.partial(stage.transform, "preprocess_rew"), sample.outcome["reward"].clone()
+        yield "preprocess_rew", functools.partial(stage.transform, "preprocess_rew"), sample.rewards.clone()
 
     def outputs(self, chain: Chain, sample: Sample | None = None) -> Batch:
         return {method: call(value) for method, call, value in self.calls(chain, sample)}
@@ -140,16 +155,23 @@ def filter_call(chain: Chain, obs: Batch) -> tuple[Callable[[Tensor], Tensor], T
 
 
 def teach(chain: Chain, sample: Sample) -> Batch:
-    """Calls each method that may change state, as an update does. Returns any `bonus` and `loss`."""
-    stage, results = checked_stage(chain), {}
-    with seeded(Stream.UPDATE, 0, device=CPU):
-        chain.update_obs(lambda: [sample.obs], is_warmup=sample.is_warmup)
-        if stage.is_bonus:
-            results["bonus"] = stage.bonus(sample.transitions(chain))
-        chain.update_rew(sample.outcome)
-        if stage.has_loss:
-            with torch.enable_grad():
-                results["loss"] = gradient_step(stage, ALONE)(sample.transitions(chain, flat=True))["loss"]
+    """Takes the chain through one update, with its clock held still. Returns any `bonus` and `loss`."""
+    stage = checked_stage(chain)
+    if stage.filters:  # only filters come before it, and none of them learns
+        return {}
+    step = chain.clock.step_on_host
+    if not chain.is_warm:
+        chain.warm_up(chain.arguments.by_space(sample.obs))
+    played = sample.played(chain)
+    chain.rewards(**played)
+    metrics = chain.update(**played)
+    chain.clock.set(step)
+
+    results = {}
+    if stage.is_bonus:
+        results["bonus"] = chain.paid[stage.bonus_field]
+    if stage.has_loss:
+        results["loss"] = torch.as_tensor(metrics[f"{stage.name}/loss"])
     return results
 
 
@@ -166,7 +188,7 @@ def _with_same_draws(augment: Callable[[Tensor], Tensor], obs: Tensor) -> Tensor
 
 @torch.no_grad()
 def record_frames(parts: Assembly, steps: int, lanes: int, *, at_random: bool) -> Rollout:
-    """Plays so many steps in each lane, and returns them. Random play is the same for any chain."""
+    """Plays `steps` steps in each lane, and returns them. Random play is the same for any chain."""
     config = parts.config
     with (
         seeded(Stream.WARMUP, config.seed, device=parts.device) as generator,

@@ -19,7 +19,6 @@ from rlpipe.preprocess.chain import Chain
 from rlpipe.preprocess.stage import PREFIX, Stage
 from rlpipe.system.seeds import Stream, seeded
 from rlpipe.train.build import Assembly
-from rlpipe.train.stage_training import StageTraining
 
 
 def lint(parts: Assembly) -> list[str]:
@@ -27,7 +26,6 @@ def lint(parts: Assembly) -> list[str]:
     if isinstance(options := getattr(parts.learner, "options", None), OptimizerOptions):
         try_optimizer(options)
     with about("preprocessors"), seeded(Stream.PREPROCESSORS, 0, device=parts.device):
-        StageTraining(parts.chain, parts.ranks, 0)
         warnings = [*_of_order(parts.chain), *_of_network(parts), *_of_learner(parts)]
     return [*_of_environment(parts), *warnings]
 
@@ -104,9 +102,9 @@ def _of_order(chain: Chain) -> Iterator[str]:
             yield f"the parameters of {stage.name} are never trained: the learner's gradient stops at {walls[0]}."
         if stage.key not in chain.keys and stage.changes_obs and not any(each.is_bonus for each in (stage, *later)):
             yield f'{stage.name} changes the hidden observation "{name}", which no Bonus after it receives.'
-        clips = [other.name for other in chain.stages[:position] if type(other.plugin).__name__ == "ClipReward"]
+        clips = [other.name for other in chain.stages[:position] if other.plugin.clips_rewards]
         adapting = [other.name for other in chain.stages[:position] if other.updates_rew and other.changes_rew]
-        if adapting and type(stage.plugin).__name__ == "DelayReward" and stage.built_in:
+        if adapting and stage.is_bonus and stage.plugin.repays_rewards:
             problem = f"{stage.name} cannot take back rewards that {adapting[0]} goes on rescaling"
             raise InputError(f"{problem}. Put it before {adapting[0]}.")
         if clips and stage.changes_rew:

@@ -39,7 +39,7 @@ from rlpipe.preprocess.chain import Chain
 from rlpipe.preprocess.filtering import unstack
 from rlpipe.preprocess.placement import DELAY_IN_A_BONUS, REMEMBER_IN_A_FILTER, TIME_FROM_THE_CLOCK
 from rlpipe.preprocess.stage import hooks, overrides
-from rlpipe.preprocess.state import AttributeState, UnsavedStateError, digest_of, find_helpers
+from rlpipe.preprocess.state import UnsavedStateError, digest_of
 from rlpipe.system.devices import CPU, META, OneDevice
 from rlpipe.system.imports import code_in_use
 from rlpipe.system.seeds import Stream, seeded
@@ -247,7 +247,7 @@ def stays_finite(bench: Bench) -> None:
         results = [*teach(chain, sample).items(), *bench.outputs(chain, sample).items()]
         # The statistics of a still screen will meet a moving one in the next rollout.
         results += [item for item in bench.outputs(chain).items() if item[0] != "preprocess_rew"]
-        chain.clock.set(chain.clock.length)
+        chain.clock.set(chain.clock.length or 0)
         at_the_end = bench.outputs(chain, sample) if chain.uses_clock else {}
         results += [(f"at the end of training, {method}", result) for method, result in at_the_end.items()]
         for method, result in results:
@@ -259,13 +259,11 @@ def stays_finite(bench: Bench) -> None:
 def survives_checkpoint(bench: Bench) -> None:
     original, restored, file = bench.make(CPU), bench.make(CPU), io.BytesIO()
     fresh = fingerprints(original)
-    saved, loaded = _checkpointed(original), _checkpointed(restored)
     teach(original, bench.early)
     try:
-        torch.save(portable({name: part.state_dict() for name, part in saved.items()}, "its state"), file)
+        torch.save(portable(original.state_dict(), "its state"), file)
         file.seek(0)
-        for name, state in torch.load(file, weights_only=True).items():
-            loaded[name].load_state_dict(state)
+        restored.load_state_dict(torch.load(file, weights_only=True))
     except UnsavedStateError as error:
         problem, _, fix = str(error).rpartition(". ")
         raise Finding(f"{problem}.", fix) from None
@@ -322,13 +320,15 @@ def knows_the_warmup(bench: Bench) -> None:
     stage = checked_stage(bench.make(CPU))
     if not (stage.updates_obs and stage.changes_obs) or stage.has_loss or stage.fits_after_warmup:
         return
-    one = bench.early._replace(is_warmup=False)
-    other = bench.late._replace(obs=batches.map(lambda obs: (obs / 2).to(obs.dtype), bench.late.obs))
+    one = bench.early.obs[stage.key]
+    other = (bench.late.obs[stage.key] / 2).to(one.dtype)
 
-    def output_after(*samples: Sample) -> Tensor:
+    def output_after(*calls: Tensor) -> Tensor:
         chain = bench.make(CPU)
-        for sample in samples:
-            teach(chain, sample)
+        stage = checked_stage(chain)
+        for stored in calls:
+            with seeded(Stream.UPDATE, 0, device=CPU):
+                stage.update_obs(chain.observe(stage.key, stored, chain.stages.index(stage)), stored)
         return bench.outputs(chain)["preprocess_obs"]
 
     first, later = output_after(one), output_after(one, other, other)
@@ -357,8 +357,8 @@ def replaces_the_received_reward(bench: Bench) -> None:
 def cost(bench: Bench) -> str:
     chain, sample = bench.trained(), bench.late
     stage, inputs = checked_stage(chain), {method: value for method, _, value in bench.calls(chain)}
-    obs, steps = inputs.get("preprocess_obs"), sample.rows["valid"][1:].numel()
-    frames, rewards = len(sample.obs[stage.key]), sample.outcome["reward"].numel()
+    obs, steps = inputs.get("preprocess_obs"), sample.valid.numel()
+    frames, rewards = len(sample.obs[stage.key]), sample.rewards.numel()
     timed: list[tuple[bool, str, Callable[[], list[Any]], int]] = [
         (stage.filters, "filter", lambda: _filter_arguments(chain, sample), frames),
         (stage.changes_obs, "preprocess_obs", lambda: [obs], frames),
@@ -367,7 +367,7 @@ def cost(bench: Bench) -> str:
         (stage.is_bonus, "bonus", lambda: [sample.transitions(chain)], steps),
         (stage.has_loss, "loss", lambda: [sample.transitions(chain, flat=True)], steps),
         (stage.changes_rew, "preprocess_rew", lambda: [inputs["preprocess_rew"]], rewards),
-        (stage.updates_rew, "update_rew", lambda: list(sample.outcome.values()), rewards),
+        (stage.updates_rew, "update_rew", lambda: [sample.rows["reward"], sample.valid, sample.valid], steps),
     ]
     costs = []
     for used, method, arguments, rows in timed:
@@ -424,7 +424,7 @@ def ignores_invalid_rows(bench: Bench) -> None:
 
 def pays_something(bench: Bench) -> str:
     chain = bench.make(CPU)
-    bonus = torch.cat([teach(chain, each)["bonus"][each.rows["valid"][:-1]] for each in (bench.early, bench.late)])
+    bonus = torch.cat([teach(chain, each)["bonus"][each.valid] for each in (bench.early, bench.late)])
     if not bonus.any():
         fix = "That is right if it pays for something rare. Otherwise it does nothing."
         raise Finding(f"the bonus is 0 on all of {len(bonus)} steps.", fix, fails=False)
@@ -481,10 +481,6 @@ def _fitted_batch_norms(plugin: Preprocessor) -> list[nn.Module]:
     """Returns the layers whose statistics were learned elsewhere, as a pretrained model's are, and are to stay."""
     layers = (layer for layer in plugin.modules() if isinstance(getattr(layer, "running_mean", None), Tensor))
     return [layer for layer in layers if is_built_in(type(layer)) and layer.get_buffer("running_mean").any()]
-
-
-def _checkpointed(chain: Chain) -> dict[str, Any]:
-    return {"module": chain, "attributes": AttributeState(chain, CPU, chain.try_pure_methods)} | find_helpers(chain, {})
 
 
 def _changes_state(method: str, changed: str) -> Finding:

@@ -20,14 +20,13 @@ from rlpipe.envs.make import make_envs
 from rlpipe.errors import InputError, RunError, blame
 from rlpipe.learners.base import HOOKS, BuiltInLearner
 from rlpipe.preprocess.chain import Chain
-from rlpipe.preprocess.clock import Clock
 from rlpipe.preprocess.filtering import filter_stacks
 from rlpipe.preprocess.stage import Stage
 from rlpipe.preprocess.state import UnsavedStateError
 from rlpipe.rundir.code import RunCode
 from rlpipe.system.devices import CPU
 from rlpipe.system.seeds import Stream, seeded
-from rlpipe.train.build import Assembly, assemble, build_entry, users_own
+from rlpipe.train.build import Assembly, assemble, build_entry, empty_chain, users_own
 from rlpipe.train.loop import Trainer
 
 _LANES, _STEPS = 2, 64
@@ -102,14 +101,9 @@ class Preflight:
         config, earlier = parts.config, [each for each in parts.chain.stages if each.place < place]
         places = sorted({each.place for each in earlier if (each.changes_obs or each.filters) and not each.is_bonus})
 
-        length = parts.chain.clock.length
-
         def make(device: torch.device, places: tuple[int, ...] = (*places, place)) -> Chain:
             with seeded(Stream.PREPROCESSORS, 0, device=CPU):
-                clock = Clock(device, length)
-                chain = Chain(
-                    parts.spaces.observations, parts.spaces.actions, _LANES, config.learner.discount, device, clock
-                )
+                chain = empty_chain(config, parts.spaces, device)
                 for each in places:
                     chain.append(build_entry((config.preprocessors or [])[each]))
             return chain
@@ -148,7 +142,7 @@ def _refusal(stage: Stage, place: int, problem: str, fix: str) -> InputError:
 
 
 def _without_learner(config: Config, stages: int) -> Config:
-    """Returns the settings of a small run that has only the first so many `stages`, and builds no network."""
+    """Returns the settings of a small run that has only the first `stages` stages, and builds no network."""
     small = _on_few_lanes(config)
     small.preprocessors = (small.preprocessors or [])[:stages]
     spectator = {"type": "rlpipe.checks.bench:Spectator", "gamma": config.learner.discount}
@@ -172,10 +166,9 @@ def _samples(parts: Assembly) -> tuple[Sample, Sample]:
 
 
 def _filtered(sample: Sample, chain: Chain) -> Sample:
-    shape = sample.rows["valid"].shape
-    rows = filter_stacks(chain, {key: value.flatten(0, 1) for key, value in sample.rows.items()})
-    rows = {key: value.unflatten(0, shape) for key, value in rows.items()}
-    return sample._replace(obs=filter_stacks(chain, sample.obs), rows=rows)
+    rows = filter_stacks(chain, {key: sample.rows[key].flatten(0, 1) for key in chain.fields})
+    rows = {key: value.unflatten(0, sample.rows["first"].shape) for key, value in rows.items()}
+    return sample._replace(obs=filter_stacks(chain, sample.obs), rows=sample.rows | rows)
 
 
 def _check_wrappers(config: Config) -> list[str]:

@@ -1,5 +1,6 @@
 """Shows real observations and rewards before and after each stage, for `rlpipe plugins preview`."""
 
+import copy
 import math
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
@@ -22,11 +23,9 @@ from rlpipe.preprocess.stage import PREFIX
 from rlpipe.results.figures import figure, game_title
 from rlpipe.rundir.code import CodeReader
 from rlpipe.system.devices import CPU
-from rlpipe.system.ranks import ALONE
 from rlpipe.system.seeds import Stream, seeded
 from rlpipe.train.build import Assembly, assemble
-from rlpipe.train.loop import STATISTICS_BATCH
-from rlpipe.train.stage_training import StageTraining
+from rlpipe.train.rollouts import as_played, observations, store_bonuses
 
 MAX_CHAINS = 24
 _LANES = 4  # few, so that episodes get going
@@ -74,7 +73,11 @@ def _trained(folder: Path) -> Generator[_Subject]:
         steps, lanes = 400, 2
     with agent.code.in_use():
         play = record_frames(parts, steps, lanes, at_random=False)
-        _pay(parts, play)
+        if parts.chain.bonuses:
+            learned = copy.deepcopy(parts.chain.state_dict())
+            parts.chain.rewards(**as_played(parts.chain, play))
+            store_bonuses(parts.chain, play)
+            parts.chain.load_state_dict(learned)
         yield _Subject(f"Played by the agent of step {agent.step:,}", parts, play, None)
 
 
@@ -100,18 +103,16 @@ def _after_random_play(config: Config) -> _Subject:
     if any(stage.filters for stage in chain.stages):
         bare = config.model_copy(update={"preprocessors": [], "network": type(config.network)()})
         unfiltered = record_frames(assemble(bare, CPU), steps, _LANES, at_random=True)
-    pieces = [play.rows(rows, chain.fields) for rows in torch.arange(play.size).split(STATISTICS_BATCH)]
-    chain.update_obs(pieces.copy, is_warmup=True)
-    # As in training, each rollout's bonuses can use the reward statistics of the rollouts before it.
+    chain.warm_up(observations(chain, play))
+    # As in training, each rollout's bonuses can use what the stages have learned from the rollouts before it.
     for offset in range(0, play.length, _ROLLOUT):
         rollout = Rollout(play.buffer, play.start + offset, min(_ROLLOUT, play.length - offset))
-        _pay(parts, rollout)
-        chain.update_rew(rollout.read(["reward", "nonterminal", "valid"]))
+        played = as_played(chain, rollout)
+        chain.rewards(**played)
+        store_bonuses(chain, rollout)
+        chain.update(**played)
+        chain.clock.set(0)
     return _Subject(f"Statistics from {play.size:,} steps of random play", parts, play, unfiltered)
-
-
-def _pay(parts: Assembly, play: Rollout) -> None:
-    StageTraining(parts.chain, ALONE, parts.config.seed).pay_bonuses(play, 0)
 
 
 def _observations(subject: _Subject) -> Iterator[Frames]:
@@ -153,7 +154,7 @@ def _later_in_training(chain: Chain, stages: int, stored: torch.Tensor, label: s
         return
     key = chain.stages[stages - 1].key
     for fraction in (0.25, 1):
-        chain.clock.set(round(fraction * chain.clock.length))
+        chain.clock.set(round(fraction * (chain.clock.length or 0)))
         values = chain.observe(key, stored, stages).numpy()
         chain.clock.set(0)
         yield Frames(f"{label}\nat {fraction:.0%}", values, chain.fields[key].stack)

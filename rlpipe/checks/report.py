@@ -22,12 +22,12 @@ from rlpipe.config.sweep import located, read_experiment
 from rlpipe.envs.make import Spaces
 from rlpipe.errors import InputError, PluginError, about, blame, require
 from rlpipe.preprocess.base import Preprocessor
-from rlpipe.preprocess.chain import Chain, StageEntry
-from rlpipe.preprocess.clock import Clock
+from rlpipe.preprocess.chain import Chain
+from rlpipe.preprocess.entries import StageEntry
 from rlpipe.rundir.code import CodeReader
 from rlpipe.system.devices import CPU
 from rlpipe.system.seeds import Stream, seeded
-from rlpipe.train.build import assemble
+from rlpipe.train.build import assemble, empty_chain
 
 DEFAULT_ENV = {"game": "space_invaders"}  # random play there loses lives and earns rewards of several sizes
 _STEPS, _LANES = 256, 4
@@ -98,7 +98,7 @@ def _check(name: str, make_plugin: Callable[[], Preprocessor], key: str | None, 
         with seeded(Stream.PREPROCESSORS, 0, device=CPU):
             with blame(f'the constructor of the preprocessor "{name}"'):
                 entry = StageEntry(name, make_plugin(), key)
-            chain = Chain(spaces.observations, spaces.actions, _LANES, 0.99, device, Clock(device, config.steps))
+            chain = empty_chain(config, spaces, device, _LANES)
             chain.append(entry)
         return chain
 

@@ -62,9 +62,12 @@ def complete_options(kind: str, plugin: type, options: Mapping[str, Any], key: K
 
 
 def construct(kind: str, component: Component, *arguments: Any, **supplied: Any) -> Any:
-    plugin = find(kind, component.type)
-    options = validate(options_model(kind, plugin), secrets.reveal(component.options))
-    return plugin(*arguments, **dict(options), **supplied)
+    return instantiate(kind, find(kind, component.type), secrets.reveal(component.options), *arguments, **supplied)
+
+
+def instantiate(kind: str, plugin: type, options: Mapping[str, Any], /, *arguments: Any, **supplied: Any) -> Any:
+    """Calls a plugin's constructor with its validated options."""
+    return plugin(*arguments, **dict(validate(options_model(kind, plugin), options)), **supplied)
 
 
 def settings_at_default(config: Config) -> list[str]:

@@ -15,9 +15,9 @@ from rlpipe.envs.atari import AtariEnvs, SingleAtari, bare_game, check_switches
 from rlpipe.envs.gym import GymEnvs
 from rlpipe.envs.interface import Actions, Observation, VectorEnv
 from rlpipe.envs.rollover import UndoRollover
-from rlpipe.envs.spaces import ActionCodec
+from rlpipe.envs.spaces import ActionCodec, with_hidden
 from rlpipe.envs.wrapped import Lives, Wrapped
-from rlpipe.errors import InputError, describe_exception, suggest
+from rlpipe.errors import InputError, describe_exception
 from rlpipe.system import secrets
 
 
@@ -135,13 +135,12 @@ def _stacked(observations: dict[str, Observation], config: EnvConfig) -> dict[st
 
 
 def _hidden(observations: dict[str, Observation], names: list[str]) -> dict[str, Observation]:
-    for name in names:
-        if name not in observations:
-            advice = "Add it to env.observe." if name in ("ram", "lives") else suggest(name, observations)
-            raise InputError(f'env.hide: there is no observation "{name}". {advice}', ("env", "hide"))
-    if observations.keys() <= set(names):
-        raise InputError("env.hide leaves the network nothing to see.", ("env", "hide"))
-    return {name: replace(each, hidden=name in names) for name, each in observations.items()}
+    for name in {"ram", "lives"} & set(names) - observations.keys():
+        raise InputError(f'env.hide: there is no observation "{name}". Add it to env.observe.', ("env", "hide"))
+    try:
+        return with_hidden(observations, names)
+    except InputError as error:
+        raise InputError(f"env.{error}", ("env", "hide")) from None
 
 
 def _previous(config: EnvConfig, actions: Actions) -> dict[str, Observation]:

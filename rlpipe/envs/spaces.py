@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rlpipe.envs.interface import BYTES, Actions, Arrays, Observation
-from rlpipe.errors import InputError
+from rlpipe.errors import InputError, suggest
 
 _SUPPORTED = "Box, Discrete, MultiDiscrete and MultiBinary"
 _MIN_GREY_SIDE = 16  # a 2-D uint8 Box smaller than this is taken for a board, not a picture
@@ -109,6 +110,20 @@ class ActionCodec:
         return (bottom + top) / 2, (top - bottom) / 2, low, high
 
 
+def has_channels_last(shape: tuple[int, ...]) -> bool:
+    """Returns whether an image is [H, W, C]. The channels are the shorter of the first and the last axis."""
+    return shape[0] >= shape[2]
+
+
+def with_hidden(observations: dict[str, Observation], names: Sequence[str]) -> dict[str, Observation]:
+    for name in names:
+        if name not in observations:
+            raise InputError(f'hide: there is no observation "{name}". {suggest(name, observations)}')
+    if observations.keys() <= set(names):
+        raise InputError("hide leaves the network nothing to see.")
+    return {name: replace(observation, hidden=name in names) for name, observation in observations.items()}
+
+
 def _leaves(space: Space, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Space]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         items = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
@@ -129,10 +144,10 @@ def _ranges(space: Space) -> tuple[range, ...]:
 
 
 def _channels_first(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Returns [N, *shape] as [N, C, H, W]. The channels are the shorter of the first and the last axis."""
+    """Returns [N, *shape] as [N, C, H, W]."""
     if len(shape) == 2:
         return images[:, None]
-    return images if shape[0] < shape[2] else images.transpose(0, 3, 1, 2)
+    return images.transpose(0, 3, 1, 2) if has_channels_last(shape) else images
 
 
 def _resize(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:

@@ -95,6 +95,7 @@ class Learner(nn.Module):
         super().__init__()
         self.task = task
         self.chain = task.chain
+        self.chain.is_in_learner = True
         self.rollout = 128
         self.history = 0
         self.fields: dict[str, Field] = {}

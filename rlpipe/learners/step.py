@@ -12,6 +12,7 @@ from rlpipe.buffer.batch import Batch
 from rlpipe.config import components
 from rlpipe.errors import InputError, about
 from rlpipe.learners.options import OptimizerOptions
+from rlpipe.preprocess.state import lay_out_like_parameters
 from rlpipe.system.ranks import Ranks
 
 P = ParamSpec("P")
@@ -35,9 +36,6 @@ class GradientStep(Generic[P]):
         norm = self._average_and_clip([parameter for parameter in self._parameters if parameter.grad is not None])
         self._optimizer.step()
         return metrics | {"grad_norm": norm}
-
-    def forget_gradients(self) -> None:
-        self._optimizer.zero_grad()
 
     def set_lr(self, lr: float) -> None:
         for group in self._optimizer.param_groups:
@@ -86,19 +84,6 @@ def try_optimizer(options: OptimizerOptions) -> None:
         except Exception as error:
             cause = "it needs a closure, and rlpipe computes the loss once a step" if "closure" in str(error) else error
             raise InputError(f"the optimiser cannot be used: {cause}") from None
-
-
-def lay_out_like_parameters(optimizer: Optimizer) -> None:
-    """Gives an optimiser's state the memory layout of its parameters.
-
-    Fused optimisers walk a weight and its state in the order of memory, and loaded state keeps its stored order.
-    """
-    for parameter, state in optimizer.state.items():
-        if not isinstance(state, dict):
-            continue
-        for name, value in state.items():
-            if isinstance(value, Tensor) and value.ndim == 4 and value.shape == parameter.shape:
-                state[name] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
 
 
 def mean_metrics(steps: Sequence[Batch]) -> Batch:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -18,11 +18,13 @@ class ValueRange:
     A few frames seldom show that, as a game seldom uses all shades.
 
     Attributes:
+        is_raw: Whether the stage gets the environment's own values, which no filter or stage has changed.
         batch: The stored observations from which the current call of `update_obs` stems. The chain sets it.
     """
 
-    def __init__(self, find_stored: Callable[[], float | None] | None = None) -> None:
+    def __init__(self, find_stored: Callable[[], float | None] | None = None, is_raw: bool = False) -> None:
         self._find_stored = find_stored
+        self.is_raw = is_raw
         self.batch: Tensor | None = None
 
     @functools.cached_property
@@ -47,7 +49,7 @@ class ValueRange:
 
 @dataclass(frozen=True)
 class Context:
-    """Holds what `Preprocessor.setup` is told.
+    """Holds what `Preprocessor.setup` is told. A unit test can make one from `obs_shape` alone.
 
     Attributes:
         obs_shape: Of one observation as this stage receives it. An image is (C, H, W).
@@ -61,14 +63,14 @@ class Context:
     """
 
     obs_shape: tuple[int, ...]
-    num_envs: int
-    gamma: float
-    device: torch.device
-    stack: int
-    key: str
-    actions: Actions
-    value_range: ValueRange
-    clock: Clock
+    num_envs: int = 1
+    gamma: float = 0.99
+    device: torch.device = field(default=torch.device("cpu"))
+    stack: int = 1
+    key: str = "pixels"
+    actions: Actions = field(default=Actions(size=1, classes=(2,)))
+    value_range: ValueRange = field(default_factory=ValueRange)
+    clock: Clock = field(default_factory=lambda: Clock(length=1_000_000))
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,15 @@ class Preprocessor(nn.Module):
     buffers, parameters, and attributes that hold numbers, tensors, arrays or containers of them. The learner trains
     the parameters. `preprocess_*` must be pure; only `update_*` may change state. Every method sees the
     output of the stage before.
+
+    Attributes:
+        channels_last: Set it to get images in that memory format, which is faster, and on which `view` fails. It is
+            not inherited, since a subclass may use `view`.
+        clips_rewards: Set it if `preprocess_rew` cuts rewards off. A run then warns of a reward stage after this one.
     """
+
+    channels_last = False
+    clips_rewards = False
 
     def setup(self, context: Context) -> None:
         """Is called once, before anything else. Create here the state whose shape depends on the input."""
@@ -138,6 +148,10 @@ class Preprocessor(nn.Module):
 
     def metrics(self) -> dict[str, Tensor | float]:
         """Returns scalars to log after each update, in the columns `<stage>/<name>` of metrics.csv."""
+        return {}
+
+    def chosen_options(self) -> dict[str, Any]:
+        """Returns the options that were left as None and that `setup` has chosen. A run's settings then state them."""
         return {}
 
 
@@ -177,9 +191,12 @@ class Bonus(HasOwnLoss):
 
     Attributes:
         stream: Whether it gets a return of its own under PPO's `bonus_stream`. Make it false for shaping.
+        repays_rewards: Set it if it takes rewards away to pay them later. It is then refused after a stage whose
+            running statistics would rescale them in between.
     """
 
     stream = True
+    repays_rewards = False
 
     def bonus(self, transitions: Transitions) -> Tensor:
         """Maps [T, N, ...] to [T, N]. It sees each step of training once, in time order, and may change state."""

@@ -1,22 +1,29 @@
 """Runs a chain's frame filters: on frames as they arrive, or on whole stacks."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from rlpipe.buffer import batch as batches
 from rlpipe.buffer.batch import Batch
-from rlpipe.preprocess.chain import Chain
+from rlpipe.buffer.ring import Field
+from rlpipe.buffer.upload import stored_dtype, torch_dtype
+from rlpipe.errors import InputError
+from rlpipe.preprocess.arguments import Arguments
+from rlpipe.preprocess.stage import Stage
+from rlpipe.preprocess.stage_list import StageList
 
 
 class Filtering:
-    """Filters the new frames of so many lanes.
+    """Filters the new frames of some environments, for a buffer that stacks them.
 
     Attributes:
         states: What each `RecurrentFilter` remembers, as [lanes, ...] by its stage's name. They change only in place.
         changed: For each filtered observation, whether its filters have changed any value so far. Likewise in place.
     """
 
-    def __init__(self, chain: Chain, lanes: int) -> None:
+    def __init__(self, chain: StageList, lanes: int) -> None:
         self._chain = chain
         self.states = {stage.name: stage.initial_states(lanes) for stage in chain.filters if stage.remembers}
         self.changed = {stage.key: torch.zeros((), dtype=torch.bool, device=chain.device) for stage in chain.filters}
@@ -32,12 +39,60 @@ class Filtering:
         return filtered
 
 
+class StackFiltering:
+    """Filters the stacks of a training loop that has no buffer of ours, for `Chain.filter`.
+
+    Attributes:
+        memory: The filters' states and the filtered stacks of the last step, each [N, ...].
+    """
+
+    def __init__(self, chain: StageList, arguments: Arguments, memory: Batch | None = None) -> None:
+        self._chain = chain
+        self._arguments = arguments
+        self.memory = batches.map(lambda value: value.to(chain.device), memory or {})
+        self._steps: int | None = None  # that have been filtered one by one since the last rollout
+        self._raw_fields = {
+            key: Field(raw.shape, torch_dtype(stored_dtype(raw.dtype, chain.device)), raw.stack)
+            for key, raw in chain.observations.items()
+        }
+
+    @torch.no_grad()
+    def __call__(self, obs: Any, first: Any) -> Any:
+        chain = self._chain
+        if first is None:
+            for stage in chain.filters:
+                if needs_history(chain, stage):
+                    raise InputError(f"{stage.name} needs the earlier steps. Call filter(obs, first) at every step.")
+            raw = self._arguments.obs(obs, self._raw_fields, {"B": None})
+            return self._arguments.by_space(filter_stacks(chain, raw))
+
+        raw = self._arguments.obs(obs, self._raw_fields, {"N": chain.num_envs})
+        starts = self._arguments.flags("first", first, {"N": chain.num_envs})
+        if not self.memory:
+            fields = history_fields(chain, list(chain.fields))
+            self.memory = {
+                name: starts.new_zeros(len(starts), *each.shape, dtype=each.dtype) for name, each in fields.items()
+            }
+            starts = torch.ones_like(starts)
+        stacks, self.memory = filter_newest(chain, raw, starts, self.memory)
+        self._steps = (self._steps or 0) + 1
+        return self._arguments.by_space(batches.map(torch.clone, stacks))
+
+    def require_steps(self, length: int) -> None:
+        """Refuses a rollout of more steps than have been filtered since the last."""
+        if self._steps is None:
+            return
+        if self._steps < length:
+            raise InputError(f"filter was called {self._steps} times for a rollout of {length} steps. Call it at each.")
+        self._steps = 0
+
+
 def differ(before: Tensor, after: Tensor) -> Tensor | bool:
     """Returns whether a stage has changed the shape or any value. It reads nothing back from the device."""
     return before.shape != after.shape or (before != after).any()
 
 
-def filter_frames(chain: Chain, frames: Batch, states: Batch) -> tuple[Batch, Batch]:
+def filter_frames(chain: StageList, frames: Batch, states: Batch) -> tuple[Batch, Batch]:
     """Filters one step's observations [N, ...], and returns them with the filters' next states [N, ...].
 
     Where `frames["first"]` is true, a filter starts from its initial state instead of that in `states`.
@@ -55,7 +110,35 @@ def filter_frames(chain: Chain, frames: Batch, states: Batch) -> tuple[Batch, Ba
     return frames, states
 
 
-def filter_stacks(chain: Chain, batch: Batch) -> Batch:
+def history_fields(chain: StageList, keys: list[str]) -> dict[str, Field]:
+    """Returns what `filter_newest` remembers for one environment: the filters' states, and the filtered stacks."""
+    fields = {}
+    for stage in chain.filters:
+        if stage.key not in keys:
+            continue
+        if stage.remembers:
+            fields[stage.name] = Field(tuple(stage.initial_state.shape), stage.initial_state.dtype)
+        fields[stage.key] = Field(chain.fields[stage.key].stacked_shape, chain.fields[stage.key].dtype)
+    return fields
+
+
+def filter_newest(chain: StageList, obs: Batch, first: Tensor, memory: Batch) -> tuple[Batch, Batch]:
+    """Filters the newest frame of each raw stack [N, ...]. Returns the filtered stacks, and the memory."""
+    newest = {key: unstack(chain, key, stacks)[-1] for key, stacks in obs.items()}
+    frames, memory = filter_frames(chain, newest | {"first": first}, memory)
+    stacks = dict(obs)
+    for key in obs.keys() & memory.keys():
+        stacks[key] = memory[key] = push_frame(memory[key], frames[key], first)
+    return stacks, memory
+
+
+def push_frame(stacks: Tensor, frame: Tensor, first: Tensor) -> Tensor:
+    """Returns `stacks` [N, stack * C, ...] with a new `frame` [N, C, ...], which fills them where `first` is true."""
+    shifted = torch.cat([stacks[:, frame.shape[1] :], frame], dim=1)
+    return choose(first, torch.cat([frame] * (stacks.shape[1] // frame.shape[1]), dim=1), shifted)
+
+
+def filter_stacks(chain: StageList, batch: Batch) -> Batch:
     """Filters whole stacks [B, stack * C, ...] that did not come through a buffer, each as a short episode.
 
     That is what the buffer would hold, unless `needs_history`.
@@ -78,16 +161,12 @@ def filter_stacks(chain: Chain, batch: Batch) -> Batch:
     return batch
 
 
-def needs_history(chain: Chain, keys: list[str]) -> bool:
-    """Returns whether filtering these observations takes more than their present stacks hold."""
-    for stage in chain.filters:
-        reads_a_shorter_stack = any(chain.fields[key].stack < chain.fields[stage.key].stack for key in stage.reads)
-        if stage.key in keys and (stage.remembers or reads_a_shorter_stack):
-            return True
-    return False
+def needs_history(chain: StageList, stage: Stage) -> bool:
+    """Returns whether a filter takes more than the present stacks hold."""
+    return stage.remembers or any(chain.fields[key].stack < chain.fields[stage.key].stack for key in stage.reads)
 
 
-def unstack(chain: Chain, key: str, stacks: Tensor) -> tuple[Tensor, ...]:
+def unstack(chain: StageList, key: str, stacks: Tensor) -> tuple[Tensor, ...]:
     """Splits [B, stack * C, ...] into its frames [B, C, ...], oldest first."""
     return stacks.unflatten(1, (chain.fields[key].stack, -1)).unbind(1)
 

@@ -8,8 +8,9 @@ from torch import Tensor
 from rlpipe.buffer.batch import Batch
 from rlpipe.errors import InputError, about
 from rlpipe.preprocess.base import Augmentation, FrameFilter
-from rlpipe.preprocess.chain import Chain, StageEntry
+from rlpipe.preprocess.entries import StageEntry
 from rlpipe.preprocess.filtering import Filtering
+from rlpipe.preprocess.stage_list import StageList
 
 Disturb = Callable[[Batch, slice], Batch]  # takes the newest observations of some lanes, with `first`
 
@@ -17,7 +18,7 @@ Disturb = Callable[[Batch, slice], Batch]  # takes the newest observations of so
 class Perturbation:
     """Acts on each new raw frame. The result is rounded and clamped to what the environment could have given."""
 
-    def __init__(self, entries: Sequence[StageEntry], chain: Chain) -> None:
+    def __init__(self, entries: Sequence[StageEntry], chain: StageList) -> None:
         """`chain` is an empty one for single frames."""
         self._chain, raw = chain, dict(chain.fields)
         for position, entry in enumerate(entries):
@@ -32,7 +33,7 @@ class Perturbation:
                         raise InputError(f"{entry.name} must keep the dtype {raw[key].dtype} in order to perturb.")
 
     def for_lanes(self, count: int) -> Disturb:
-        """Returns the perturbation for so many lanes of their own, which keeps what its filters remember."""
+        """Returns the perturbation for `count` lanes of their own, which keeps what its filters remember."""
         filtering = Filtering(self._chain, count)
         augmented = dict.fromkeys(stage.key for stage in self._chain.stages if stage.augments)
 

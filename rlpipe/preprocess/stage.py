@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from rlpipe.errors import PluginError, blame
-from rlpipe.plugins import is_built_in
 from rlpipe.preprocess.base import (
     Augmentation,
     Bonus,
@@ -17,6 +16,7 @@ from rlpipe.preprocess.base import (
     Preprocessor,
     RecurrentFilter,
     Transitions,
+    ValueRange,
 )
 
 PREFIX = "obs/"  # of the observations' keys in a batch
@@ -25,7 +25,7 @@ _OWNERS: dict[str, type[Preprocessor]] = {  # each method that rlpipe calls, and
     "bonus": Bonus,
     "filter": FrameFilter,
     "initial_state": RecurrentFilter,
-    "after_warmup": Preprocessor,
+    **dict.fromkeys(("after_warmup", "chosen_options"), Preprocessor),
     **dict.fromkeys(("loss", "optimizer"), HasOwnLoss),
     **dict.fromkeys(("preprocess_obs", "preprocess_rew", "update_obs", "update_rew", "setup", "metrics"), Preprocessor),
 }
@@ -38,23 +38,28 @@ class Stage:
         place: The position of its entry in the run's list. An entry has a stage for each observation that it changes.
         shape: Of the observations that it receives, once it is set up.
         initial_state: For a filter that `remembers`, one lane's state when an episode starts, once it is set up.
-        built_in: Only built-in plugins get images in channels_last, on which ordinary code such as `view` fails.
-        ignores_obs: A built-in bonus may say that it never looks at `obs` or `next_obs`, which are then not computed.
+        channels_last: Whether the plugin's own class has asked for images in that memory format.
     """
 
     def __init__(self, name: str, plugin: Preprocessor, key: str, *, rewards: bool, place: int = 0) -> None:
-        self.name, self.plugin, self.key, self.place = name, plugin, key, place
-        self.built_in = is_built_in(type(plugin))
-        self.ignores_obs = self.built_in and getattr(plugin, "_ignores_obs", False)
+        self.name = name
+        self.plugin = plugin
+        self.key = key
+        self.place = place
+        self.channels_last = bool(vars(type(plugin)).get("channels_last"))
         self.shape: tuple[int, ...] = ()
-        self.updates_obs, self.changes_obs = overrides(plugin, "update_obs"), overrides(plugin, "preprocess_obs")
+        self.value_range = ValueRange()
+        self.updates_obs = overrides(plugin, "update_obs")
+        self.changes_obs = overrides(plugin, "preprocess_obs")
         self.updates_rew = rewards and overrides(plugin, "update_rew")
         self.changes_rew = rewards and overrides(plugin, "preprocess_rew")
-        self.augments, self.is_bonus = isinstance(plugin, Augmentation), isinstance(plugin, Bonus)
-        self.filters, self.has_loss = isinstance(plugin, FrameFilter), overrides(plugin, "loss")
-        self.detached = isinstance(plugin, HasOwnLoss | FrameFilter)  # the learner's gradient stops here
-        self.remembers = isinstance(plugin, RecurrentFilter)
         self.fits_after_warmup = overrides(plugin, "after_warmup")
+        self.has_loss = overrides(plugin, "loss")
+        self.augments = isinstance(plugin, Augmentation)
+        self.is_bonus = isinstance(plugin, Bonus)
+        self.filters = isinstance(plugin, FrameFilter)
+        self.remembers = isinstance(plugin, RecurrentFilter)
+        self.detached = isinstance(plugin, HasOwnLoss | FrameFilter)  # the learner's gradient stops here
         self.initial_state = torch.empty(0)
         self.bonus_field = f"reward/{name}"
 
@@ -85,13 +90,13 @@ class Stage:
             result = self.call(method, self.laid_out(value))
         reshapes = method == "preprocess_obs"
         result = self._checked(method, result, value.shape[:1] if reshapes else value.shape, more_axes=reshapes)
-        if not self.built_in and result.ndim == 4 and not value.is_contiguous():
+        if not self.channels_last and result.ndim == 4 and not value.is_contiguous():
             # Going back to the layout that it came in is faster for all that follows.
             result = result.contiguous(memory_format=torch.channels_last)
         return result.detach() if self.detached else result
 
     def laid_out(self, value: Tensor) -> Tensor:
-        return value if self.built_in else value.contiguous()
+        return value if self.channels_last else value.contiguous()
 
     def augment(self, obs: Tensor) -> Tensor:
         """Calls `augment` in training mode, so that dropout, or a test of `self.training`, does what was meant."""
@@ -125,7 +130,7 @@ class Stage:
         self.initial_state = state.detach().to(device, copy=True)
 
     def initial_states(self, lanes: int) -> Tensor:
-        """Returns the states [lanes, ...] of so many lanes at the start of an episode."""
+        """Returns the states [lanes, ...] of `lanes` environments at the start of an episode."""
         return self.initial_state.expand(lanes, *self.initial_state.shape).clone()
 
     @torch.no_grad()
@@ -148,6 +153,12 @@ class Stage:
     def update(self, method: str, *arguments: Tensor) -> None:
         with self.training():
             self.call(method, *map(self.laid_out, arguments))
+
+    def update_obs(self, obs: Tensor, stored: Tensor) -> None:
+        """Shows the plugin `obs` [B, ...], which the stages before it have made of `stored`."""
+        self.value_range.batch = stored
+        self.update("update_obs", obs)
+        self.value_range.batch = None
 
     @contextmanager
     def training(self) -> Iterator[None]:

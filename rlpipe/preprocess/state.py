@@ -20,7 +20,8 @@ from torch.utils._pytree import tree_leaves
 from rlpipe.config.validation import Settings
 from rlpipe.errors import PluginError
 from rlpipe.plugins import is_built_in
-from rlpipe.preprocess.clock import is_hand
+from rlpipe.preprocess.base import Preprocessor
+from rlpipe.preprocess.clock import is_clock_tensor
 
 _SCALARS = (bool, int, float, str, bytes, type(None), torch.dtype)
 _COLLECTIONS = {each.__name__: each for each in (list, tuple, set, frozenset)}
@@ -44,27 +45,39 @@ class AttributeState:
     Args:
         try_pure_methods: Calls what must not depend on earlier calls. An attribute that this assigns anew is a note of
             the last call, as libraries' augmentations keep, and so need not be saved.
+        without: A submodule that saves its own attributes.
     """
 
     def __init__(
-        self, root: nn.Module, device: torch.device, try_pure_methods: Callable[[], None] = lambda: None
+        self,
+        root: nn.Module,
+        device: torch.device,
+        try_pure_methods: Callable[[], None] | None = None,
+        without: nn.Module | None = None,
     ) -> None:
-        self._root, self._device = root, device
+        self._root = root
+        self._device = device
         self._try_pure_methods = try_pure_methods
-        self._trainable = {name: parameter.requires_grad for name, parameter in root.named_parameters()}
-        self._first: dict[str, bytes] = {}
-        self._shared = {name: digest_of(value) for name, value in _class_attributes(root)}
+        self._without = without
+        self._trainable = {name: parameter.requires_grad for name, parameter in self._parameters().items()}
+        self._first_digests: dict[str, bytes] = {}
+        self._first_values: dict[str, Any] = {}  # of those that a `state_dict` leaves out while they are unchanged
+        self._shared = {name: digest_of(value) for name, value in _class_attributes(self._modules())}
         self.notice_new()
 
     def notice_new(self) -> None:
         """Takes the attributes that have appeared since as they stand now. A learner's `setup` creates some."""
-        for name, owner, attribute in _attributes(self._root):
-            if name not in self._first:
-                self._first[name] = digest_of(getattr(owner, attribute))
+        for name, owner, attribute in _attributes(self._modules()):
+            if name not in self._first_digests:
+                self._first_digests[name] = digest_of(getattr(owner, attribute))
+                with suppress(_NotPlainError):
+                    encoded = _encode(getattr(owner, attribute))
+                    if not _holds_tensors(encoded):
+                        self._first_values[name] = encoded
 
     def changed(self) -> set[str]:
-        attributes = _attributes(self._root)
-        return {name for name, owner, each in attributes if digest_of(getattr(owner, each)) != self._first.get(name)}
+        digests = {name: digest_of(getattr(owner, each)) for name, owner, each in _attributes(self._modules())}
+        return {name for name, digest in digests.items() if digest != self._first_digests.get(name)}
 
     def state_dict(self) -> dict[str, Any]:
         """Returns what has changed, as tensors and plain values.
@@ -72,7 +85,7 @@ class AttributeState:
         Tensors that have not changed are in it too, since they may be random. That leaves out the root's own, because
         a learner may have derived those from a budget that is raised later.
         """
-        for name, value in _class_attributes(self._root):
+        for name, value in _class_attributes(self._modules()):
             if digest_of(value) != self._shared.get(name):
                 raise UnsavedStateError(
                     f"{name} belongs to the class, so every run in a process would share it and no checkpoint would "
@@ -80,7 +93,7 @@ class AttributeState:
                 )
         saved, changed = {}, self.changed()
         unsavable = []
-        for name, owner, attribute in _attributes(self._root):
+        for name, owner, attribute in _attributes(self._modules()):
             value = getattr(owner, attribute)
             try:
                 encoded = _encode(value)
@@ -90,7 +103,7 @@ class AttributeState:
                 continue
             if name in changed or (owner is not self._root and _holds_tensors(encoded)):
                 saved[name] = encoded
-        if unsavable:
+        if unsavable and self._try_pure_methods:
             self._try_pure_methods()
         for owner, attribute, value, kind in unsavable:
             if getattr(owner, attribute) is value:
@@ -99,14 +112,23 @@ class AttributeState:
                     f"hold a {kind}. Keep that state in numbers, tensors, arrays or containers of them, or in an "
                     "object that has state_dict and load_state_dict and exists by the end of setup."
                 )
-        for name, parameter in self._root.named_parameters():
+        for name, parameter in self._parameters().items():
             if parameter.requires_grad != self._trainable.get(name, parameter.requires_grad):
                 saved[f"{name}.requires_grad"] = parameter.requires_grad
         return saved
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        owners = dict(_owners(self._root))
-        parameters = dict(self._root.named_parameters())
+        """Goes back to a `state_dict`, also from a later state."""
+        for name, owner, attribute in list(_attributes(self._modules())):
+            if name not in self._first_digests and name not in saved:
+                delattr(owner, attribute)
+        trainable = {f"{name}.requires_grad": flag for name, flag in self._trainable.items()}
+        self.assign(self._first_values | trainable | saved)
+
+    def assign(self, saved: dict[str, Any]) -> None:
+        """Sets those attributes that a part of a `state_dict` has."""
+        owners = dict(_owners(self._modules()))
+        parameters = self._parameters()
         for name, encoded in saved.items():
             path, _, attribute = name.rpartition(".")
             if path in parameters:
@@ -114,24 +136,34 @@ class AttributeState:
             elif path in owners:
                 _assign(owners[path], attribute, _decode(encoded, self._device))
 
+    def _modules(self) -> dict[str, nn.Module]:
+        return dict(self._root.named_modules(memo=None if self._without is None else {self._without}))
+
+    def _parameters(self) -> dict[str, nn.Parameter]:
+        left_out = set() if self._without is None else set(self._without.parameters())
+        return {name: parameter for name, parameter in self._root.named_parameters() if parameter not in left_out}
+
 
 def move_attributes(root: nn.Module, device: torch.device) -> None:
     """Moves the tensors that `Module.to` leaves behind."""
-    for _, owner, attribute in _attributes(root):
+    for _, owner, attribute in _attributes(dict(root.named_modules())):
         with suppress(_NotPlainError):
             encoded = _encode(getattr(owner, attribute))
             if any(isinstance(leaf, Tensor) and leaf.device != device for leaf in tree_leaves(encoded)):
                 setattr(owner, attribute, _decode(encoded, device))
 
 
-def find_helpers(root: nn.Module, known: dict[str, Any]) -> dict[str, Any]:
-    """Adds to `known` all that has a `state_dict` and is no submodule, such as an optimiser in a list."""
+def find_helpers(root: nn.Module, known: dict[str, Any], without: nn.Module | None = None) -> dict[str, Any]:
+    """Adds to `known` all that has a `state_dict` and is no submodule, such as an optimiser in a list.
+
+    `without` is a submodule that saves its own.
+    """
     found = dict(known)
     seen = {id(each) for each in (*found.values(), *root.modules())}
 
     def search(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         if hasattr(value, "load_state_dict"):
-            if id(value) not in seen and not isinstance(value, type):
+            if id(value) not in seen and not isinstance(value, type | AttributeState):
                 yield name, value
         elif isinstance(value, dict | list | tuple) and id(value) not in seen:
             seen.add(id(value))
@@ -139,10 +171,31 @@ def find_helpers(root: nn.Module, known: dict[str, Any]) -> dict[str, Any]:
             for key, item in items:
                 yield from search(f"{name}.{key}", item)
 
-    for prefix, module in root.named_modules():
+    for prefix, module in root.named_modules(memo=None if without is None else {without}):
         for name, value in vars(module).items():
             found |= search(f"{prefix}.{name}".lstrip("."), value)
     return found
+
+
+def load_helpers(helpers: dict[str, Any], saved: dict[str, Any]) -> None:
+    """Loads each helper that `saved` has a state for."""
+    for name in helpers.keys() & saved.keys():
+        helpers[name].load_state_dict(saved[name])
+        if isinstance(helpers[name], torch.optim.Optimizer):
+            lay_out_like_parameters(helpers[name])
+
+
+def lay_out_like_parameters(optimizer: torch.optim.Optimizer) -> None:
+    """Gives an optimiser's state the memory layout of its parameters.
+
+    Fused optimisers walk a weight and its state in the order of memory, and loaded state keeps its stored order.
+    """
+    for parameter, state in optimizer.state.items():
+        if not isinstance(state, dict):
+            continue
+        for name, value in state.items():
+            if isinstance(value, Tensor) and value.ndim == 4 and value.shape == parameter.shape:
+                state[name] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
 
 
 def digest_of(value: Any) -> bytes:
@@ -180,11 +233,11 @@ class _Tracer(pickle.Pickler):
         return 0 if saved_elsewhere or is_code or type(value).__module__.startswith("rlpipe.") else None
 
 
-def _owners(root: nn.Module) -> Iterator[tuple[str, Any]]:
-    """Yields by their paths the user's modules, the layers within those, and the options of a subclass of a learner."""
+def _owners(modules: dict[str, nn.Module]) -> Iterator[tuple[str, Any]]:
+    """Yields by their paths the stages, the user's modules, the layers in those, and a learner subclass's options."""
     within_the_users: set[nn.Module] = set()
-    for path, module in root.named_modules():
-        if not is_built_in(type(module)):
+    for path, module in modules.items():
+        if isinstance(module, Preprocessor) or not is_built_in(type(module)):
             within_the_users.update(module.modules())
             if isinstance(options := vars(module).get("options"), Settings):
                 yield f"{path}.options".lstrip("."), options
@@ -192,13 +245,13 @@ def _owners(root: nn.Module) -> Iterator[tuple[str, Any]]:
             yield path, module
 
 
-def _attributes(root: nn.Module) -> Iterator[tuple[str, Any, str]]:
+def _attributes(modules: dict[str, nn.Module]) -> Iterator[tuple[str, Any, str]]:
     """Of torch's and rlpipe's own layers it yields the numbers alone, such as a dropout's `p`. They keep the rest."""
-    for path, owner in _owners(root):
+    for path, owner in _owners(modules):
         is_layer = isinstance(owner, nn.Module) and is_built_in(type(owner))
         for attribute in sorted(vars(owner).keys() - _OF_EVERY_MODULE):
             value = vars(owner)[attribute]
-            if not is_hand(value) and (not is_layer or _is_setting(value)):
+            if not is_clock_tensor(value) and (not is_layer or _is_setting(value)):
                 yield f"{path}.{attribute}".lstrip("."), owner, attribute
 
 
@@ -206,8 +259,8 @@ def _is_setting(value: Any) -> bool:
     return type(value) in _SCALARS or (type(value) is tuple and all(map(_is_setting, value)))
 
 
-def _class_attributes(root: nn.Module) -> Iterator[tuple[str, Any]]:
-    classes = {each for module in root.modules() for each in type(module).__mro__[:-1] if not is_built_in(each)}
+def _class_attributes(modules: dict[str, nn.Module]) -> Iterator[tuple[str, Any]]:
+    classes = {each for module in modules.values() for each in type(module).__mro__[:-1] if not is_built_in(each)}
     for owner in classes:
         for name, value in vars(owner).items():
             if not name.startswith(("__", "_abc_")) and not inspect.isroutine(value):

@@ -207,9 +207,45 @@ def migrate_rows(rows: dict[str, Any]) -> dict[str, Any]:
     return {"life_lost": rows["valid"].new_zeros(rows["valid"].shape)} | rows
 
 
-def migrate_journal(state: dict[str, Any]) -> dict[str, Any]:
-    """Returns the stored state of a group of environments, with the interval at which they have been reseeded."""
-    return {"interval": 8000} | state
+def migrate_checkpoint(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Returns a checkpoint or a milestone in today's format, which keeps what the chain saves in one place.
+
+    The chain's attributes also stay among the learner's, which ignores them, since the digest depends on their order.
+    """
+    if "chain" in checkpoint:
+        return checkpoint
+    attributes = checkpoint.get("attributes", {})
+    helpers = checkpoint.get("helpers", {})
+    of_chain = {name for name in helpers if name.startswith("chain.") or name.endswith("/optimizer")}
+    fraction = checkpoint.get("clock", {}).get("fraction", 0.0)  # format 1 had no clock
+    chain = {
+        "attributes": {
+            name.removeprefix("chain."): value for name, value in attributes.items() if name.startswith("chain.")
+        },
+        "helpers": {name.removeprefix("chain."): helpers[name] for name in of_chain},
+        "clock": {"step": checkpoint["step"], "fraction": fraction},
+        "seed": None,
+        "is_warm": True,
+        "last_flags": {},
+        "filters": {},
+    }
+    migrated = checkpoint | {
+        "chain": chain,
+        "attributes": attributes,
+        "helpers": {name: state for name, state in helpers.items() if name not in of_chain},
+    }
+    if "collectors" in checkpoint:
+        migrated["collectors"] = [_migrate_collector(collector) for collector in checkpoint["collectors"]]
+    return migrated
+
+
+def _migrate_collector(collector: dict[str, Any]) -> dict[str, Any]:
+    interval = collector["state"].new_tensor(8000).long()  # at which the environments of format 1 were reseeded
+    changes = {
+        "tail": migrate_rows(collector["tail"]),
+        "groups": [{"interval": interval} | group for group in collector["groups"]],
+    }
+    return {"filtered": {}, "filter_states": {}} | collector | changes
 
 
 def _built_in_name(stage: dict[str, Any]) -> str:

@@ -44,10 +44,16 @@ class Ranks:
         dist.all_gather(parts, raw)
         return torch.cat([part.view(tensor.dtype).view(tensor.shape) for part in parts], dim)
 
+    def take_from(self, owners: Tensor, rows: Tensor) -> Tensor:
+        """Returns `rows` [B, ...], each as the rank that `owners` [B] names has it."""
+        is_own = (owners == self.rank).view(*owners.shape, *[1] * (rows.ndim - owners.ndim))
+        raw = rows.where(is_own, rows.new_zeros(())).contiguous().flatten().view(torch.uint8)
+        dist.all_reduce(raw)  # a sum of bytes of which all but one are 0
+        return raw.view(rows.dtype).view(rows.shape)
+
     def average(self, tensors: Iterable[Tensor]) -> None:
         """Replaces each float32 tensor by its mean over the ranks, in one exchange."""
-        if self.size > 1:
-            tensors = list(tensors)
+        if self.size > 1 and (tensors := list(tensors)):
             flat = torch.cat([tensor.flatten() for tensor in tensors]) / self.size
             dist.all_reduce(flat)
             for tensor, mean in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):

@@ -28,6 +28,7 @@ class Stream(IntEnum):
     STAGE_LOSS = 10
     WARMUP_STATISTICS = 11
     DIAGNOSTICS = 12
+    STAGE_STATISTICS = 13
 
 
 @contextmanager

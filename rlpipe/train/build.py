@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from traceback import FrameSummary
+from typing import Any
 
 import torch
 
@@ -13,14 +14,13 @@ from rlpipe.buffer.upload import torch_dtype
 from rlpipe.config import components
 from rlpipe.config.environment import EnvConfig
 from rlpipe.config.schema import Config, PreprocessorConfig
-from rlpipe.config.validation import INHERITED, Component
+from rlpipe.config.validation import INHERITED
 from rlpipe.envs.episodes import OUTCOME
-from rlpipe.envs.interface import BYTES
 from rlpipe.envs.make import Spaces, probe_spaces
 from rlpipe.errors import InputError, about, blame
 from rlpipe.learners.base import Learner, Task
-from rlpipe.preprocess.chain import Chain, StageEntry
-from rlpipe.preprocess.clock import Clock
+from rlpipe.preprocess.chain import Chain
+from rlpipe.preprocess.entries import StageEntry
 from rlpipe.preprocess.perturbation import Disturb, undisturbed
 from rlpipe.preprocess.stage import PREFIX
 from rlpipe.preprocess.state import AttributeState, move_attributes
@@ -28,11 +28,17 @@ from rlpipe.system.devices import move
 from rlpipe.system.ranks import ALONE, Ranks
 from rlpipe.system.seeds import Stream, seeded
 from rlpipe.train.compiled import CompiledTask
+from rlpipe.train.defaults import complete_network, default_stages
 
 
 @dataclass(frozen=True)
 class Assembly:
-    """Holds a run's parts. `config` has every default written out, those of its plugins too."""
+    """Holds a run's parts.
+
+    Attributes:
+        config: With every default written out, those of its plugins too.
+        attributes: The learner's plain attributes. The chain keeps its own.
+    """
 
     config: Config
     spaces: Spaces
@@ -41,7 +47,7 @@ class Assembly:
     attributes: AttributeState
     device: torch.device
     ranks: Ranks
-    perturb: Callable[[int], Disturb] = undisturbed  # gives what happens to the new frames of so many lanes
+    perturb: Callable[[int], Disturb] = undisturbed  # gives what happens to the new frames of that many lanes
 
     @property
     def culprit(self) -> str:
@@ -77,6 +83,17 @@ class Assembly:
         description = f"{', '.join(paths)}; {trained:,} parameters"
         return f"{description}, and {own:,} of the stages' own" if own else description
 
+    def plain_attributes(self) -> dict[str, Any]:
+        """Returns the saved attributes of the learner and of its chain, by their paths within the learner."""
+        of_chain = {f"chain.{name}": value for name, value in self.chain.attributes.state_dict().items()}
+        return self.attributes.state_dict() | of_chain
+
+    def assign_attributes(self, attributes: dict[str, Any]) -> None:
+        """Takes some of another run's `plain_attributes`."""
+        self.attributes.assign(attributes)
+        of_chain = {name: value for name, value in attributes.items() if name.startswith("chain.")}
+        self.chain.attributes.assign({name.removeprefix("chain."): value for name, value in of_chain.items()})
+
     def on(self, env: EnvConfig) -> "Assembly":
         """Returns the same agent, to play in another environment with the same spaces."""
         return replace(self, config=self.config.model_copy(update={"env": env}))
@@ -104,7 +121,7 @@ def assemble(settings: Config, device: torch.device, ranks: Ranks = ALONE) -> As
     with seeded(Stream.PREPROCESSORS, config.seed, device=device):
         chain = _chain(config, spaces, device)
 
-    _complete_network(config, chain)
+    complete_network(config, chain)
     lanes, bf16 = config.env.num_envs, config.precision == "bf16"
     own = users_own(config)
     chain.contiguous = bool(own & {"learner", "encoder"})
@@ -120,7 +137,7 @@ def assemble(settings: Config, device: torch.device, ranks: Ranks = ALONE) -> As
         message = f"env.num_envs must be a multiple of {groups} for {ranks.size} processes."
         raise InputError(message, ("env", "num_envs"))
     move_attributes(move(learner, device).eval(), device)
-    attributes = AttributeState(learner, device, chain.try_pure_methods)
+    attributes = AttributeState(learner, device, without=chain)
     return Assembly(config, spaces, chain, learner, attributes, device, ranks)
 
 
@@ -129,64 +146,46 @@ def users_own(config: Config) -> set[str]:
     return {kind for kind, _, each in config.components() if not plugins.is_built_in(plugins.find(kind, each.type))}
 
 
+def empty_chain(config: Config, spaces: Spaces, device: torch.device, num_envs: int | None = None) -> Chain:
+    """Returns a run's chain before it has any stage."""
+    return Chain(
+        [],
+        spaces.observations,
+        spaces.actions,
+        num_envs or config.env.num_envs,
+        gamma=config.learner.discount,
+        device=device,
+        steps=config.learner.anneal_steps or config.steps,
+        autoreset="next_step",
+        seed=config.seed,
+    )
+
+
 def _chain(config: Config, spaces: Spaces, device: torch.device) -> Chain:
-    """Builds the chain, and writes out the environment's default stages in `config`, which depend on what the filters
-    return.
-    """
+    """Builds the chain. It writes the default stages out in `config`, since they depend on what the filters return."""
     written = [PreprocessorConfig(type=INHERITED)] if config.preprocessors is None else config.preprocessors
     entries = {
         place: build_entry(stage, "preprocessors", place)
         for place, stage in enumerate(written)
         if stage.type != INHERITED
     }
-    clock = Clock(device, config.learner.anneal_steps or config.steps)
-    chain = Chain(spaces.observations, spaces.actions, config.env.num_envs, config.learner.discount, device, clock)
+    chain = empty_chain(config, spaces, device)
     config.preprocessors = []
     for place, named in enumerate(written):
         with about("preprocessors", place):
-            stages = [named] if place in entries else _defaults_at(named, _default_preprocessors(config.env, chain))
-        for stage in stages:
-            config.preprocessors.append(stage)
-            with about("preprocessors", place):
-                entry = entries.get(place) or build_entry(stage, "preprocessors", place)
-                if stage.type == "standardize_obs" and stage.options.get("measure_range") is None:
-                    stage.model_extra["measure_range"] = _must_measure_range(stage, chain, entry)  # type: ignore[index]
-                    entry = build_entry(stage, "preprocessors", place)
-                chain.append(entry)
+            for stage in [named] if place in entries else default_stages(named, config.env, chain):
+                chain.append(entries.get(place) or build_entry(stage))
+                config.preprocessors.append(stage)
+                _state_chosen_options(stage, chain)
     return chain
 
 
-def _must_measure_range(stage: PreprocessorConfig, chain: Chain, entry: StageEntry) -> bool:
-    """Returns whether the floor of a `standardize_obs` at the chain's end depends on a range other than 0..255."""
-    keys = [key for key in chain.keys_for(entry) if stage.options.get("floor") or len(chain.shapes[key]) == 3]
-    return not stage.options.get("epsilon") and not all(map(chain.gives_bytes, keys))
-
-
-def _defaults_at(place: PreprocessorConfig, defaults: list[PreprocessorConfig]) -> list[PreprocessorConfig]:
-    """Returns the default stages that `...` stands for, or that one of its places does once the list is edited."""
-    if "stage" not in place.options:
-        return defaults
-    name = place.options["stage"]
-    found = [stage for stage in defaults if stage.type == name]
-    if place.options.get("required") and not found:
-        has = ", ".join(stage.type for stage in defaults) or "empty"
-        raise InputError(f'the inherited list has no stage "{name}". For this environment it is {has}.')
-    return found if place.options.get("kept", True) else []
-
-
-def _default_preprocessors(env: EnvConfig, chain: Chain) -> list[PreprocessorConfig]:
-    stages = []
-    for key in chain.keys:
-        if chain.fields[key].dtype == torch.uint8 and (env.game or chain.cast(key).kind == "image"):
-            filtered = any(stage.filters and stage.key == key for stage in chain.stages)
-            low, high = BYTES if filtered else chain.observations[key].bounds
-            name = key.removeprefix(PREFIX) if len(chain.keys) > 1 else None
-            stages.append(
-                PreprocessorConfig.model_validate({"type": "scale_obs", "key": name, "low": low, "high": high})
-            )
-    if env.game and "obs/previous_reward" in chain.keys:  # a game's raw rewards run into the thousands
-        stages.append(PreprocessorConfig(type="symlog_obs", key="previous_reward"))
-    return [*stages, PreprocessorConfig(type="clip_reward")] if env.game else stages
+def _state_chosen_options(entry: PreprocessorConfig, chain: Chain) -> None:
+    """Writes out what the chain's last entry chose in `setup`, if it chose the same for each of its observations."""
+    choices = [stage.call("chosen_options") for stage in chain.stages if stage.place == chain.stages[-1].place]
+    for name, value in choices[0].items():
+        if entry.options.get(name) is None and all(choice.get(name) == value for choice in choices):
+            setattr(entry, name, value)
 
 
 def _require_support(learner: Learner, culprit: str) -> None:
@@ -198,16 +197,6 @@ def _require_support(learner: Learner, culprit: str) -> None:
         else:
             continue
         raise InputError(f"{culprit} would ignore {stage.name}. To use it, a learner must {need}.", ("preprocessors",))
-
-
-def _complete_network(config: Config, chain: Chain) -> None:
-    network = config.network
-    network.encoder = network.encoder or Component(type="nature_cnn" if chain.images else "mlp")
-    if 0 < len(chain.images) < len(chain.keys):
-        network.vector_encoder = network.vector_encoder or Component(type="mlp")
-    # A convolutional encoder is worth sharing. Two small dense ones learn better than one.
-    network.share = network.share or ("all" if chain.images else "none")
-    components.complete(config)
 
 
 def build_entry(stage: PreprocessorConfig, *key: str | int) -> StageEntry:

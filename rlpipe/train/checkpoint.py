@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 from rlpipe.errors import PluginError, RunError
 from rlpipe.rundir.files import write_atomically, writing
 from rlpipe.rundir.folder import RunFolder
+from rlpipe.rundir.migrate import migrate_checkpoint
 from rlpipe.rundir.record import FORMAT, require_known_format
 
 Checkpoint = dict[str, Any]
@@ -49,9 +50,9 @@ def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
 
 def save_milestone(folder: RunFolder, name: int, checkpoint: Checkpoint) -> None:
     """Saves all that playing needs. `name` is the round number of steps that the last update has reached."""
-    kept: Checkpoint = {key: checkpoint[key] for key in ("step", "clock", "learner", "attributes") if key in checkpoint}
-    helpers = checkpoint.get("helpers", {})
-    kept["helpers"] = {key: state for key, state in helpers.items() if key != "replay" and not _is_optimizer(state)}
+    kept: Checkpoint = {key: checkpoint[key] for key in ("step", "learner", "attributes")}
+    kept["chain"] = checkpoint["chain"] | {"helpers": _needed_to_play(checkpoint["chain"]["helpers"])}
+    kept["helpers"] = _needed_to_play(checkpoint["helpers"])
     save_tensors(folder.milestone(name), {"format": FORMAT} | kept)
     folder.update_record(weights=folder.read_record().weights | {checkpoint["step"]: weights_digest(checkpoint)})
 
@@ -67,7 +68,8 @@ def record_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
 def weights_digest(checkpoint: Checkpoint) -> str:
     """Returns a digest of the weights, the statistics and the plain attributes, which is the same on any device."""
     digest = hashlib.sha256()
-    for leaf in tree_leaves([dict(checkpoint["learner"]), checkpoint.get("attributes", {})]):
+    of_chain = {f"chain.{name}": value for name, value in checkpoint["chain"]["attributes"].items()}
+    for leaf in tree_leaves([dict(checkpoint["learner"]), checkpoint["attributes"] | of_chain]):
         if isinstance(leaf, torch.Tensor):
             digest.update(leaf.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
         else:
@@ -80,7 +82,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if not isinstance(checkpoint, dict) or not {"format", "step", "learner"} <= checkpoint.keys():
         raise DamagedError(f"{path} is not one of rlpipe's checkpoints")
     require_known_format(path, checkpoint["format"])
-    return checkpoint
+    return migrate_checkpoint(checkpoint)
 
 
 def load_checkpoint(folder: RunFolder, warn: Callable[[str], None], *, repair: bool = False) -> Checkpoint | None:
@@ -106,6 +108,11 @@ def load_checkpoint(folder: RunFolder, warn: Callable[[str], None], *, repair: b
         afresh = f"rlpipe run {shlex.quote(str(folder.path))} --overwrite"
         raise RunError(f"{cause}. Restore a checkpoint from a backup, or start this run afresh with: {afresh}")
     return None
+
+
+def _needed_to_play(helpers: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out the state of the optimisers and of replay."""
+    return {name: state for name, state in helpers.items() if name != "replay" and not _is_optimizer(state)}
 
 
 def _is_optimizer(state: Any) -> bool:

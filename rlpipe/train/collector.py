@@ -18,7 +18,6 @@ from rlpipe.envs.interface import Arrays, VectorEnv
 from rlpipe.envs.make import make_envs
 from rlpipe.errors import NonFiniteError, RunError, blame
 from rlpipe.preprocess.filtering import Filtering
-from rlpipe.rundir.migrate import migrate_journal, migrate_rows
 from rlpipe.train.build import Assembly
 from rlpipe.train.metrics import require_finite_stages
 
@@ -122,10 +121,10 @@ class Collector:
         Returns False if some environments did not replay to the same observation, and so begin new episodes.
         """
         time = saved["time"]
-        self.buffer.load(saved["tail_start"], time, migrate_rows(saved["tail"]))
+        self.buffer.load(saved["tail_start"], time, saved["tail"])
         self.state.copy_(saved["state"])
         exact = [
-            group.tracker.restore(migrate_journal({key: value.numpy() for key, value in state.items()}))
+            group.tracker.restore({key: value.numpy() for key, value in state.items()})
             for group, state in zip(self._groups, saved["groups"], strict=True)
         ]
         self.buffer.seek(time, min(floor, saved["tail_start"]))
@@ -139,8 +138,8 @@ class Collector:
 
     def _restore_filters(self, saved: dict[str, Any], lanes: slice) -> None:
         """Undoes the second filtering of the open row's frames, which met another state and another clock."""
-        self.buffer.write(batches.index(saved.get("filtered", {}), lanes), lanes)
-        for name, states in saved.get("filter_states", {}).items():
+        self.buffer.write(batches.index(saved["filtered"], lanes), lanes)
+        for name, states in saved["filter_states"].items():
             self.filtering.states[name][lanes] = states[lanes]
 
     def act(self, lanes: slice, arrived: Batch, generator: Generator, greedy: bool) -> Tensor:

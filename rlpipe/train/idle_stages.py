@@ -61,7 +61,8 @@ class IdleStages:
             changed |= self._filtering.changed[stage.key]
         if stage.changes_rew or stage.is_bonus:
             rewards = rollout.read(["reward"])
-            changed |= differ(chain.rewards(rewards, position), chain.rewards(rewards, position + 1))
+            received = chain.rewards_with_bonuses(rewards, position)
+            changed |= differ(received, chain.rewards_with_bonuses(rewards, position + 1))
             if stage.is_bonus:
                 changed |= rewards[stage.bonus_field].any()
         if stage.changes_obs or stage.augments:

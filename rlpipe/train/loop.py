@@ -10,15 +10,14 @@ import numpy as np
 import torch
 from torch import Generator
 
-from rlpipe.buffer import batch as batches
 from rlpipe.buffer.batch import Batch
 from rlpipe.buffer.ring import Rollout
 from rlpipe.envs.episodes import Episode
 from rlpipe.envs.interface import VectorEnv
 from rlpipe.envs.journal import reseed_interval
 from rlpipe.errors import NonFiniteError, blame
-from rlpipe.learners.step import lay_out_like_parameters
-from rlpipe.preprocess.state import find_helpers
+from rlpipe.preprocess.played import STATISTICS_BATCH
+from rlpipe.preprocess.state import find_helpers, load_helpers
 from rlpipe.rundir.actions import Seeding
 from rlpipe.system.seeds import Stream, seeded, seeded_libraries
 from rlpipe.train.build import Assembly
@@ -27,10 +26,16 @@ from rlpipe.train.collector import Collector
 from rlpipe.train.compiled import compile_acting
 from rlpipe.train.diagnostics import diagnose
 from rlpipe.train.idle_stages import IdleStages
-from rlpipe.train.metrics import InputRanges, UpdateMetrics, measure_inputs, require_finite_stages
-from rlpipe.train.stage_training import StageTraining
+from rlpipe.train.metrics import (
+    InputRanges,
+    Scalars,
+    UpdateMetrics,
+    bonuses_and_losses,
+    measure_inputs,
+    require_finite_stages,
+)
+from rlpipe.train.rollouts import as_played, observations, store_bonuses
 
-STATISTICS_BATCH = 1024  # the most observations that one call of `update_obs` receives from a process
 ATTRIBUTES = "(attributes)"  # holds the plain attributes among the weights that a run starts from
 
 
@@ -66,7 +71,6 @@ class Trainer:
             self.learner.setup(self.collector.buffer)
         parts.attributes.notice_new()
         compile_acting(self.collector)
-        self.stages = StageTraining(self.chain, self.ranks, self.config.seed)
         self.idle_stages = IdleStages(self.chain, self.collector.filtering)
         self.step = 0
         self._envs = envs
@@ -83,38 +87,41 @@ class Trainer:
             rollout = self.collector.collect(generator)
             collected = time.perf_counter()
 
-            metrics, input_ranges = self._to_host(self.learn(rollout, generator), rollout)
+            played = as_played(self.chain, rollout, self.ranks)
+            measured = self.learn(rollout, played, generator)
             learnt = time.perf_counter()
 
-            self.update_statistics(rollout)  # only now, so that acting and learning saw the same inputs
+            stage_metrics = self.update_stages(played)  # only now, so that acting and learning saw the same inputs
+            updated = time.perf_counter()
+
+            metrics, input_ranges = self._to_host(measured, stage_metrics, rollout)
             ended = time.perf_counter()
 
         self.step += rollout.length * self.config.env.num_envs
-        self.chain.clock.set(self.step)
         metrics["collect_seconds"] = round(collected - began, 4)
-        metrics["learn_seconds"] = round(learnt - collected, 4)
-        metrics["statistics_seconds"] = round(ended - learnt, 4)
+        metrics["learn_seconds"] = round(learnt - collected + ended - updated, 4)  # a GPU is waited for at the end
+        metrics["statistics_seconds"] = round(updated - learnt, 4)
         return Update(start, self.step, metrics, input_ranges, self._episodes(), *self._actions(start), rollout)
 
-    def learn(self, rollout: Rollout, generator: Generator) -> UpdateMetrics:
-        """Does the part of an update that runs on the device from start to end."""
-        bonuses = self.stages.pay_bonuses(rollout, self.step)
-        outcome = rollout.read(["reward", "nonterminal", "valid"])
-        self.chain.update_rew(batches.map(lambda rows: self.ranks.gather(rows, dim=1), outcome))
+    def learn(self, rollout: Rollout, played: Mapping[str, Any], generator: Generator) -> UpdateMetrics:
+        """Has the chain reward a rollout, and the learner learn from it. It reads nothing back from the device."""
+        self.chain.rewards(**played)
+        store_bonuses(self.chain, rollout, self.ranks)
         inputs, input_ranges = measure_inputs(self.chain, rollout)
         changes = self.idle_stages.measure(rollout)
         with blame(f"learn of {self.parts.culprit}"), seeded_libraries():
             learner_metrics = self.learner.learn(rollout, self.step, generator)
-        losses = self.stages.descend_losses(rollout, self.step)
-        stage_metrics = self.chain.metrics()
         with seeded(Stream.DIAGNOSTICS, 0, device=self.parts.device), blame("the encoder"):
             diagnostics = diagnose(self.learner, rollout)
-        stage_means = bonuses | losses
-        return UpdateMetrics(learner_metrics, inputs, stage_means, stage_metrics, diagnostics, changes, input_ranges)
+        return UpdateMetrics(learner_metrics, inputs, diagnostics, changes, input_ranges)
 
-    def update_statistics(self, rollout: Rollout) -> None:
-        """Shows the observations of all ranks to the preprocessors, so that every rank's learn the same."""
-        self.chain.update_obs(lambda: self._of_all_ranks(rollout))
+    def update_stages(self, played: Mapping[str, Any]) -> Scalars:
+        """Has the chain learn from a rollout, and returns its metrics."""
+        metrics = self.chain.update(**played)
+        # Each process has taken the same steps, but a GPU's kernels need not round alike.
+        trained = (stage.plugin.parameters() for stage in self.chain.stages if stage.has_loss)
+        self.ranks.average(parameter.data for parameter in itertools.chain(*trained) if parameter.requires_grad)
+        return metrics
 
     def start(self, weights: Mapping[str, Any] | None = None) -> None:
         """Warms the statistics up on random play, in episodes of their own, and then begins those of training.
@@ -123,9 +130,7 @@ class Trainer:
         """
         self._load_weights(weights)
         if self.chain.warms_up:
-            play = self._play_at_random()
-            with seeded(Stream.WARMUP_STATISTICS, self.config.seed, device=self.parts.device):  # alike on all ranks
-                self.chain.update_obs(lambda: self._of_all_ranks(play), is_warmup=True)
+            self.chain.warm_up(observations(self.chain, self._play_at_random(), self.ranks))
             self._load_weights(weights)
         self.collector.start()
 
@@ -136,8 +141,8 @@ class Trainer:
         require_finite_stages(self.chain, self.collector.buffer.current(self.chain.fields))
         return {
             "step": self.step,
-            "clock": self.chain.clock.save(),
             "learner": self.learner.state_dict(),
+            "chain": self.chain.get_extra_state(),
             "attributes": self.parts.attributes.state_dict(),
             "helpers": {name: helper.state_dict() for name, helper in self._helpers().items()},
             "collectors": self.ranks.share(portable(self.collector.state_dict(), "collector")),
@@ -150,13 +155,11 @@ class Trainer:
         """
         self.step = checkpoint["step"]
         self.learner.load_state_dict(checkpoint["learner"])
-        self.parts.attributes.load_state_dict(checkpoint.get("attributes", {}))
-        self.chain.clock.set(self.step)
+        self.parts.attributes.load_state_dict(checkpoint["attributes"])
+        self.chain.set_extra_state(checkpoint["chain"])
+        self.chain.clock.set(self.step)  # the budget may have been raised
         helpers, saved = self._helpers(), checkpoint["helpers"]
-        for name in helpers.keys() & saved.keys():
-            helpers[name].load_state_dict(saved[name])
-            if isinstance(helpers[name], torch.optim.Optimizer):
-                lay_out_like_parameters(helpers[name])
+        load_helpers(helpers, saved)
 
         warnings = []
         if unmatched := sorted(helpers.keys() ^ saved.keys()):
@@ -173,17 +176,18 @@ class Trainer:
             )
         return warnings
 
-    def _to_host(self, metrics: UpdateMetrics, rollout: Rollout) -> tuple[dict[str, float], InputRanges[float]]:
+    def _to_host(
+        self, metrics: UpdateMetrics, stage_metrics: Scalars, rollout: Rollout
+    ) -> tuple[dict[str, float], InputRanges[float]]:
         """Reads an update's metrics back in one copy, and stops at a NaN before that reaches a log."""
-        groups = self.ranks.to_host(*metrics[:-1], *metrics.input_ranges)
-        learner, inputs, stage_means, stage_metrics, diagnostics, stage_changes, *ranges = groups
+        groups = self.ranks.to_host(stage_metrics, *metrics[:-1], *metrics.input_ranges)
+        stages, learner, inputs, diagnostics, stage_changes, *ranges = groups
         self.idle_stages.note(stage_changes)
-        for name, value in (stage_means | learner | inputs).items():
+        means = bonuses_and_losses(self.chain, stages)
+        for name, value in (means | learner | inputs).items():
             if not math.isfinite(value):
-                self._explain_non_finite(f"the metric {name}", rollout, stage_means)
-        row = learner | inputs | stage_means
-        for name, value in stage_metrics.items():
-            row[f"{name}_own" if name in stage_means else name] = value
+                self._explain_non_finite(f"the metric {name}", rollout, means)
+        row = learner | inputs | stages
         for name, value in diagnostics.items():
             row.setdefault(name, value)  # a learner's own metric of that name stays
         return row, InputRanges(*ranges)
@@ -206,9 +210,6 @@ class Trainer:
         with seeded(Stream.WARMUP, config.seed, self.ranks.rank, device=self.parts.device) as generator:
             return player.collect(generator, at_random=True)
 
-    def _of_all_ranks(self, rollout: Rollout) -> Iterator[Batch]:
-        return (batches.map(self.ranks.gather, raw) for raw in self._observations(rollout))
-
     def _observations(self, rollout: Rollout) -> Iterator[Batch]:
         for rows in torch.arange(rollout.size, device=self.parts.device).split(STATISTICS_BATCH):
             yield rollout.rows(rows, self.chain.fields)
@@ -216,12 +217,12 @@ class Trainer:
     def _load_weights(self, weights: Mapping[str, Any] | None) -> None:
         if weights:
             taken = dict(weights)
-            self.parts.attributes.load_state_dict(taken.pop(ATTRIBUTES, {}))
+            self.parts.assign_attributes(taken.pop(ATTRIBUTES, {}))
             self.learner.load_state_dict(self.learner.state_dict() | taken)
 
     def _helpers(self) -> dict[str, Any]:
-        """Returns all that has a `state_dict` and is no module, such as the optimisers."""
-        return find_helpers(self.learner, self.learner.declared_state()) | self.stages.declared_state()
+        """Returns all of the learner's that has a `state_dict` and is no module, such as its optimiser."""
+        return find_helpers(self.learner, self.learner.declared_state(), without=self.chain)
 
     def _explain_non_finite(self, symptom: str, rollout: Rollout, stage_means: Mapping[str, float]) -> NoReturn:
         for raw in itertools.chain([rollout.buffer.current(self.chain.fields)], self._observations(rollout)):

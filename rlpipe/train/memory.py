@@ -7,10 +7,11 @@ import torch
 
 from rlpipe.errors import InputError
 from rlpipe.formatting import format_bytes
+from rlpipe.preprocess.chain import BONUS_ROWS
+from rlpipe.preprocess.own_loss import passes
+from rlpipe.preprocess.played import STATISTICS_BATCH
 from rlpipe.system import machine
 from rlpipe.train.build import Assembly
-from rlpipe.train.loop import STATISTICS_BATCH
-from rlpipe.train.stage_training import SLICE_ROWS, passes
 
 _PROCESS = 400e6  # Python, torch and the emulator's library
 _EMULATOR = 1e6  # one emulator
@@ -88,7 +89,7 @@ def _bytes_of_batches(parts: Assembly, lanes: int) -> int:
     rows = learner.batch_rows() * (2 if chain.augments else 1)
     for stage in chain.stages:
         if stage.is_bonus:
-            rows = max(rows, SLICE_ROWS, num_envs)
+            rows = max(rows, BONUS_ROWS, num_envs)
         if stage.has_loss:
             rows = max(rows, min(passes(stage)[1], learner.rollout * num_envs))
     copies = rows * _COPIES_OF_A_BATCH

@@ -34,13 +34,11 @@ class InputRanges(NamedTuple, Generic[Scalar]):
 class UpdateMetrics(NamedTuple):
     """Holds what learning from one rollout has to tell, still on the device.
 
-    `stage_metrics`, `diagnostics` and `input_ranges` may hold NaNs.
+    `diagnostics` and `input_ranges` may hold NaNs.
     """
 
     learner: Scalars
     inputs: Scalars
-    stage_means: Scalars  # of their bonuses and losses
-    stage_metrics: Scalars
     diagnostics: Scalars
     stage_changes: Scalars  # whether each stage that has been idle so far has changed a value
     input_ranges: InputRanges[Tensor]
@@ -69,6 +67,13 @@ def measure_inputs(chain: Chain, rollout: Rollout) -> tuple[Batch, InputRanges[T
     return metrics, ranges
 
 
+def bonuses_and_losses(chain: Chain, stage_metrics: Mapping[str, float]) -> dict[str, float]:
+    """Returns those of the stages' metrics that must be finite."""
+    names = [f"{stage.name}/bonus" for stage in chain.bonuses]
+    names += [f"{stage.name}/loss" for stage in chain.stages if stage.has_loss]
+    return {name: stage_metrics[name] for name in names}
+
+
 @torch.no_grad()
 def require_finite_stages(
     chain: Chain, raw: Batch, rows: Batch | None = None, stage_means: Mapping[str, float] | None = None
@@ -83,7 +88,7 @@ def require_finite_stages(
         if rows is not None and stage_means is not None:
             finite["augment"] = not stage.augments or bool(stage.augment(obs).isfinite().all())
             finite["bonus"] = math.isfinite(stage_means.get(f"{stage.name}/bonus", 0))
-            finite["preprocess_rew"] = bool(chain.rewards(rows, count).isfinite().all())
+            finite["preprocess_rew"] = bool(chain.rewards_with_bonuses(rows, count).isfinite().all())
             # A loss that has harmed the stage's parameters is the cause of whatever they have put out since.
             finite = {"loss": not finite["bonus"] or math.isfinite(stage_means.get(f"{stage.name}/loss", 0))} | finite
         for method, is_finite in finite.items():

@@ -32,6 +32,7 @@ class Recorder:
         parts: Assembly,
     ) -> None:
         self._folder, config = folder, parts.config
+        self._warn = warn
         self._zero = time.perf_counter() - seconds
         self._episodes = Log(folder.episodes, EPISODE_COLUMNS, step)
         self._metrics = Log(folder.metrics, ("step", "seconds"), step)
@@ -59,7 +60,12 @@ class Recorder:
 
         row: dict[str, float] = {"step": update.step, "seconds": round(self.seconds, 3)}
         for name, value in update.metrics.items():
-            row[f"learner/{name}" if name in row else name] = value
+            if name not in row:
+                row[name] = value
+            elif update.start == 0:
+                self._warn(
+                    f'the learner\'s metric "{name}" is not logged, since metrics.csv has that column. Rename it.'
+                )
         self._metrics.append([row])
 
         for relay in self._relays:

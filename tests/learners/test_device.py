@@ -8,7 +8,7 @@ from rlpipe import Buffer, plugins
 from rlpipe.buffer.upload import torch_dtype
 from rlpipe.envs.episodes import OUTCOME
 from rlpipe.system.devices import OneDevice, kernel_settings
-from support import KINDS, TINY_CARTPOLE, TINY_FRAMES, TINY_Q, assembled, rows, settings, toy, trainer_for
+from support import KINDS, TINY_CARTPOLE, TINY_FRAMES, TINY_Q, assembled, learn, rows, settings, toy, trainer_for
 
 CHAIN = ["frame_difference", "standardize_obs", "affine_obs", "center_reward", "scale_reward"]
 FRAMES = settings(TINY_FRAMES, preprocessors=CHAIN)
@@ -37,14 +37,11 @@ for name in plugins.registered("preprocessor"):
 REPEATABLE = [case for case in CASES if case not in ("kinds", "direct", "replayed_kinds")]  # across devices' generators
 
 
-def scalars(metrics):
-    return {**metrics.learner, **metrics.stage_means, **metrics.stage_metrics, **metrics.inputs}
-
-
 @pytest.mark.parametrize("case", ON_META)
 def test_acting_and_the_whole_update_read_nothing_back_and_mix_no_devices(case):
     with trainer_for(ON_META[case], device="meta", start=False) as trainer, OneDevice():
         collector, generator = trainer.collector, torch.Generator()
+        trainer.chain.is_warm = True  # random play would need real frames
         buffer, steps = collector.buffer, trainer.learner.rollout
         first = {"first": torch.zeros(buffer.lanes, dtype=torch.bool, device="meta")}
         for key, each in trainer.chain.observations.items():
@@ -55,8 +52,7 @@ def test_acting_and_the_whole_update_read_nothing_back_and_mix_no_devices(case):
         for step in range(steps):
             assert collector.act(slice(None), arrived if step else first, generator, False).is_meta
         collector.store(slice(None), arrived)
-        metrics = scalars(trainer.learn(buffer.rollout(steps), generator))
-        trainer.update_statistics(buffer.rollout(steps))
+        metrics = learn(trainer, buffer.rollout(steps), generator)
     tensors = [value for value in metrics.values() if isinstance(value, torch.Tensor)]
     assert metrics["grad_norm"].is_meta and all(tensor.is_meta for tensor in tensors)
 
@@ -157,8 +153,9 @@ def test_cuda_learns_what_the_cpu_learns_from_the_same_rollout(case, monkeypatch
     for device in ("cpu", "cuda"):
         with trainer_for(CASES[case], device=device, start=False) as trainer:
             generator = torch.Generator().manual_seed(0)  # on the CPU, so that both draw the same numbers
+            trainer.chain.is_warm = True
             rollout = trainer.collector.start().collect(generator)
-            found.append({key: float(value) for key, value in scalars(trainer.learn(rollout, generator)).items()})
+            found.append({key: float(value) for key, value in learn(trainer, rollout, generator).items()})
     assert found[1] == pytest.approx(found[0], rel=1e-2, abs=1e-3)
 
 

@@ -9,7 +9,7 @@ import rlpipe
 from rlpipe.learners.losses import value_loss
 from rlpipe.learners.options import scheduled
 from rlpipe.learners.ppo import NetworkOutput
-from support import TINY_CARTPOLE, assembled, rows, settings, toy, trainer_for
+from support import TINY_CARTPOLE, assembled, learn, rows, settings, toy, trainer_for
 
 
 def scores(values, last=200):
@@ -82,7 +82,7 @@ def test_what_a_reset_row_holds_never_reaches_the_weights(memory):
                 for key in ("reward", "value", "log_prob"):
                     stored[key][spoilt_time] += 5
                 rollout.buffer.load(0, 16, stored)
-            trainer.learn(rollout, torch.Generator().manual_seed(0))
+            learn(trainer, rollout, torch.Generator().manual_seed(0))
         return torch.nn.utils.parameters_to_vector(trainer.learner.parameters())
 
     assert torch.equal(trained(None), trained(7)) and not torch.equal(trained(None), trained(6))

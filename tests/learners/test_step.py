@@ -123,7 +123,7 @@ def test_an_optimiser_that_an_older_checkpoint_lacks_starts_afresh_with_a_warnin
     assert "listed.0" in capsys.readouterr().err and len(rows(folder / "metrics.csv")) == 2
 
 
-def test_a_learners_metric_is_guarded_and_logged_whatever_its_name():
+def test_a_learners_metric_is_guarded_and_cannot_replace_the_logs_own_columns(capsys):
     def run(name, value):
         learner = {"type": "support.plugins:Reports", "name": name, "value": value}
         return rows(rlpipe.run(settings(SHORT, learner=learner), overwrite=True)[0] / "metrics.csv")[0]
@@ -131,4 +131,4 @@ def test_a_learners_metric_is_guarded_and_logged_whatever_its_name():
     with pytest.raises(RunError, match="the metric loss/total a NaN"):
         run("loss/total", "nan")
     assert run("_range/obs", "3")["_range/obs"] == "3"
-    assert run("step", "3").items() >= {"step": "64", "learner/step": "3"}.items()
+    assert run("step", "3")["step"] == "64" and 'metric "step" is not logged' in capsys.readouterr().err

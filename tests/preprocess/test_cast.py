@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from rlpipe.envs.interface import Observation
-from rlpipe.preprocess.chain import Cast
+from rlpipe.preprocess.stage_list import Cast
 
 
 @pytest.mark.parametrize(

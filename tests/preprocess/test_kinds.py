@@ -95,7 +95,7 @@ def test_drac_ties_the_augmented_view_to_the_clean_one_in_the_value_losses_units
 
 @pytest.mark.parametrize("changes", [{"learner__epochs": 4}, {"learner": TINY_Q}])
 def test_a_bonus_sees_each_step_of_training_once_and_in_order(changes, monkeypatch):
-    monkeypatch.setattr("rlpipe.train.stage_training.SLICE_ROWS", 12)
+    monkeypatch.setattr("rlpipe.preprocess.chain.BONUS_ROWS", 12)
     with trainer_for(settings(COUNTING, preprocessors=["standardize_obs", kind("Witness")], **changes)) as trainer:
         for _ in range(2):
             trainer.update()

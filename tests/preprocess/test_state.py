@@ -98,7 +98,7 @@ def test_a_resumed_run_equals_an_unbroken_one(changes):
 def test_an_agent_a_milestone_and_a_warm_start_have_the_trained_value():
     values = settings(TINY_CARTPOLE, preprocessors=["mine.py:Scale"], checkpoint={"keep_every_steps": 256})
     (folder,) = rlpipe.run(values)
-    trained = torch.load(folder / "checkpoint.pt", weights_only=True)["attributes"]["chain.plugins.0.std"]
+    trained = torch.load(folder / "checkpoint.pt", weights_only=True)["chain"]["attributes"]["plugins.0.std"]
     assert trained.shape == (4,)
     for path in (folder, folder / "checkpoints/step-256.pt"):
         assert rlpipe.load_agent(path).learner.chain.plugins[0].std.equal(trained)

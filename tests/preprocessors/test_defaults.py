@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rlpipe
-from support import TINY_CARTPOLE, TINY_FRAMES, rows, settings, trainer_for
+from support import TINY_CARTPOLE, TINY_FRAMES, pay_bonuses, rows, settings, trainer_for
 
 PLUGINS = """\
 import rlpipe
@@ -69,7 +69,7 @@ def paid(stage, env, steps):
     values = settings(TINY_FRAMES, env=env | {"num_envs": 1}, preprocessors=[stage], learner={"rollout": steps})
     with trainer_for(settings(values, network={"encoder": "mlp"})) as trainer:
         rollout = trainer.collector.collect(torch.Generator().manual_seed(0), at_random=True)
-        trainer.stages.pay_bonuses(rollout, 0)
+        pay_bonuses(trainer, rollout)
         read = rollout.read(["reward", "terminated", "valid"])
         return (
             read[trainer.chain.bonuses[0].bonus_field].flatten(),
@@ -138,4 +138,5 @@ def test_a_subclass_of_a_built_in_penalty_gets_its_observations():
     Path("mine.py").write_text(COUNTS_PIXELS)
     with trainer_for(PONG | {"preprocessors": ["mine.py:CountsPixels"], "learner": {"rollout": 32}}) as trainer:
         rollout = trainer.collector.collect(torch.Generator().manual_seed(0), at_random=True)
-        assert trainer.stages.pay_bonuses(rollout, 0)["CountsPixels/bonus"] == 2 * 4 * 42 * 42
+        pay_bonuses(trainer, rollout)
+        assert (trainer.chain.paid["reward/CountsPixels"] == 2 * 4 * 42 * 42).all()

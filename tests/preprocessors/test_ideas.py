@@ -8,8 +8,6 @@ import torch
 from scipy.ndimage import gaussian_filter
 
 import rlpipe
-from rlpipe.preprocess.clock import Clock
-from rlpipe.system.devices import CPU
 from rlpipe_preprocessors.blur import Blur
 from rlpipe_preprocessors.fading_blur import FadingBlur
 from rlpipe_preprocessors.moving_background import MovingBackground
@@ -33,7 +31,7 @@ def test_blur_is_a_gaussian_and_keeps_a_plain_frame():
 
 
 def test_a_fading_blur_is_gone_once_its_share_of_training_has_passed():
-    plugin = set_up(FadingBlur(2, until=0.5), clock=(clock := Clock(CPU, 100)))
+    plugin = set_up(FadingBlur(2, until=0.5), clock=(clock := rlpipe.Clock(100)))
     for step, sigma in ((0, 2), (25, 1), (50, 0), (100, 0)):
         clock.set(step)
         assert torch.allclose(plugin.preprocess_obs(IMAGES.float()), set_up(Blur(sigma)).filter(IMAGES.float()))

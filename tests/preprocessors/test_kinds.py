@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 import rlpipe
 from rlpipe import plugins
 from rlpipe.envs.interface import Actions
-from support import TINY_CARTPOLE, TINY_FRAMES, context, envs, settings, toy, trainer_for
+from support import TINY_CARTPOLE, TINY_FRAMES, context, envs, pay_bonuses, settings, toy, trainer_for
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +23,7 @@ def seed():
 
 def stage(name, shape, lanes=1, stack=1, actions=Actions(1, (2,)), **options):  # noqa: B008
     plugin = plugins.find("preprocessor", name)(**options)
-    plugin.setup(context(shape, lanes, stack, actions))
+    plugin.setup(context(shape, lanes, stack=stack, actions=actions))
     return plugin
 
 
@@ -204,9 +204,10 @@ def test_an_adaptive_life_penalty_costs_what_some_steps_earn_within_its_limits(r
     with trainer_for(settings(TINY_FRAMES, env=env, preprocessors=[penalty], learner={"rollout": 100})) as trainer:
         rewards = torch.tensor([[reward], [0.0], [100.0]])  # the last is of a reset, and so is not real
         valid = torch.tensor([[True], [True], [False]])
-        trainer.chain.update_rew({"reward": rewards, "nonterminal": valid, "valid": valid})
+        (stage,) = trainer.chain.plugins
+        stage.update_rew(rewards, valid, valid)
         rollout = trainer.collector.collect(torch.Generator().manual_seed(0))
-        trainer.stages.pay_bonuses(rollout, 0)
+        pay_bonuses(trainer, rollout)
         rows = rollout.read(["reward", "life_lost"])
         paid = trainer.chain.rewards(rows) - rows["reward"]
     assert rows["life_lost"].any()
@@ -218,7 +219,7 @@ def test_life_penalty_is_paid_for_each_life_and_not_at_a_time_limit_or_a_reset(l
     env = {"game": "breakout", "num_envs": 1, "size": 8, "terminal_on_life_loss": lives, "max_frames": max_frames}
     values = settings(TINY_FRAMES, env=env, preprocessors=[{"type": "life_penalty", "weight": 0.5}])
     with trainer_for(settings(values, learner={"rollout": 400})) as trainer:
-        trainer.stages.pay_bonuses(rollout := trainer.collector.collect(torch.Generator().manual_seed(0)), 0)
+        pay_bonuses(trainer, rollout := trainer.collector.collect(torch.Generator().manual_seed(0)))
         rows = rollout.read(["reward", "terminated", "truncated"])
         penalty = (trainer.chain.rewards(rows) - rows["reward"]).flatten()
     end = int((rows["terminated"] | rows["truncated"]).nonzero()[0, 0])

@@ -12,14 +12,11 @@ from click.testing import CliRunner
 import rlpipe
 from rlpipe.cli.main import main
 from rlpipe.config.sweep import read_experiment
-from rlpipe.envs.interface import Actions
 from rlpipe.envs.make import make_envs
 from rlpipe.launch import session
-from rlpipe.preprocess.base import Context, ValueRange
-from rlpipe.preprocess.clock import Clock
-from rlpipe.system.devices import CPU
 from rlpipe.train.build import assemble
 from rlpipe.train.loop import Trainer
+from rlpipe.train.rollouts import as_played, store_bonuses
 
 ROOT = Path(__file__).parents[2]
 RLPIPE = [sys.executable, "-m", "rlpipe"]
@@ -71,8 +68,20 @@ def settings(base, **changes):
     return result
 
 
-def context(shape, lanes=1, stack=1, actions=Actions(1, (2,)), clock=None):  # noqa: B008
-    return Context(shape, lanes, 0.5, torch.device("cpu"), stack, "state", actions, ValueRange(), clock or Clock(CPU))
+def context(shape, lanes=1, **fields):
+    return rlpipe.Context(shape, lanes, gamma=0.5, key="state", **fields)
+
+
+def learn(trainer, rollout, generator):
+    """Does the part of an update that follows the rollout, and returns its metrics as they are on the device."""
+    played = as_played(trainer.chain, rollout)
+    measured = trainer.learn(rollout, played, generator)
+    return {**measured.learner, **measured.inputs, **trainer.update_stages(played)}
+
+
+def pay_bonuses(trainer, rollout):
+    trainer.chain.rewards(**as_played(trainer.chain, rollout))
+    store_bonuses(trainer.chain, rollout)
 
 
 def assembled(values, device="cpu"):

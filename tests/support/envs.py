@@ -1,5 +1,6 @@
 """Tiny environments whose right values are known."""
 
+import itertools
 import os
 import time
 from copy import deepcopy
@@ -185,9 +186,42 @@ class Clocked(gymnasium.RewardWrapper):
         return time.time_ns() % 9973
 
 
+class Film(gymnasium.Env):
+    """Shows the same frames and pays the same rewards, whatever the seed and the actions.
+
+    Instances take turns at two scripts. The first episode is for the warm-up, and never ends. After it, every 14 steps
+    hold two whole episodes, one of which ends at a time limit. With the steps that only reset, those are 16.
+    """
+
+    observation_space = spaces.Box(0, 255, (1, 36, 36), np.uint8)
+    action_space = spaces.Discrete(2)
+    scripts = itertools.cycle([(7, 7), (3, 11)])
+
+    def __init__(self):
+        self.lengths = next(Film.scripts)
+        self.episode = -1
+
+    def reset(self, *, seed=None, options=None):
+        self.episode += 1
+        self.time = 0
+        return self._draw().integers(0, 200, (1, 36, 36), np.uint8), {"lives": 9}
+
+    def step(self, action):
+        self.time += 1
+        random = self._draw()
+        frame = random.integers(0, 200, (1, 36, 36), np.uint8)
+        ends = self.episode > 0 and self.time == self.lengths[self.episode % 2]
+        is_cut_off = ends and self.episode % 2 == 0
+        return frame, float(random.integers(-3, 9)), ends and not is_cut_off, is_cut_off, {"lives": 9 - self.time // 5}
+
+    def _draw(self):
+        return np.random.default_rng([self.lengths[0], self.episode, self.time])
+
+
 gymnasium.register("Scripted-v0", Scripted)
 gymnasium.register("Recall-v0", Recall)
 gymnasium.register("Spaces-v0", Spaces, max_episode_steps=7)
 gymnasium.register("Target-v0", Target)
 gymnasium.register("Echo-v0", Echo, max_episode_steps=4)
 gymnasium.register("Corridor-v0", Corridor, max_episode_steps=40)
+gymnasium.register("Film-v0", Film)

@@ -1,5 +1,7 @@
 """Augmentations, bonuses, representations and filters that report what they see, or break a promise each."""
 
+import dataclasses
+
 import numpy as np
 import torch
 from torch import nn
@@ -52,7 +54,7 @@ class Witness(Bonus):
         self.seen = []
 
     def bonus(self, transitions):
-        self.seen.append((transitions, torch.is_grad_enabled()))
+        self.seen.append((dataclasses.replace(transitions), torch.is_grad_enabled()))
         return transitions.next_obs.flatten(2)[..., 0]
 
 

@@ -16,9 +16,9 @@ import numpy as np
 from common import print_table
 from made_up_study import NORMALIZED, outcome, study_of
 
-from rlpipe.results import statistics
-from rlpipe.results.sources.load import read_sources
-from rlpipe.results.study import Study
+from rlpipe.comparison.study import Study
+from rlpipe.scores import statistics
+from rlpipe.sources.load import read_sources
 from rlpipe.verdict import judge, plan_looks
 from rlpipe.verdict.change import Effects
 from rlpipe.verdict.interval import Interval

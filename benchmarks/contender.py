@@ -27,12 +27,12 @@ def train_rlpipe(settings: str, without: str | None = None) -> None:
         TRICKS[without].switch_off()
     else:
         prepare_process()
-    from rlpipe.config.sweep import read_experiment
-    from rlpipe.launch.plan import Planner
-    from rlpipe.launch.progress import Output
-    from rlpipe.launch.session import train_run
+    from rlpipe.config.experiment import read_experiment
+    from rlpipe.planning.planner import Planner
+    from rlpipe.progress.output import Output
     from rlpipe.rundir.code import CodeReader
     from rlpipe.rundir.log import read_tail
+    from rlpipe.session.train_run import train_run
     from rlpipe.system.ranks import ALONE
 
     class Turns(Output):
@@ -56,7 +56,7 @@ def work_bare(settings: str, only_emulator: str = "") -> None:
     prepare_process()
     import torch
 
-    from rlpipe.config.sweep import read_experiment
+    from rlpipe.config.experiment import read_experiment
     from rlpipe.envs.make import make_envs
     from rlpipe.system.devices import kernel_settings, pick_device
     from rlpipe.train.build import assemble

@@ -83,7 +83,7 @@ def every_point() -> None:
         with (
             tempfile.TemporaryDirectory() as scratch,
             chdir(scratch),
-            mock.patch("rlpipe.launch.session.draw_curve", draw),
+            mock.patch("rlpipe.session.train_run.draw_curve", draw),
         ):
             print(f"{scene}, {how}: {try_every_point(scene, how)} points, all recovered", flush=True)
             gc.freeze()

@@ -28,7 +28,7 @@ def speed() -> None:
     prepare_process()
     import torch
 
-    from rlpipe.config.sweep import read_experiment
+    from rlpipe.config.experiment import read_experiment
     from rlpipe.envs.make import make_envs
     from rlpipe.system.devices import CPU
     from rlpipe.train.build import assemble

@@ -62,7 +62,7 @@ def long_run() -> None:
 
 
 def report() -> None:
-    from rlpipe.results.human import reference_scores
+    from rlpipe.scores.human import reference_scores
 
     rng, steps = np.random.default_rng(0), np.arange(1, 10_001) * 1000
     with tempfile.TemporaryDirectory() as scratch:

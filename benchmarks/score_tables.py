@@ -16,22 +16,22 @@ from common import ROOT, markdown_table
 from time_to_score import ZOO_STEPS
 
 from rlpipe.cli.main import main
+from rlpipe.comparison.study import Study, read_study
+from rlpipe.comparison.verdicts import verdicts
 from rlpipe.config.commands import StudyOptions
 from rlpipe.formatting import format_count
-from rlpipe.results.figures import game_title
-from rlpipe.results.human import reference_scores
-from rlpipe.results.report.robustness import measure_robustness
-from rlpipe.results.report.summaries import format_estimate
-from rlpipe.results.statistics import bootstrap, iqm_of_means
-from rlpipe.results.study import Study, read_study
-from rlpipe.results.tables import as_csv
-from rlpipe.results.verdicts import verdicts
+from rlpipe.plots.figures import game_title
+from rlpipe.reports.robustness import measure_robustness
+from rlpipe.reports.summaries import format_estimate
+from rlpipe.scores.human import reference_scores
+from rlpipe.scores.statistics import bootstrap, iqm_of_means
+from rlpipe.tables import as_csv
 from rlpipe.verdict import Verdict
 from rlpipe.verdict.interval import Interval
 
 PUBLISHED = ROOT / "results/published"
 PAGES = [ROOT / "README.md", ROOT / "docs/evidence/scores.md", ROOT / "docs/explanation/verdict.md"]
-SHIPPED_SCORES = ROOT / "rlpipe/results/published_runs.csv"
+SHIPPED_SCORES = ROOT / "rlpipe/sources/published_runs.csv"
 
 SCREEN = ROOT / "rlpipe/config/presets/screen.csv"
 SUITE = PUBLISHED / "atari100k"

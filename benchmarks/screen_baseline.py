@@ -12,8 +12,8 @@ from store_runs import store
 
 import rlpipe
 from rlpipe.config.games import SUITES
-from rlpipe.launch.stored_check import why_not_reproduced
-from rlpipe.results.sources.stored import read_stored_runs
+from rlpipe.sources.stored import read_stored_runs
+from rlpipe.studies.stored_check import why_not_reproduced
 
 TABLE = ROOT / "rlpipe/config/presets/screen.csv"
 FIRST_SEED = 1001  # far from the seeds that users get, and from those that the games were chosen on

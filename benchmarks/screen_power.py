@@ -12,11 +12,11 @@ import numpy as np
 from common import print_table
 from made_up_study import outcome
 
+from rlpipe.comparison.study import Study
 from rlpipe.config.commands import as_fraction
-from rlpipe.config.merge import PRESET_FOLDER, PRESETS, load
+from rlpipe.config.layers import PRESET_FOLDER, PRESETS, load
 from rlpipe.config.sections import read_compare
-from rlpipe.results.sources.load import read_sources
-from rlpipe.results.study import Study
+from rlpipe.sources.load import read_sources
 from rlpipe.verdict import plan_looks
 
 SCREEN = read_compare(load(PRESETS["screen"]))

@@ -9,14 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rlpipe.comparison.confounds import scales_of
 from rlpipe.config.schema import Config
-from rlpipe.launch.stored_check import trace_miniature, trace_start
-from rlpipe.results.confounds import scales_of
-from rlpipe.results.sources.load import read_sources
-from rlpipe.results.sources.run import Run
-from rlpipe.results.sources.stored import read_stored_runs, write_stored_runs
 from rlpipe.rundir.identity import Identity
 from rlpipe.rundir.record import RunRecord
+from rlpipe.sources.load import read_sources
+from rlpipe.sources.run import Run
+from rlpipe.sources.stored import read_stored_runs, write_stored_runs
+from rlpipe.studies.stored_check import trace_miniature, trace_start
 
 _SHARED = {
     *("format", "state", "name", "variant", "game", "seed", "protocol", "frame_skip", "steps", "settings"),

@@ -14,7 +14,7 @@ from statistics import fmean, median
 from common import ROOT, machine, read_log, start
 from race import Contender
 
-from rlpipe.launch.status import read_status
+from rlpipe.progress.status import read_status
 from rlpipe.rundir.folder import RunFolder
 
 TARGET, GAMES = 18, 20

@@ -13,7 +13,7 @@ from common import machine, print_table
 from race import ours, race, ratio
 from speed import VECTORS
 
-from rlpipe.system.machine import prepare_process, processor_name
+from rlpipe.system.machine import prepare_process
 
 # Shorter rollouts than the presets' keep the turns close in time, and the work for each step the same.
 RECIPES = {
@@ -52,13 +52,8 @@ def keep_malloc() -> None:
         prepare_process()
 
 
-def as_parent(layer, inputs):
-    return type(layer).__base__.forward(layer, inputs)
-
-
 IMAGES, SMALL = ["`standard`", "`sprint`"], ["An LSTM on vectors"]
 TRICKS = {
-    "Folded convolutions": Trick(IMAGES, replacing("rlpipe.system.kernels.Convolution.forward", as_parent)),
     "Sums in memory order": Trick(
         IMAGES[1:], replacing("rlpipe.buffer.moments.sum_samples", lambda values: values.sum(0))
     ),
@@ -66,15 +61,13 @@ TRICKS = {
         ["`sprint2`", "`sprint2` on one thread"],
         replacing("rlpipe_preprocessors.adaptive_life_penalty.AdaptiveLifePenalty._ignores_obs", False),
     ),
-    "The fused LSTM": Trick(SMALL, replacing("rlpipe.networks.memory.fused_lstm", lambda *arguments: None)),
+    "The fused LSTM": Trick(SMALL, replacing("rlpipe.networks.recurrent.fused_lstm", lambda *arguments: None)),
     "malloc keeps its memory": Trick(IMAGES[:1], keep_malloc),
     "Idle threads sleep soon": Trick(IMAGES[1:], setting("GOMP_SPINCOUNT", "300000"), busy=True),  # libgomp's default
     "One thread for small networks": Trick(
-        SMALL, replacing("rlpipe.launch.session.is_light", lambda parts: False), True
+        SMALL, replacing("rlpipe.session.train_run.is_light", lambda parts: False), True
     ),
 }
-if "AMD" in processor_name():
-    TRICKS["The dense layer on oneDNN"] = Trick(IMAGES, replacing("rlpipe.system.kernels.Dense.forward", as_parent))
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ from rlpipe import Context, Preprocessor
 
 
 class Crop(Preprocessor):
-    """Cuts so many pixels off each edge, such as the score at the top.
+    """Cuts a number of pixels off each edge, such as the score at the top.
 
     x[top : H - bottom, left : W - right]
     """

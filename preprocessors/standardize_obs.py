@@ -20,6 +20,7 @@ class StandardizeObs(Preprocessor):
     """
 
     channels_last = True
+    update_options = ("half_life", "freeze_after")
 
     def __init__(
         self,

@@ -12,6 +12,7 @@ class SubtractBackground(Preprocessor):
     """
 
     channels_last = True
+    update_options = ("half_life", "freeze_after")
 
     def __init__(self, half_life: int | None = None, freeze_after: int | None = None) -> None:
         super().__init__()

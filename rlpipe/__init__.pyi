@@ -11,11 +11,14 @@ from .buffer.samplers import full_batch as full_batch
 from .buffer.samplers import permuted_batches as permuted_batches
 from .buffer.samplers import random_batches as random_batches
 from .checks.report import check_preprocessor as check_preprocessor
+from .commands.compare import compare as compare
+from .commands.load_results import load_results as load_results
+from .commands.plot import plot as plot
+from .commands.report import report as report
+from .commands.run import run as run
 from .envs.interface import Actions as Actions
 from .errors import InputError as InputError
 from .errors import RunError as RunError
-from .launch.api import run as run
-from .launch.compare import compare as compare
 from .learners.base import Learner as Learner
 from .learners.ppo import PPO as PPO
 from .learners.recurrent_q import RecurrentQ as RecurrentQ
@@ -29,9 +32,6 @@ from .preprocess.base import Representation as Representation
 from .preprocess.base import Transitions as Transitions
 from .preprocess.chain import Chain as Chain
 from .preprocess.clock import Clock as Clock
-from .results.api import plot as plot
-from .results.api import report as report
-from .results.sources.load import load_results as load_results
 from .train.loggers.base import Logger as Logger
 from .verdict.result import Verdict as Verdict
 

@@ -8,7 +8,7 @@ import signal
 import sysconfig
 import traceback
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,19 @@ class ResultWarning(UserWarning):
 def warn(message: str) -> None:
     """Warns where there is no run's output to do so. The command prints it as one plain line."""
     warnings.warn(message, ResultWarning, stacklevel=3)
+
+
+def show_result_warnings(show: Callable[[str], None]) -> None:
+    """Hands each `ResultWarning` to `show` from now on. Other warnings are shown as before."""
+    usual = warnings.showwarning
+
+    def show_warning(message: Warning | str, category: type[Warning], *place: Any) -> None:
+        if issubclass(category, ResultWarning):
+            show(str(message))
+        else:
+            usual(message, category, *place)
+
+    warnings.showwarning = show_warning  # type: ignore[assignment]
 
 
 class Interrupted(KeyboardInterrupt):

@@ -48,20 +48,20 @@ def quick_collections():
 @pytest.fixture(autouse=True)
 def curve_only_where_marked(request, monkeypatch):
     if not request.node.get_closest_marker("curve"):
-        monkeypatch.setattr("rlpipe.launch.session.draw_curve", lambda folder: None)
+        monkeypatch.setattr("rlpipe.session.train_run.draw_curve", lambda folder: None)
 
 
 @pytest.fixture(autouse=True)
 def forecast_only_where_marked(request, monkeypatch):
     if not request.node.get_closest_marker("forecast"):
-        monkeypatch.setattr("rlpipe.launch.messages.tell_duration", lambda *arguments: None)
+        monkeypatch.setattr("rlpipe.studies.all_at_once.tell_duration", lambda *arguments: None)
 
 
 @pytest.fixture(autouse=True)
 def behaviour_only_where_marked(request, monkeypatch):
     """Measuring it trains two updates, which the tests that count updates would count too."""
     if not request.node.get_closest_marker("behaviour"):
-        monkeypatch.setattr("rlpipe.launch.findings.measure_behaviour", lambda config: None)
+        monkeypatch.setattr("rlpipe.session.findings.measure_behaviour", lambda config: None)
 
 
 @pytest.fixture(autouse=True)

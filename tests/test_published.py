@@ -10,7 +10,7 @@ import torch
 
 import rlpipe
 from rlpipe.config.components import settings_at_default
-from rlpipe.config.sweep import read_experiment
+from rlpipe.config.experiment import read_experiment
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.identity import Identity
 from rlpipe.rundir.record import RunRecord

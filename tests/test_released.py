@@ -23,7 +23,9 @@ SECOND = ROOT / "tests/fixtures/format-2"
 VALUES |= json.loads((SECOND / "values.json").read_text())
 RUNS |= {name: SECOND / name for name in ("breakout", "own_code", "stopped")}
 
-# The defaults that have changed on purpose. CHANGELOG.md has each of them.
+EARLIER_START = "--set=env.noops_first=false"
+
+# What has changed on purpose. CHANGELOG.md has each of them.
 CHANGED = [
     "/agent.evaluate/episodes/default was 10 and is None",
     "/agent.evaluate/greedy/default was False and is None",
@@ -33,6 +35,7 @@ CHANGED = [
     "/rlpipe eval/--episodes/default was 10 and is None",
     "/rlpipe plugins preview/-o/default was preview.png and is None",
     "/rlpipe plugins preview/--output/default was preview.png and is None",
+    "/rlpipe replay/--game is gone",
     "/preprocessors/0/epsilon was 4.0 and is None",
 ]
 
@@ -52,7 +55,7 @@ def lost(then, now, where=""):
         return changes + [f"{where}/{key} is now required" for key in needed]
     if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
         return lost(dict(enumerate(then)), dict(enumerate(now)), where)
-    change = f"{where} was {then} and is {now}"
+    change = f"{where} is gone" if now == "gone" else f"{where} was {then} and is {now}"
     return [] if then == now or (where.endswith("/repeats") and now is True) or change in CHANGED else [change]
 
 
@@ -141,22 +144,23 @@ def under_its_experiment(name):
 
 
 @pytest.mark.parametrize("name", sorted(LATER_VALUES.keys() - {"unfinished"}))
-def test_the_experiment_of_a_stored_run_finds_it_finished(name):
-    under_its_experiment(name)
+def test_the_experiment_of_a_stored_run_finds_it_finished_unless_a_default_that_it_uses_has_changed(name):
+    folder = under_its_experiment(name)
     result = cli("run", f"{name}.yaml")
+    if name in ("augmentation", "filter", "bonus"):
+        assert result.exit_code == 2 and "rlpipe run FOLDER" in result.stderr
+        result = cli("run", folder)
     assert (result.exit_code, result.stderr) == (0, "") and "Already finished" in result.stdout
-    assert ("The defaults have changed" in result.stdout) == (name in ("augmentation", "filter", "bonus"))
 
 
-def test_the_experiment_of_an_unfinished_run_finishes_it_as_the_release_would_have():
+def test_the_folder_of_an_unfinished_run_finishes_it_as_the_release_would_have():
     folder = under_its_experiment("unfinished")
-    result = cli("run", "unfinished.yaml")
-    assert "Resuming from step 128" in result.stdout and '.when: "return_ends"' in result.stdout
+    assert "preprocessors.0.when" in cli("run", "unfinished.yaml").stderr
+    assert "Resuming from step 128" in cli("run", folder).stdout
     for now, then in zip(rows(folder / "metrics.csv"), LATER_VALUES["unfinished"]["finished"]["metrics"], strict=True):
         assert {key: float(now[key]) for key in then} == pytest.approx(then, rel=2e-4, abs=2e-6)
     assert json.loads((folder / "run.json").read_text())["format"] == 3
-    assert "Already finished" in cli("run", "unfinished.yaml").stdout
-    assert cli("run", "unfinished.yaml", "--set", "preprocessors.0.when=life_lost").exit_code == 2
+    assert "Already finished" in cli("run", folder).stdout
     assert "Moving 1 run" in cli("run", "unfinished.yaml", "--overwrite-changed").stdout
 
 
@@ -195,8 +199,9 @@ def test_a_stored_study_is_judged_by_todays_rule_and_its_plan_stays_as_it_is():
 
 def test_a_stored_study_goes_on_with_its_start_of_an_episode_and_with_its_looks():
     study = with_the_study_of_format_2()
-    result = cli("compare", "study.yaml", "--max-seeds", 3)
-    assert "all its runs keep env.noops_first: false" in result.stdout and "after 3 runs" in result.stdout
+    refused = cli("compare", "study.yaml", "--max-seeds", 3)
+    assert refused.exit_code == 2 and "env.noops_first" in refused.stderr
+    assert "after 3 runs" in cli("compare", "study.yaml", "--max-seeds", 3, EARLIER_START).stdout
     assert {run.read_record().settings["env"]["noops_first"] for run in RunFolder.find_all(study)} == {False}
     (entry,) = json.loads((study / "compare.json").read_text())["entries"]
     assert entry["plan"]["looks"] == [[2, 0.05], [3, 0.005]]
@@ -237,14 +242,14 @@ def test_a_stored_run_with_the_users_code_reports_plays_and_goes_on_without_the_
 
 def test_the_experiment_of_a_stored_run_with_the_users_code_knows_whether_a_helper_has_changed():
     under_its_experiment_of_format_2("own_code")
-    assert "Already finished" in cli("run", "own_code.yaml").stdout
+    assert "Already finished" in cli("run", "own_code.yaml", EARLIER_START).stdout
     Path("scaling.py").write_text("FACTOR = 0.25\n")
-    assert "the code in scaling.py has changed" in cli("run", "own_code.yaml").stderr
+    assert "the code in scaling.py has changed" in cli("run", "own_code.yaml", EARLIER_START).stderr
 
 
 def test_the_experiment_of_a_run_that_was_stopped_under_format_2_finishes_it():
     folder = RunFolder(under_its_experiment_of_format_2("stopped"))
     step = folder.read_record().checkpoint_step
     assert cli("status", folder.path).exit_code == cli("eval", folder.path, "--episodes", 1).exit_code == 0
-    assert f"Resuming from step {step}" in cli("run", "stopped.yaml").stdout
+    assert f"Resuming from step {step}" in cli("run", "stopped.yaml", EARLIER_START).stdout
     assert folder.read_record().state == "finished" and folder.read_record().checkpoint_step > step

@@ -27,7 +27,7 @@ from rlpipe.preprocess.state import find_helpers, load_helpers
 from rlpipe.rundir.code import RunCode
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.identity import INSTALLED, Identity
-from rlpipe.rundir.inputs import with_inputs_of
+from rlpipe.rundir.kept_inputs import with_inputs_of
 from rlpipe.rundir.record import RunRecord
 from rlpipe.rundir.snapshot import Snapshot, read_stored, trained_record
 from rlpipe.system.devices import pick_device

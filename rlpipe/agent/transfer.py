@@ -13,7 +13,6 @@ from rlpipe import plugins
 from rlpipe.agent.load import Agent, find_checkpoint, load_agent
 from rlpipe.envs.make import action_meanings
 from rlpipe.errors import InputError, RunError, as_path
-from rlpipe.networks.heads import CategoricalHead, QHead
 from rlpipe.preprocess.stage import PREFIX
 from rlpipe.preprocess.state import digest_of
 from rlpipe.rundir.folder import RunFolder
@@ -25,7 +24,6 @@ from rlpipe.train.checkpoint import weights_digest
 from rlpipe.train.loop import ATTRIBUTES
 
 _STAGE = re.compile(r"chain\.plugins\.(\d+)\.?(.*)")
-_OF_LATER_UPDATES = ("half_life", "freeze_after")  # options that leave a stage's first output as it is
 
 
 class Tensors(NamedTuple):
@@ -42,12 +40,13 @@ class Layout(NamedTuple):
     Attributes:
         stages: The position in the chain and in the settings of each stage, by its name.
         input_stages, input_wrappers: The positions in the settings of those that change what the network sees.
+            Each stage's has its `update_options`.
     """
 
     tensors: dict[str, Tensors]
     stages: dict[str, tuple[int, int]]
     observations: dict[str, list[int]]
-    input_stages: list[int]
+    input_stages: dict[int, tuple[str, ...]]
     input_wrappers: list[int]
 
 
@@ -97,7 +96,7 @@ def plan_transfer(source: Path, own: Layout, record: RunRecord, allow_other_inpu
         theirs = layout(agent.parts)
         unsuited = _unsuited_state(agent, own, record)
 
-    offered = {entry: key for key, entry in reversed(theirs.tensors.items())}  # `online` before `target`
+    offered = {entry: key for key, entry in reversed(theirs.tensors.items())}  # the first of a name wins
     fresh = list(dict.fromkeys(entry.layer for entry in own.tensors.values() if entry not in offered))
     keys = {key: offered[entry] for key, entry in own.tensors.items() if entry.layer not in fresh}
     if not any(own.tensors[key].name == "weight" or _STAGE.match(key) for key in keys):
@@ -129,13 +128,12 @@ def layout(parts: Assembly) -> Layout:
     Stages go by their names, not their places. An action head fits only where its outputs mean the same.
     """
     learner, chain, entries = parts.learner, parts.chain, {}
-    heads = [each.logits for each in learner.modules() if isinstance(each, CategoricalHead)]
-    heads += [each.advantage for each in learner.modules() if isinstance(each, QHead)]
+    heads = [module.per_action_layer for module in learner.modules() if hasattr(module, "per_action_layer")]
     for key, value in learner.state_dict().items():
         path, _, name = key.rpartition(".")
         if key == "_extra_state":  # the learner's progress, such as its rate of exploration
             continue
-        layer = re.sub(r"^(online|target)\.", "", path) or name
+        layer = learner.shared_layer_name(path) or name
         fit: object = value.shape if isinstance(value, Tensor) else None
         if stage := _STAGE.fullmatch(path):
             layer = f"the {stage[2] or 'state'} of {chain.stages[int(stage[1])].name}"
@@ -148,7 +146,7 @@ def layout(parts: Assembly) -> Layout:
         entries,
         {stage.name: (position, stage.place) for position, stage in enumerate(chain.stages)},
         {key.removeprefix(PREFIX): list(chain.observations[key].stacked_shape) for key in chain.keys},
-        sorted({stage.place for stage in seen}),
+        {stage.place: stage.plugin.update_options for stage in seen},
         [place for place, wrapper in enumerate(wrappers) if issubclass(wrapper, gymnasium.ObservationWrapper)],
     )
 
@@ -159,7 +157,7 @@ def _inputs(layout: Layout, identity: Identity) -> Identity:
     settings = {
         "observations": layout.observations,
         "env": {"wrappers": [wrappers[place] for place in layout.input_wrappers]},
-        "preprocessors": [stages[place] | dict.fromkeys(_OF_LATER_UPDATES) for place in layout.input_stages],
+        "preprocessors": [stages[place] | dict.fromkeys(ignored) for place, ignored in layout.input_stages.items()],
     }
     renamed = {f"preprocessors.{old}": f"preprocessors.{new}" for new, old in enumerate(layout.input_stages)}
     renamed |= {f"env.wrappers.{old}": f"env.wrappers.{new}" for new, old in enumerate(layout.input_wrappers)}

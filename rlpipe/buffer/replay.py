@@ -24,7 +24,7 @@ class SequenceReplay:
     of episodes, so that short episodes are sampled like any other.
 
     Args:
-        stride: Defaults to `length`, which gives each row one target. A field kept `every` so many rows, such as
+        stride: Defaults to `length`, which gives each row one target. A field kept only every few rows, such as
             recurrent state, is returned for the window's first row, so `every` must divide `stride`.
         alpha: Windows are drawn in proportion to priority ** alpha (Schaul et al. 2016); 0 is uniform.
         min_fill: Rows, over all lanes, that must have been added before sampling.

@@ -13,6 +13,7 @@ import torch
 
 from rlpipe import plugins
 from rlpipe.checks.preflight import shortened
+from rlpipe.config.defaults import DEFAULT_LEARNER
 from rlpipe.config.schema import Config, LearnerConfig
 from rlpipe.config.validation import Component
 from rlpipe.envs.interface import Arrays, Observation, Step, VectorEnv
@@ -68,7 +69,7 @@ def _built_in_part(config: Config) -> Config:
     config = config.model_copy(deep=True)
     config.preprocessors = [stage for stage in config.preprocessors or () if is_built_in("preprocessor", stage)]
     if any(kind in ("learner", "optimizer") and not is_built_in(kind, each) for kind, _, each in config.components()):
-        config.learner = LearnerConfig.model_validate({"rollout": 16, "minibatch": 32, "epochs": 1})
+        config.learner = LearnerConfig(**plugins.find("learner", DEFAULT_LEARNER).short_update)  # type: ignore[attr-defined]
     for name in ("encoder", "vector_encoder"):
         encoder = getattr(config.network, name)
         if encoder and not is_built_in("encoder", encoder):

@@ -8,9 +8,6 @@ from torch import Tensor, nn
 from rlpipe.config.games import game_of_id
 from rlpipe.errors import InputError, about, blame
 from rlpipe.learners.base import BuiltInLearner
-from rlpipe.learners.options import OptimizerOptions
-from rlpipe.learners.ppo import PPO
-from rlpipe.learners.step import try_optimizer
 from rlpipe.networks.encoders import ConvEncoder
 from rlpipe.networks.trunk import Trunk
 from rlpipe.plugins import is_built_in
@@ -23,11 +20,10 @@ from rlpipe.train.build import Assembly
 
 def lint(parts: Assembly) -> list[str]:
     """Raises for what cannot train, and returns warnings. It tries the parts out, so they are not to be trained."""
-    if isinstance(options := getattr(parts.learner, "options", None), OptimizerOptions):
-        try_optimizer(options)
+    of_learner = list(_of_learner(parts))
     with about("preprocessors"), seeded(Stream.PREPROCESSORS, 0, device=parts.device):
-        warnings = [*_of_order(parts.chain), *_of_network(parts), *_of_learner(parts)]
-    return [*_of_environment(parts), *warnings]
+        warnings = [*_of_order(parts.chain), *_of_network(parts)]
+    return [*_of_environment(parts), *warnings, *of_learner]
 
 
 def _of_environment(parts: Assembly) -> Iterator[str]:
@@ -78,14 +74,9 @@ def _encoder_that_scales(parts: Assembly) -> str | None:
 
 
 def _of_learner(parts: Assembly) -> Iterator[str]:
-    learner: nn.Module = parts.learner
     if parts.config.compile and type(parts.learner).act is not BuiltInLearner.act:
         yield f"compile: {parts.culprit} has its own act, which is compiled only where it uses task.compiled."
-    if isinstance(learner, PPO):
-        if learner.options.bonus_stream and learner.stream is None:
-            yield "learner.bonus_stream does nothing in a run that has no Bonus to put into it."
-        if learner.drac and not learner.options.drac_weight and type(learner) is PPO:
-            yield "with learner.drac_weight: 0, the augmentations do nothing."
+    yield from parts.learner.find_mistakes()
 
 
 def _of_order(chain: Chain) -> Iterator[str]:

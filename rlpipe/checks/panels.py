@@ -12,7 +12,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure, SubFigure
 
-from rlpipe.results.figures import COLOURS
+from rlpipe.plots.figures import COLOURS
 
 _FRAMES = 4  # shown side by side
 _MOST_ROWS = 8  # for the channels of one stage

@@ -6,7 +6,6 @@ A plugin that only raises here is left to the run, where its error is loud and c
 import json
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import Any
 
 import torch
 
@@ -31,15 +30,6 @@ from rlpipe.train.loop import Trainer
 
 _LANES, _STEPS = 2, 64
 _REWARDS = (0, 0, 1, 0, -1, 0, 0, 5, 0, 0, 0, 20, 0)  # a few steps of random play may earn nothing
-_SHORT_UPDATE = {
-    "rollout": 48,
-    "epochs": 1,
-    "gradient_steps": 1,
-    "minibatch": 32,
-    "sequence": None,
-    "min_fill": 0,
-    "capacity": 512,
-}
 
 
 class Preflight:
@@ -128,11 +118,9 @@ def try_update(config: Config) -> None:
 
 
 def shortened(config: Config) -> Config:
-    """Returns the settings of a run on few lanes. If its learner has the built-in options, its updates are short."""
+    """Returns the settings of a run on few lanes, whose updates are as short as its learner can make them."""
     small = _on_few_lanes(config)
-    if issubclass(plugins.find("learner", config.learner.type), BuiltInLearner):
-        options: dict[str, Any] = small.learner.model_extra or {}
-        options |= {name: value for name, value in _SHORT_UPDATE.items() if name in options}
+    small.learner.change(plugins.find("learner", config.learner.type).short_update)  # type: ignore[attr-defined]
     return small
 
 

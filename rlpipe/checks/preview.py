@@ -15,12 +15,12 @@ from rlpipe.buffer.ring import Rollout
 from rlpipe.checks.bench import record_frames
 from rlpipe.checks.panels import Frames, PreviewRow, Section, Timeline, draw_sections
 from rlpipe.config.document import Node
+from rlpipe.config.experiment import RunSpec, located, read_experiment
 from rlpipe.config.schema import Config
-from rlpipe.config.sweep import RunSpec, located, read_experiment
 from rlpipe.errors import InputError
+from rlpipe.plots.figures import figure, game_title
 from rlpipe.preprocess.chain import Chain
 from rlpipe.preprocess.stage import PREFIX
-from rlpipe.results.figures import figure, game_title
 from rlpipe.rundir.code import CodeReader
 from rlpipe.system.devices import CPU
 from rlpipe.system.seeds import Stream, seeded

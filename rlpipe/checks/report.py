@@ -17,8 +17,8 @@ from rlpipe.checks.table import checks_for
 from rlpipe.config import components
 from rlpipe.config.document import Node, Origin
 from rlpipe.config.environment import EnvConfig
+from rlpipe.config.experiment import located, read_experiment
 from rlpipe.config.schema import Config
-from rlpipe.config.sweep import located, read_experiment
 from rlpipe.envs.make import Spaces
 from rlpipe.errors import InputError, PluginError, about, blame, require
 from rlpipe.preprocess.base import Preprocessor

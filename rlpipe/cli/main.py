@@ -1,10 +1,8 @@
 """Defines the `rlpipe` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
-import functools
 import io
 import sys
 import warnings
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 import click
@@ -14,7 +12,7 @@ from rlpipe.cli.parameters import find_modules_here
 from rlpipe.cli.playing import evaluate, export, replay
 from rlpipe.cli.reporting import plot, report, status
 from rlpipe.cli.running import compare, run, tune
-from rlpipe.errors import InputError, ResultWarning, RunError, exit_status
+from rlpipe.errors import InputError, RunError, exit_status, show_result_warnings
 
 _ONLY_READ = ("compare", "plot", "report", "status")  # `compare` decides for itself, once it knows its sources
 
@@ -23,7 +21,7 @@ class _CommandGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = functools.partial(_show_warning, warnings.showwarning)
+                show_result_warnings(lambda message: click.echo(f"Warning: {message}", err=True))
                 return super().invoke(ctx)
         except InputError as error:
             _exit(2, str(error), error)
@@ -31,13 +29,6 @@ class _CommandGroup(click.Group):
             _exit(1, str(error), error)
         except KeyboardInterrupt as interruption:
             _exit(exit_status(interruption), "Interrupted.", interruption)
-
-
-def _show_warning(usual: Callable[..., None], message: Warning | str, category: type[Warning], *place: Any) -> None:
-    if issubclass(category, ResultWarning):
-        click.echo(f"Warning: {message}", err=True)
-    else:
-        usual(message, category, *place)
 
 
 def _exit(code: int, message: str, cause: BaseException) -> NoReturn:

@@ -20,7 +20,7 @@ def evaluate(path: Path, **flags: Any) -> None:
     """
     options = options_from(EvalOptions, flags)
     machine.prepare_process()
-    from rlpipe.launch import evaluate
+    from rlpipe.commands import evaluate
 
     evaluate.evaluate(path, options)
 
@@ -29,7 +29,6 @@ def evaluate(path: Path, **flags: Any) -> None:
 @click.argument("run", type=PATH)
 @click.option(
     "--episode",
-    "--game",
     default="best",
     show_default=True,
     metavar="best|worst|last|ROW",
@@ -44,7 +43,7 @@ def evaluate(path: Path, **flags: Any) -> None:
 )
 def replay(run: Path, episode: str, output: Path | None) -> None:
     """Film an episode of training, by playing its actions again."""
-    from rlpipe.agent.replay_episode import replay
+    from rlpipe.commands.replay import replay
     from rlpipe.rundir.folder import RunFolder
     from rlpipe.rundir.outputs import output_file
 
@@ -60,6 +59,6 @@ def export(run: Path, output: Path) -> None:
 
     RUN is a run's folder, or one of its checkpoint files.
     """
-    from rlpipe.agent import export
+    from rlpipe.commands import export
 
     click.echo(export.export(run, output))

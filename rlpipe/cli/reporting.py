@@ -7,7 +7,6 @@ import click
 
 from rlpipe.cli.parameters import PATH, Command, flags_of, options_from
 from rlpipe.config.commands import PlotOptions, ReportOptions
-from rlpipe.errors import InputError, warn
 
 
 @click.command(cls=Command)
@@ -27,20 +26,15 @@ def plot(sources: tuple[str, ...], output: tuple[Path, ...], **flags: Any) -> No
     A PATH is a folder of runs, another program's logs, a table of scores, or published:NAME. Write LABEL=PATH to give
     its variant a name. The manual lists the formats.
     """
-    from rlpipe.results.plot import draw_curves
-    from rlpipe.results.pooling import split_unlike
-    from rlpipe.results.sources.facts import assumptions
-    from rlpipe.results.sources.load import home_of, read_sources, warnings_of
+    from rlpipe.commands.plot import plot_results
     from rlpipe.rundir.outputs import output_file
+    from rlpipe.sources.load import home_of
 
     options = options_from(PlotOptions, flags)
-    runs = split_unlike(read_sources(sources, options.statements()))
-    for warning in warnings_of(runs):
-        warn(warning)
     with output_file(output[0] if output else None, home_of(sources[0]) / "curves.png") as first:
         paths = first, *output[1:]
-        draw_curves(runs, paths, options)
-    click.echo("\n".join([*assumptions(runs), *(f"Wrote {path}" for path in paths)]))
+        _, assumed = plot_results(sources, paths, options)
+    click.echo("\n".join([*assumed, *(f"Wrote {path}" for path in paths)]))
 
 
 @click.command(cls=Command)
@@ -52,15 +46,11 @@ def report(sources: tuple[str, ...], out: Path | None, **flags: Any) -> None:
 
     PATHs are as for plot.
     """
-    from rlpipe.results.report.write import write_report
-    from rlpipe.results.sources.load import home_of
-    from rlpipe.results.study import read_study
+    from rlpipe.commands.report import report_results
 
-    options = options_from(ReportOptions, flags)
-    study = read_study(sources, options)
-    page, summary, caveats = write_report(study, out or home_of(sources[0]) / "report", options.captions)
-    for caveat in caveats:
-        click.echo(f"Warning: {caveat}", err=True)
+    page, summary, _ = report_results(
+        sources, out, options_from(ReportOptions, flags)
+    )  # the summary has the assumptions
     click.echo(f"{summary}\nWrote {page}")
 
 
@@ -71,19 +61,12 @@ def status(path: Path, watch: bool) -> None:
     """Show each run's state, progress, score and speed, or why it failed."""
     from rich.console import Console
 
-    from rlpipe.launch.status import read_status, status_table
-    from rlpipe.rundir.folder import RunFolder
+    from rlpipe.commands import status
+    from rlpipe.progress.status import status_table
 
-    if not (folders := RunFolder.find_all(path)):
-        raise InputError(f"{path}: there are no runs here.")
-    if watch:
-        from rlpipe.launch.progress import follow
-
-        follow(path)
-        folders = RunFolder.find_all(path)
+    statuses = status.status(path, watch)
     console = Console(highlight=False)
     console.width = console.width if console.is_terminal else 10_000  # a row stays one line for grep
-    statuses = [read_status(folder) for folder in folders]
     console.print(status_table(statuses))
     for each in statuses:
         if each.error:

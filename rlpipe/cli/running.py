@@ -18,8 +18,8 @@ from rlpipe.cli.parameters import (
     together,
 )
 from rlpipe.config.commands import LaunchOptions, StudyOptions
-from rlpipe.errors import as_path, require_extra, warn
-from rlpipe.launch.engines import ENGINES
+from rlpipe.engines import ENGINES
+from rlpipe.errors import as_path, require_extra
 from rlpipe.system import machine
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def run(file: Path, **flags: Any) -> None:
     Give the command again to resume unfinished runs. Finished runs are skipped, or copied from another experiment
     that has them. FILE can also be one run's folder.
     """
-    from rlpipe.launch.api import run_experiment
+    from rlpipe.commands.run import run_experiment
 
     run_experiment(file, *parse_run_flags(flags))
 
@@ -94,8 +94,8 @@ def tune(file: Path, assignments: tuple[str, ...], **flags: Any) -> None:
     """
     require_extra("tune", "optuna")
     machine.prepare_process()
+    from rlpipe.commands import tune
     from rlpipe.config.merge import parse_assignment
-    from rlpipe.launch.tune import command as tune
 
     tune.tune(file, [parse_assignment(each) for each in assignments], LaunchOptions(**flags))
 
@@ -119,7 +119,7 @@ def compare(sources: tuple[str, ...], **flags: Any) -> None:
     Given an experiment FILE, it trains seeds in rounds until each variant has a verdict, and takes the flags of run.
     Given PATHs of results, as for report, it judges those and trains nothing.
     """
-    from rlpipe.launch.compare import is_experiment
+    from rlpipe.commands.compare import is_experiment
 
     if is_experiment(sources):
         _refuse(flags.keys() - {*RUN_FLAGS, *_OF_THE_SECTION}, "results that exist, and not for an experiment file")
@@ -131,8 +131,8 @@ def compare(sources: tuple[str, ...], **flags: Any) -> None:
 
 
 def _train_and_judge(file: str, flags: dict[str, Any]) -> None:
+    from rlpipe.commands.compare import compare_experiment
     from rlpipe.config.document import Node, Origin
-    from rlpipe.launch.api import compare_experiment
 
     overrides, variants, request = parse_run_flags({name: flags[name] for name in RUN_FLAGS})
     for key in _OF_THE_SECTION:
@@ -143,14 +143,10 @@ def _train_and_judge(file: str, flags: dict[str, Any]) -> None:
 
 
 def _judge(sources: tuple[str, ...], flags: dict[str, Any]) -> None:
-    from rlpipe.launch.compare import require_verdicts
-    from rlpipe.results.study import read_study
+    from rlpipe.commands.compare import compare_results
 
-    study = read_study(sources, options_from(StudyOptions, flags))
-    found = require_verdicts(study)
-    for omission in study.omissions:
-        warn(omission)
-    click.echo("\n\n".join([*map(str, found), *study.assumed]))
+    found, assumed = compare_results(sources, options_from(StudyOptions, flags))
+    click.echo("\n\n".join([*map(str, found), *assumed]))
 
 
 def _refuse(names: set[str], purpose: str) -> None:

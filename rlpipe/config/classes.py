@@ -50,11 +50,11 @@ def name_class(given: type) -> str:
             f"the source of {given.__name__} cannot be kept with the run: {str(error).splitlines()[-1]}. "
             "It trains in this process, but no other can resume or evaluate it. Move it into a file.py."
         )
-    return _lodge(given)
+    return _register_in_temp_module(given)
 
 
 @functools.cache
-def _lodge(given: type) -> str:
+def _register_in_temp_module(given: type) -> str:
     """Names a class by putting it in a module of its own, since nothing can tell whether another class of its name does
     the same.
     """

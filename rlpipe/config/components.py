@@ -112,7 +112,7 @@ def _inherit(plugin: type, learner: LearnerConfig) -> dict[str, Any]:
     later, options = [plugin], dict[str, Any]()
     while learner.replaced:
         earlier = learner.replaced.pop()
-        if issubclass(plugin, (find("learner", "ppo"), find("learner", "recurrent_q"))):
+        if hasattr(plugin, "Options"):
             try:
                 parent = find("learner", earlier.type)
             except InputError:  # it is no longer named, so it need not exist

@@ -38,15 +38,13 @@ class Origin:
 class Node:
     """Holds a dict or list of nodes, or a scalar with the `text` that it was written as.
 
-    A component remembers the ones of other types that it has `replaced`, oldest first. A sweep's list remembers the
-    `later` layers that change a part of its values, such as `learner.gamma` in a sweep over `learner`.
+    A component remembers the ones of other types that it has `replaced`, oldest first.
     """
 
     value: Any
     origin: Origin
     text: str = ""
     replaced: tuple["Node", ...] = ()
-    later: tuple["Node", ...] = ()
 
     @classmethod
     def of(cls, value: Any, origin: Origin) -> "Node":

@@ -6,12 +6,12 @@ An edit always concerns what the `...` of its own list stands for. Until that is
 from dataclasses import replace
 from typing import Any
 
+from rlpipe.config.defaults import DEFAULT_STAGES
 from rlpipe.config.document import Node
 from rlpipe.config.validation import INHERITED
 from rlpipe.errors import suggest
 from rlpipe.plugins import short_name
 
-DEFAULT_STAGES = ("scale_obs", "symlog_obs", "clip_reward")  # all that an environment's default list can hold, in order
 NEW_STAGES = ("with", "insert")  # the keys of an edit that name stages to add
 _FORMS = ({"remove"}, {"replace", "with"}, {"insert", "before"}, {"insert", "after"})
 

@@ -1,4 +1,4 @@
-"""Lays settings over one another: presets, `extends`, variants, sweeps and `--set` all end up in `merge`."""
+"""Lays one layer of settings over another."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,48 +6,16 @@ from pathlib import Path
 
 from rlpipe.config import document, edits
 from rlpipe.config.classes import name_class
+from rlpipe.config.defaults import DEFAULT_LEARNER
 from rlpipe.config.document import Node, Origin
 from rlpipe.config.environment import PROTOCOLS
-from rlpipe.config.text import read_text
 from rlpipe.config.validation import INHERITED
-from rlpipe.errors import InputError, Key, dotted, suggest
+from rlpipe.errors import InputError, Key, dotted
 from rlpipe.plugins import kind_at, split_file_name
-
-PRESET_FOLDER = Path(__file__).absolute().with_name("presets")
-PRESETS = {path.stem: path for path in PRESET_FOLDER.glob("*.yaml")}
-MAX_EXTENDS = 20
-
-_ELLIPSES = (INHERITED, "\N{HORIZONTAL ELLIPSIS}", {"type": INHERITED})
-
-
-def load(path: Path, children: tuple[Path, ...] = ()) -> Node:
-    """Reads a file, laid over whatever it extends."""
-    root = document.parse(read_text(path, document.MAX_BYTES), str(path), path.absolute().parent)
-    if root.value is None:
-        root = replace(root, value={})
-    if not isinstance(root.value, dict):
-        raise root.origin.error("an experiment file holds lines of key: value, such as env: {game: pong}.")
-    return extend(root, (*children, path))
-
-
-def extend(root: Node, children: tuple[Path, ...] = ()) -> Node:
-    parent = root.get("extends")
-    base = Node({}, root.origin)
-    if parent is not None and parent.value is not None:
-        path = _find_parent(parent)
-        if path.resolve() in [child.resolve() for child in children]:
-            cycle = " -> ".join(step.name for step in (*children, path))
-            raise parent.origin.error(f"extends goes round in a cycle: {cycle}. Remove one of these links.")
-        if len(children) > MAX_EXTENDS:
-            raise parent.origin.error(f"extends goes more than {MAX_EXTENDS} files deep.")
-        base = load(path, children)
-    return replace(merge(base, without(root, "extends")), origin=root.origin)
 
 
 def merge(base: Node | None, over: Node, key: Key = ()) -> Node:
     """Maps merge and everything else replaces. What `over` makes meaningless is dropped from `base`."""
-    if key[:1] == ("variants",) and len(key) == 2:
-        key = ()  # a variant holds the same keys as a file
     if _is_component(key):
         # Somebody's own learner may have an option `optimizer` that is plain text, so there a bare name stays one.
         if kind_at(key) == "optimizer" and isinstance(over.value, str):
@@ -56,16 +24,13 @@ def merge(base: Node | None, over: Node, key: Key = ()) -> Node:
         base, over = base and _component(base), _component(over)
     if isinstance(over.value, list):
         items = [_item(item, (*key, index)) for index, item in enumerate(over.value)]
-        later = (*base.later, *over.later) if base else over.later
-        return replace(over, value=_spliced(base, items) if kind_at((*key, 0)) else items, later=later)
+        return replace(over, value=_spliced(base, items) if kind_at((*key, 0)) else items)
     if over.is_scalar:
         return _anchored(over) if key == ("env", "id") else over
     if base is not None and isinstance(base.value, list) and over.value and all(map(str.isdecimal, over.value)):
         return _merge_items(base, over, key)
     if base is None or not isinstance(base.value, dict):
         base = Node({}, over.origin)
-    if key == ():
-        base, over = _around_sweep(base, over)
     kept = _still_meant(base, over, key)
     changed = {name: merge(kept.value.get(name), item, (*key, name)) for name, item in over.value.items()}
     return Node(kept.value | changed, over.origin if key else base.origin, replaced=kept.replaced + over.replaced)
@@ -73,12 +38,17 @@ def merge(base: Node | None, over: Node, key: Key = ()) -> Node:
 
 def override(root: Node, key: str, value: Node) -> Node:
     """Returns `root` with the dotted `key` set to `value`."""
+    return merge(root, as_layer(key, value))
+
+
+def as_layer(key: str, value: Node) -> Node:
+    """Returns settings that hold nothing but `value` at the dotted `key`."""
     parts = key.split(".")
     if not all(parts) or len(parts) > document.MAX_DEPTH:
         raise value.origin.error(f'"{key}" is not a key. Write one such as learner.lr.')
     if parts[0] == "sweep" or parts[:2] == ["tune", "space"]:
         parts = key.split(".", 1 + (parts[0] == "tune"))  # their own keys are dotted
-    return merge(root, _nested(parts, value))
+    return nested(parts, value)
 
 
 def parse_assignment(assignment: str) -> tuple[str, Node]:
@@ -93,31 +63,13 @@ def without(node: Node, *names: str) -> Node:
     return replace(node, value={name: item for name, item in node.value.items() if name not in names})
 
 
-def swept_part(axis: str) -> list[str]:
-    """Returns the key of all that a sweep over `axis` replaces. Another type replaces a whole component."""
-    return axis.removesuffix(".type").split(".")
-
-
-def _nested(parts: Sequence[str], value: Node) -> Node:
+def nested(parts: Sequence[str], value: Node) -> Node:
     for part in reversed(parts):
         value = Node({part: value}, value.origin)
     return value
 
 
-def _find_parent(parent: Node) -> Path:
-    if not isinstance(parent.value, str):
-        raise parent.origin.error(f"extends takes one preset ({', '.join(sorted(PRESETS))}) or one file.")
-    if parent.value.lower() in PRESETS:
-        return PRESETS[parent.value.lower()]
-    path = _path(parent.value, parent.origin)
-    if len(parent.value) > 255 or not path.is_file():
-        choices = [*PRESETS, *(file.name for file in parent.origin.folder.glob("*.y*ml"))]
-        advice = suggest(parent.value, choices)
-        raise parent.origin.error(f'extends: there is no preset or file "{parent.value}". {advice}')
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-
-
-def _path(text: str, origin: Origin) -> Path:
+def path_from(text: str, origin: Origin) -> Path:
     text = text.replace("\\", "/")
     return Path.home() / text[2:] if text.startswith("~/") else origin.folder / text
 
@@ -150,7 +102,7 @@ def _anchored(name: Node) -> Node:
     """Returns a plugin's name with any `file.py` made absolute, while we still know which file named it."""
     name = replace(name, value=name_class(name.value)) if isinstance(name.value, type) else name
     parts = split_file_name(name.value) if isinstance(name.value, str) else None
-    return replace(name, value=f"{_path(parts[0], name.origin)}:{parts[1]}") if parts else name
+    return replace(name, value=f"{path_from(parts[0], name.origin)}:{parts[1]}") if parts else name
 
 
 def _spliced(base: Node | None, items: list[Node]) -> list[Node]:
@@ -195,7 +147,7 @@ def _still_meant(base: Node, over: Node, key: Key) -> Node:
 
     if _is_component(key) or key[:1] == ("preprocessors",):
         # One component's options mean nothing to another.
-        if changes("type", "ppo" if key == ("learner",) else None):
+        if changes("type", DEFAULT_LEARNER if key == ("learner",) else None):
             return replace(base, value={}, replaced=(*base.replaced, base))
     elif key == ("env",) or (key[:2], key[3:]) == (("evaluation", "conditions"), ("env",)):
         if changes("protocol"):
@@ -205,47 +157,3 @@ def _still_meant(base: Node, over: Node, key: Key) -> Node:
         if over.get("id"):
             base = without(base, "game")
     return base
-
-
-def _around_sweep(base: Node, over: Node) -> tuple[Node, Node]:
-    """Ends each sweep over a key that `over` sets outright. What changes only a part of a swept value waits for it."""
-    sweep = base.get("sweep")
-    if sweep is None or not isinstance(sweep.value, dict):
-        return base, over
-    axes, released = dict(sweep.value), list[Node]()
-    for axis in sorted(axes, key=lambda axis: -len(swept_part(axis))):
-        if _sets_outright(over, axis):
-            released += axes.pop(axis).later
-    for axis in sorted(axes, key=lambda axis: len(swept_part(axis))):
-        for parts in _refining_keys(axis):
-            if change := over.get(*parts):
-                axes[axis] = replace(axes[axis], later=(*axes[axis].later, _nested(parts, change)))
-                over = _without_key(over, parts)
-    base = replace(base, value=base.value | {"sweep": replace(sweep, value=axes)})
-    for layer in released:
-        base = merge(base, layer)
-    return base, over
-
-
-def _refining_keys(axis: str) -> list[list[str]]:
-    """Returns the keys whose values a sweep over `axis` would drop."""
-    if axis == "env.protocol":
-        return [["env", name] for name in PROTOCOLS["classic"]]
-    return [swept_part(axis)]
-
-
-def _sets_outright(over: Node, axis: str) -> bool:
-    if axis in ("env.game", "env.id"):  # these replace each other
-        return bool(over.get("env", "game") or over.get("env", "id"))
-    value = over.get(*swept_part(axis))
-    if value is None:
-        return False
-    if isinstance(value.value, list):
-        return not any(item.plain() in _ELLIPSES for item in value.value)
-    return value.is_scalar or "type" in value.value
-
-
-def _without_key(node: Node, parts: Sequence[str]) -> Node:
-    if len(parts) > 1 and (inner := _without_key(node.value[parts[0]], parts[1:])).value:
-        return replace(node, value=node.value | {parts[0]: inner})
-    return without(node, parts[0])

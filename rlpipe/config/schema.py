@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, PrivateAttr, model_validator
 
+from rlpipe.config.defaults import DEFAULT_LEARNER
 from rlpipe.config.environment import PROTOCOLS, EnvConfig
 from rlpipe.config.validation import INHERITED, Component, Count, Natural, Positive, Settings, validate
 from rlpipe.errors import InputError, Key, dotted
@@ -44,26 +45,27 @@ class PreprocessorConfig(Component):
     """Holds an entry of `preprocessors`. `key` picks the observation that it applies to."""
 
     key: Annotated[str | None, Field(coerce_numbers_to_str=True)] = None
-    _written: set[str] = PrivateAttr(default_factory=set)
-
-    @property
-    def written(self) -> set[str]:
-        """Returns the options that the user gave, as opposed to a preset or a default."""
-        return self._written
 
 
 class LearnerConfig(Component):
     """Holds the `learner` section.
 
+    Two options are part of every learner's contract, since the chain is built before the learner and needs them:
+    `gamma` is the discount, and `anneal_steps` is the length of the schedules.
+
     `replaced` holds the learners that earlier layers named, oldest first, until its options are completed.
     """
 
-    type: str = "ppo"
+    type: str = DEFAULT_LEARNER
     _replaced: list[Component] = PrivateAttr(default_factory=list)
 
     @property
     def replaced(self) -> list[Component]:
         return self._replaced
+
+    @property
+    def takes_anneal_steps(self) -> bool:
+        return "anneal_steps" in self.options
 
     @property
     def anneal_steps(self) -> int | None:
@@ -75,6 +77,11 @@ class LearnerConfig(Component):
     def discount(self) -> float:
         """Returns the learner's option `gamma`, or the usual value if it has none."""
         return float(self.options.get("gamma", 0.99))
+
+    def change(self, values: Mapping[str, Any]) -> None:
+        """Sets those of the options that this learner takes. A subclass need not take all of its parent's."""
+        for name in values.keys() & self.options.keys():
+            setattr(self, name, values[name])
 
 
 class MemoryConfig(Settings):

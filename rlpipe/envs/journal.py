@@ -9,7 +9,7 @@ RESEED_AFTER = 8000  # steps of one lane. A restore takes as long as playing the
 
 
 def reseed_interval(config: EnvConfig, threads: int) -> int:
-    """Returns the steps after which a lane of a run with so many threads gets a new seed.
+    """Returns the steps after which a lane gets a new seed, given the run's number of threads.
 
     Seeding a game loads its ROM again. That takes as long as about 440 of its steps, and all threads wait for it.
     No run is faster than its emulator, so 16,000 steps for each thread keep the cost under 3% at any speed.

@@ -1,1 +1,1 @@
-"""Goes from an experiment to finished runs: planning, engines, progress, tuning and rounds of seeds."""
+"""Drives a command's runs to their end, round by round."""

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
+from rlpipe import plugins
 from rlpipe.config.schema import Config
-from rlpipe.launch.plan import PlannedRun
-from rlpipe.launch.progress import Output
-from rlpipe.launch.session import open_trainer
+from rlpipe.planning.planned_run import PlannedRun
+from rlpipe.progress.output import Output
+from rlpipe.session.train_run import open_trainer
 from rlpipe.system.machine import usable_cores
 from rlpipe.system.ranks import ALONE
 
@@ -25,7 +27,7 @@ class DurationEstimator:
         self.seconds_per_step: dict[str, float] = {}
 
     def estimate(self, due: Sequence[PlannedRun], at_once: int) -> float:
-        """Returns the seconds that are left of these runs, if so many share this machine `at_once`."""
+        """Returns the seconds that are left of these runs, if `at_once` of them train in parallel."""
         at_once, seconds = max(1, at_once), [0.0]
         for run in due:
             variant = run.config.variant
@@ -39,18 +41,18 @@ class DurationEstimator:
 def time_a_step(config: Config, cores: int) -> float:
     """Trains a shortened copy of a run for a moment, without compiling or saving. Returns its seconds for each step."""
     config = config.model_copy(update={"compile": False, "warmup_steps": min(config.warmup_steps, 64)}, deep=True)
-    options = config.learner.options
-    if "min_fill" in options:  # a learner with replay is to learn from the start
-        config.learner.min_fill = 0  # type: ignore[attr-defined]
-    elif options.get("sequence") is None:
+    learner: Any = plugins.find("learner", config.learner.type)
+    config.learner.change(learner.immediate_start)
+    if learner.scales_with_envs(config.learner.options):
         config.env.num_envs = min(config.env.num_envs, _MOST_ENVIRONMENTS)
 
     with open_trainer(config, Output().muted(), cores, ALONE, threads=cores) as trainer:
         trainer.start()
         began = time.perf_counter()
-        for update in trainer.updates():
-            has_learnt = "min_fill" not in options or "grad_norm" in update.metrics
-            if has_learnt and time.perf_counter() - began > _SECONDS:
+        update = trainer.update()
+        while trainer.step < config.steps:
+            if trainer.learner.has_begun_to_learn and time.perf_counter() - began > _SECONDS:
                 break
+            update = trainer.update()
     seconds = sum(update.metrics[f"{phase}_seconds"] for phase in ("collect", "learn", "statistics"))
     return seconds / (update.step - update.start)

@@ -1,6 +1,5 @@
 """Prints what `rlpipe run` says of a whole experiment."""
 
-import json
 import os
 import shlex
 from collections.abc import Sequence
@@ -10,9 +9,9 @@ from rlpipe.config.differences import differences
 from rlpipe.errors import InputError, RunError
 from rlpipe.formatting import counted, format_bytes, format_count, format_duration
 from rlpipe.launch.duration import DurationEstimator
-from rlpipe.launch.plan import PlannedRun
-from rlpipe.launch.progress import Output
-from rlpipe.launch.status import read_status, status_table
+from rlpipe.planning.planned_run import PlannedRun
+from rlpipe.progress.output import Output
+from rlpipe.progress.status import read_status, status_table
 from rlpipe.rundir.folder import RunFolder
 
 Failures = dict[RunFolder, str]  # the runs that failed, with their causes
@@ -27,14 +26,6 @@ def tell_warnings(planned: Sequence[PlannedRun], output: Output) -> None:
     for warning, names in variants.items():
         everywhere = len(names) == len({run.config.variant for run in planned})
         output.warn(warning if everywhere else f"in {', '.join(names)}: {warning}")
-    if earlier := [run for run in planned if run.kept_options]:
-        kept = {key: value for run in earlier for key, value in run.kept_options.items()}
-        options = ", ".join(f"{key}: {json.dumps(value)}" for key, value in kept.items())
-        output.note(
-            f"The defaults have changed since {counted(len(earlier), 'run')} began, which keep {options}. "
-            "Runs that start now are not pooled with them. To train them again under today's defaults, "
-            "add --overwrite-changed."
-        )
 
 
 def compare_variants(planned: Sequence[PlannedRun], output: Output) -> None:
@@ -112,9 +103,9 @@ def raise_failures(failures: Failures, runs: int) -> None:
 
 def _tell_verdicts(home: Path, output: Output) -> None:
     """Judges all that the experiment's folder holds, as a report of it would."""
-    from rlpipe.results.sources.load import read_sources  # these load scipy, which training does not need
-    from rlpipe.results.study import Study
-    from rlpipe.results.verdicts import verdicts
+    from rlpipe.comparison.study import Study
+    from rlpipe.comparison.verdicts import verdicts
+    from rlpipe.sources.load import read_sources  # these load scipy, which training does not need
 
     try:
         study = Study(read_sources([home]))

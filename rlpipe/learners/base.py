@@ -1,8 +1,8 @@
 """Defines the class that a learner derives from, and what the built-in learners share."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Generator, Tensor, nn
@@ -14,7 +14,7 @@ from rlpipe.config.schema import NetworkConfig
 from rlpipe.envs.interface import Actions
 from rlpipe.errors import PluginError
 from rlpipe.learners.options import OptimizerOptions
-from rlpipe.learners.step import GradientStep, Loss, P, make_optimizer
+from rlpipe.learners.step import GradientStep, Loss, P, make_optimizer, try_optimizer
 from rlpipe.networks.trunk import Trunk
 from rlpipe.preprocess.chain import Chain
 from rlpipe.system.ranks import Ranks
@@ -85,11 +85,21 @@ class Learner(nn.Module):
         distributed: Whether `learn` averages its gradients over `task.ranks`.
         augments: Whether `learn` calls `chain.preprocess_obs(batch, augment=True)`.
         takes_bonuses: Whether `learn` gets its rewards from `chain.rewards(rows)`.
+        has_begun_to_learn: False while `learn` only waits for enough data.
+        short_update: Values of its options under which it learns from the first rollout, and quickly. The checks before
+            a run use them.
+        immediate_start: Values of its options under which it learns as soon as it can, and otherwise as usual.
+            `--dry-run` times it so.
+        size_options: The options that decide how much memory it takes, for an error to name.
     """
 
     distributed = False
     augments = False
     takes_bonuses = False
+    has_begun_to_learn = True
+    short_update: ClassVar[Mapping[str, Any]] = {}
+    immediate_start: ClassVar[Mapping[str, Any]] = {}
+    size_options: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, task: Task) -> None:
         super().__init__()
@@ -131,6 +141,19 @@ class Learner(nn.Module):
         """Returns the most observations that `learn` preprocesses at once, for the estimate of memory."""
         return self.task.num_envs
 
+    @classmethod
+    def scales_with_envs(cls, options: Mapping[str, Any]) -> bool:
+        """Returns whether a step costs the same in fewer environments. `--dry-run` then times it in few."""
+        return False
+
+    def find_mistakes(self) -> Iterator[str]:
+        """Yields a warning for each setting that would silently do nothing. It raises for one that cannot work."""
+        yield from ()
+
+    def shared_layer_name(self, path: str) -> str:
+        """Returns the name under which `init_from` looks for the submodule at `path` in another learner."""
+        return path
+
     def preprocess_sequences(self, batch: Batch, augment: bool = False) -> Batch:
         """Returns raw observations [T, B, ...] as a trunk takes them: preprocessed, and [T * B, ...]."""
         return self.chain.preprocess_obs({key: batch[key].flatten(0, 1) for key in self.chain.keys}, augment=augment)
@@ -149,6 +172,10 @@ class BuiltInLearner(Learner):
     @property
     def follows_budget(self) -> bool:
         return super().follows_budget or self.options.follow_budget
+
+    def find_mistakes(self) -> Iterator[str]:
+        try_optimizer(self.options)
+        yield from ()
 
     def act(self, batch: Batch, generator: Generator, greedy: bool = False) -> Batch:
         return self.decide(batch, self.draw_noise(len(batch["first"]), generator, greedy))

@@ -1,8 +1,8 @@
 """Implements proximal policy optimisation, with or without memory."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Generator, Tensor
@@ -39,6 +39,8 @@ class PPO(BuiltInLearner):
 
     Options = PPOOptions
     distributed = True
+    short_update: ClassVar = {"rollout": 48, "epochs": 1, "minibatch": 32, "sequence": None}
+    size_options = ("rollout", "minibatch")
 
     def __init__(self, task: Task, **options: Any) -> None:
         super().__init__(task)
@@ -69,6 +71,17 @@ class PPO(BuiltInLearner):
         # Minibatches are made of chunks of `sequence` steps. Without memory, a chunk is a single row.
         natural = default_sequence(math.gcd(self.rollout, self.minibatch), 32) if self.state_size else 1
         self.sequence = self.options.sequence or natural
+
+    @classmethod
+    def scales_with_envs(cls, options: Mapping[str, Any]) -> bool:
+        return options.get("sequence") is None  # which must divide the rows
+
+    def find_mistakes(self) -> Iterator[str]:
+        yield from super().find_mistakes()
+        if self.options.bonus_stream and self.stream is None:
+            yield "learner.bonus_stream does nothing in a run that has no Bonus to put into it."
+        if self.drac and not self.options.drac_weight and type(self) is PPO:
+            yield "with learner.drac_weight: 0, the augmentations do nothing."
 
     def setup(self, buffer: Buffer) -> None:
         self.gradient_step = self.task.gradient_step(self._minibatch_loss, self.parameters(), self.options)

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Generator, Tensor, nn
@@ -51,6 +51,16 @@ class RecurrentQ(BuiltInLearner):
     """
 
     Options = RecurrentQOptions
+    immediate_start: ClassVar = {"min_fill": 0}
+    short_update: ClassVar = {
+        "rollout": 48,
+        "gradient_steps": 1,
+        "minibatch": 32,
+        "sequence": None,
+        "min_fill": 0,
+        "capacity": 512,
+    }
+    size_options = ("capacity", "rollout", "minibatch")
 
     def __init__(self, task: Task, **options: Any) -> None:
         super().__init__(task)
@@ -77,6 +87,13 @@ class RecurrentQ(BuiltInLearner):
     @property
     def trunk(self) -> Trunk:
         return self.online.trunk
+
+    @property
+    def has_begun_to_learn(self) -> bool:  # type: ignore[override]
+        return self.updates > 0
+
+    def shared_layer_name(self, path: str) -> str:
+        return path.removeprefix("online.").removeprefix("target.")
 
     def setup(self, buffer: Buffer) -> None:
         options = self.options

@@ -10,7 +10,6 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rlpipe.networks.layers import orthogonal
-from rlpipe.system.kernels import Convolution, Dense
 
 Width = Annotated[int, Field(ge=1, le=16_384)]
 
@@ -38,13 +37,13 @@ class ConvEncoder(nn.Module):
         """Adds a convolution and a ReLU. A kernel shrinks where the image has become smaller than it."""
         inputs, height, width = self.shape_so_far()
         size = min(kernel, height), min(kernel, width)
-        self.layers.append(orthogonal(Convolution(inputs, channels, size, stride, bias)))
+        self.layers.append(orthogonal(nn.Conv2d(inputs, channels, size, stride, bias=bias)))
         if layer_norm:
             self.layers.append(_ImageNorm())
         self.layers.append(nn.ReLU(inplace=not layer_norm))
 
     def add_dense(self, hidden: int, *, layer_norm: bool = False) -> None:
-        self.dense.append(orthogonal(Dense(self.shape_so_far().numel(), hidden)))
+        self.dense.append(orthogonal(nn.Linear(self.shape_so_far().numel(), hidden)))
         if layer_norm:
             self.dense.append(nn.LayerNorm(hidden))
         self.dense.append(nn.ReLU())

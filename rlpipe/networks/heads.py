@@ -63,6 +63,11 @@ class CategoricalHead(nn.Module):
         unused = torch.arange(max(classes)) >= torch.tensor(classes).unsqueeze(1)
         self.register_buffer("padding", unused * -1e30, persistent=False)
 
+    @property
+    def per_action_layer(self) -> nn.Module:
+        """Returns the layer whose weights serve only where the actions mean the same."""
+        return self.logits
+
     def forward(self, features: Tensor) -> Categoricals:
         return Categoricals((self.logits(features).unflatten(-1, self.padding.shape) + self.padding).log_softmax(-1))
 
@@ -133,6 +138,10 @@ class QHead(nn.Module):
         super().__init__()
         self.advantage = orthogonal(nn.Linear(features, actions), gain=0.01)
         self.value = orthogonal(nn.Linear(features, 1), gain=0.01) if dueling else None
+
+    @property
+    def per_action_layer(self) -> nn.Module:
+        return self.advantage
 
     def forward(self, action_features: Tensor, value_features: Tensor) -> Tensor:
         advantage = self.advantage(action_features)

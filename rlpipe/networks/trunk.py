@@ -12,7 +12,7 @@ from rlpipe.config import components
 from rlpipe.config.schema import NetworkConfig
 from rlpipe.config.validation import Component
 from rlpipe.errors import about, blame
-from rlpipe.networks.memory import Memory
+from rlpipe.networks.recurrent import Memory
 
 
 class Trunk(nn.Module):

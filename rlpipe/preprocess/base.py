@@ -117,10 +117,13 @@ class Preprocessor(nn.Module):
         channels_last: Set it to get images in that memory format, which is faster, and on which `view` fails. It is
             not inherited, since a subclass may use `view`.
         clips_rewards: Set it if `preprocess_rew` cuts rewards off. A run then warns of a reward stage after this one.
+        update_options: The options that only say how its statistics move on, such as a half-life. `init_from` lets them
+            differ, since the network gets the same inputs at first.
     """
 
     channels_last = False
     clips_rewards = False
+    update_options: tuple[str, ...] = ()
 
     def setup(self, context: Context) -> None:
         """Is called once, before anything else. Create here the state whose shape depends on the input."""

@@ -20,9 +20,9 @@ from rlpipe.rundir.fingerprint import meaning_of, words_of
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.identity import FREE
 from rlpipe.rundir.record import ITS_SOURCE, OWN_FILE, CodeDigests
-from rlpipe.system.imported import first_difference
 from rlpipe.system.imports import SourceFile, UserCode
 from rlpipe.system.inputs import FileRead, Watch
+from rlpipe.system.stale_modules import first_difference
 
 # A run records the versions of the libraries that rlpipe stands on, and may go on under others.
 _NOT_THE_USERS = {*sys.stdlib_module_names, *plugins.BUILT_IN, "numpy", "gymnasium", "ale_py", "__main__"}

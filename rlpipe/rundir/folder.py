@@ -52,6 +52,7 @@ class RunFolder:
         self.replay = path / "replay"
         self.curve = path / "curve.png"
         self.tensorboard = path / "tensorboard"
+        self.worker_log = path / "worker.log"
         self.stop = path / "stop"
         self.slurm_job = path / "slurm_job"
         self.replaced = path / ".replaced"  # while it exists, the files here are what is left of a run in the trash
@@ -116,7 +117,7 @@ class RunFolder:
         return sorted(int(name) for name in names if name.isdecimal())
 
     def checkpoint_at(self, steps: int) -> Path | None:
-        """Returns the milestone of so many `steps`, or the run itself if that is its budget and it has finished."""
+        """Returns the milestone at `steps`, or the run itself if that is its budget and it has finished."""
         record = self.read_record()
         if record.steps == steps and record.state == "finished":
             return self.path

@@ -17,7 +17,7 @@ from rlpipe import plugins
 from rlpipe.config.differences import Difference, differences
 from rlpipe.config.games import WITHOUT_FIRE
 from rlpipe.formatting import format_count
-from rlpipe.rundir.migrate import as_in_stored_digests
+from rlpipe.rundir.migrate import as_in_stored_digests, in_one_spelling
 from rlpipe.rundir.record import ITS_SOURCE, OWN_FILE, Behaviour, Budget, CodeDigests, RunRecord
 
 # These change where and how a run is carried out, not what it is. `steps` goes into the history of budgets.
@@ -278,8 +278,7 @@ def _simplify(settings: dict[str, Any]) -> None:
         network["memory"] = {"type": "none"}
     for stage in settings["preprocessors"] or ():
         stage["key"] = stage.get("key") and stage["key"].removeprefix("obs/")
-        if stage["type"] == "standardize_obs" and stage.get("epsilon"):  # a floor that does not follow the range
-            stage |= {"floor": stage["epsilon"], "epsilon": None, "measure_range": False}
+        stage |= in_one_spelling(stage)
 
 
 def _without_only_key(settings: dict[str, Any], observations: list[str]) -> dict[str, Any]:

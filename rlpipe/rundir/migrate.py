@@ -14,10 +14,11 @@ from typing import Any
 
 from rlpipe import plugins
 from rlpipe.config.document import Node, Origin
+from rlpipe.config.experiment import read_experiment, without_secrets
 from rlpipe.config.games import game_of_id
-from rlpipe.config.merge import load, override, without
+from rlpipe.config.layers import load
+from rlpipe.config.merge import override, without
 from rlpipe.config.schema import DEFAULT_CONDITION, Config
-from rlpipe.config.sweep import read_experiment, without_secrets
 from rlpipe.errors import InputError
 from rlpipe.rundir.fingerprint import meaning_of, words_of
 from rlpipe.rundir.record import OWN_FILE, RunRecord
@@ -59,12 +60,12 @@ def migrate_record(record: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 def _record_from_format_2(record: dict[str, Any]) -> dict[str, Any]:
     record = record | {"format": 3}
+    record.pop("kept_options", None)
     if not record.get("settings"):
         return record
     settings = record["settings"] = without_secrets(Node.of(record["settings"], Origin("run.json", Path()))).plain()
     if settings["env"].get("game") and "noops_first" not in settings["env"]:  # FIRE came before the no-ops
         settings["env"]["noops_first"] = False
-        record["kept_options"] = [*record.get("kept_options", ()), "env.noops_first"]
         record["protocol"] = _with_fire_first(record.get("protocol"))
     record["follows_budget"] = _may_follow_budget(settings["learner"], record.get("uses_clock", False))
     # These records do not say which of their options have the default, and earlier ones lack these.
@@ -90,6 +91,13 @@ def as_in_stored_digests(settings: dict[str, Any]) -> dict[str, Any]:
         for name in _at_first_default(options):
             del options[name]
     return settings
+
+
+def in_one_spelling(stage: dict[str, Any]) -> dict[str, Any]:
+    """Returns a stage's settings, with the presets' earlier spelling of an option as today's."""
+    if stage["type"] == "standardize_obs" and stage.get("epsilon"):  # a floor that does not follow the range
+        return stage | {"floor": stage["epsilon"], "epsilon": None, "measure_range": False}
+    return stage
 
 
 def _stages(settings: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
@@ -119,7 +127,7 @@ def _record_from_format_1(record: dict[str, Any], folder: Path) -> dict[str, Any
         if settings.pop("tensorboard", False):
             settings["loggers"] = _with_tensorboard(settings.get("loggers"))
         settings["learner"] = _LATER_OPTIONS.get(settings["learner"]["type"], {}) | settings["learner"]
-        record |= {"settings": settings, "kept_options": list(_kept_options(settings))}
+        record |= {"settings": settings}
         if code is None:
             code = dict(_digests_of_copies(settings, copies, folder))
     return record | {
@@ -251,14 +259,6 @@ def _migrate_collector(collector: dict[str, Any]) -> dict[str, Any]:
 def _built_in_name(stage: dict[str, Any]) -> str:
     """Returns a stage's registered name, also where it is written as rlpipe_preprocessors.NAME:Class."""
     return str(stage.get("type")).removeprefix("rlpipe_preprocessors.").partition(":")[0]
-
-
-def _kept_options(settings: dict[str, Any]) -> Iterator[str]:
-    for position, stage in enumerate(settings["preprocessors"] or ()):
-        earlier = _EARLIER_BEHAVIOUR.get(_built_in_name(stage), {})
-        yield from (f"preprocessors.{position}.{option}" for option in earlier if stage[option] == earlier[option])
-        if "floor" in earlier and stage.get("epsilon") == 4:  # as the presets had it
-            yield f"preprocessors.{position}.epsilon"
 
 
 def _settings_of_config(folder: Path) -> dict[str, Any] | None:

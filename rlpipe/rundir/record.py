@@ -86,7 +86,6 @@ class RunRecord(_Part):
         id: Names the run in trackers.
         diverged: Whether it failed on a NaN or an infinity.
         settings: What it is trained with, whatever happens to config.yaml. None if that cannot be told.
-        kept_options: The options that hold it to an earlier release's defaults, such as `preprocessors.0.when`.
         files: The copies of the user's code, by their paths under `plugins/`.
         defaults: The settings that have their default values, by dotted key. A record that lacks one has that value.
         inputs: The files that the code has read, by their paths.
@@ -119,7 +118,6 @@ class RunRecord(_Part):
     steps: int | None = None
 
     settings: dict[str, Any] | None = None
-    kept_options: list[str] = Field(default_factory=list)
     observations: list[str] = Field(default_factory=list)
     code: CodeDigests = Field(default_factory=dict)
     files: dict[str, KeptFile] = Field(default_factory=dict)

@@ -8,15 +8,15 @@ from typing import Any
 
 from rlpipe import plugins
 from rlpipe.config.document import Node, as_yaml
-from rlpipe.config.merge import load
+from rlpipe.config.experiment import read_experiment
+from rlpipe.config.layers import load
 from rlpipe.config.schema import Config
-from rlpipe.config.sweep import read_experiment
 from rlpipe.errors import InputError
 from rlpipe.rundir.code import CodeReader, RunCode
 from rlpipe.rundir.files import write_atomically
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.identity import FREE
-from rlpipe.rundir.inputs import with_inputs, write_copies
+from rlpipe.rundir.kept_inputs import with_inputs, write_copies
 from rlpipe.rundir.migrate import migrate_config
 from rlpipe.rundir.record import OWN_FILE, KeptFile, RunRecord
 from rlpipe.system.imports import SourceFile
@@ -77,7 +77,7 @@ class Snapshot:
         write_atomically(folder.config, as_yaml(values))
 
     def amend_evaluation(self, folder: RunFolder) -> bool:
-        """Gives a finished run of these settings their `evaluation` section. Returns whether that was news to it."""
+        """Gives a finished run of these settings their `evaluation` section. Returns whether it changed."""
 
         def section(record: RunRecord) -> tuple[Any, ...]:
             code = {key: digests for key, digests in record.code.items() if key.startswith("evaluation.")}

@@ -20,8 +20,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from rlpipe.system.imported import holds_source
 from rlpipe.system.inputs import Inputs, Watch, may_keep_what_it_read
+from rlpipe.system.stale_modules import holds_source
 
 
 class SourceFile(NamedTuple):

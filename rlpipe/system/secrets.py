@@ -1,6 +1,6 @@
 """Keeps passwords and tokens out of all that rlpipe writes.
 
-In settings, a secret gives way to `<secret:NAME>`. The environment variable NAME has its value, which is put back only
+In settings, a secret becomes `<secret:NAME>`. The environment variable NAME has its value, which is put back only
 when a plugin is built. Workers inherit that variable.
 """
 

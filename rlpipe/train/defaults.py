@@ -1,8 +1,9 @@
-"""Chooses the stages and the encoders of a run whose settings name none. No other part of the core names one."""
+"""Chooses the stages and the encoders of a run whose settings name none."""
 
 import torch
 
 from rlpipe.config import components
+from rlpipe.config.defaults import BYTES_STAGE, IMAGE_ENCODER, PREVIOUS_REWARD_STAGE, REWARD_STAGE, VECTOR_ENCODER
 from rlpipe.config.environment import EnvConfig
 from rlpipe.config.schema import Config, PreprocessorConfig
 from rlpipe.config.validation import Component
@@ -27,9 +28,9 @@ def default_stages(place: PreprocessorConfig, env: EnvConfig, chain: Chain) -> l
 
 def complete_network(config: Config, chain: Chain) -> None:
     network = config.network
-    network.encoder = network.encoder or Component(type="nature_cnn" if chain.images else "mlp")
+    network.encoder = network.encoder or Component(type=IMAGE_ENCODER if chain.images else VECTOR_ENCODER)
     if 0 < len(chain.images) < len(chain.keys):
-        network.vector_encoder = network.vector_encoder or Component(type="mlp")
+        network.vector_encoder = network.vector_encoder or Component(type=VECTOR_ENCODER)
     # A convolutional encoder is worth sharing. Two small dense ones learn better than one.
     network.share = network.share or ("all" if chain.images else "none")
     components.complete(config)
@@ -42,9 +43,9 @@ def _stages_for(env: EnvConfig, chain: Chain) -> list[PreprocessorConfig]:
             filtered = any(stage.key == key for stage in chain.filters)
             low, high = BYTES if filtered else chain.observations[key].bounds
             name = key.removeprefix(PREFIX) if len(chain.keys) > 1 else None
-            stages.append({"type": "scale_obs", "key": name, "low": low, "high": high})
+            stages.append({"type": BYTES_STAGE, "key": name, "low": low, "high": high})
     if env.game and "obs/previous_reward" in chain.keys:  # a game's raw rewards run into the thousands
-        stages.append({"type": "symlog_obs", "key": "previous_reward"})
+        stages.append({"type": PREVIOUS_REWARD_STAGE, "key": "previous_reward"})
     if env.game:
-        stages.append({"type": "clip_reward"})
+        stages.append({"type": REWARD_STAGE})
     return [PreprocessorConfig.model_validate(stage) for stage in stages]

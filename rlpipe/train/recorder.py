@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from statistics import fmean
 
 from rlpipe.envs.episodes import Episode
-from rlpipe.results.final_score import window_start
 from rlpipe.rundir.actions import ActionLog
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.log import EPISODE_COLUMNS, Log, Row, read_log
+from rlpipe.scores.final_score import window_start
 from rlpipe.train.build import Assembly
 from rlpipe.train.loggers.base import Relay
 from rlpipe.train.loop import Update

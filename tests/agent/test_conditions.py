@@ -27,7 +27,7 @@ def saved(folder):
 
 @pytest.fixture
 def played(monkeypatch):
-    from rlpipe.agent import evaluation as task
+    from rlpipe.agent import score_checkpoint as task
 
     calls, play = [], task.play_episodes
     monkeypatch.setattr(task, "play_episodes", lambda *args, **options: calls.append(args[1]) or play(*args, **options))
@@ -92,7 +92,7 @@ def test_perturbing_comes_once_a_frame_before_any_filter_and_stays_within_the_dt
 
 def test_a_protocol_brings_all_its_settings_and_other_keys_stay():
     values = with_conditions({"env": {"game": "pong", "size": 42}}, s={"env": {"protocol": "sticky", "noop_max": 3}})
-    config = rlpipe.config.sweep.read_experiment(values)[0].config
+    config = rlpipe.config.experiment.read_experiment(values)[0].config
     env = config.evaluation.conditions["s"].applied_to(config.env)
     assert (env.sticky_actions, env.fire_reset, env.noop_max, env.size) == (0.25, False, 3, 42)
 

@@ -14,7 +14,7 @@ from scipy import stats
 
 import rlpipe
 from rlpipe.agent import play
-from rlpipe.agent.evaluation import summarize
+from rlpipe.agent.score_checkpoint import summarize
 from rlpipe.envs.episodes import Episode
 from support import TINY_CARTPOLE, TINY_PONG, assembled, cli, outcome, rows, settings, toy, trainer_for
 
@@ -152,7 +152,8 @@ def test_evaluating_is_not_training_time(monkeypatch):
     clock, play_episodes = [0.0], play.play_episodes
     monkeypatch.setattr("time.perf_counter", lambda: clock[0])
     monkeypatch.setattr(
-        "rlpipe.launch.session.play_episodes", lambda *a, **k: clock.insert(0, clock[0] + 100) or play_episodes(*a, **k)
+        "rlpipe.session.train_run.play_episodes",
+        lambda *a, **k: clock.insert(0, clock[0] + 100) or play_episodes(*a, **k),
     )
     (folder,) = rlpipe.run(settings(TINY_CARTPOLE, evaluation={"every_steps": 64, "episodes": 1}))
     assert clock[0] == 400 and {row["seconds"] for path in folder.glob("*.csv") for row in rows(path)} == {"0"}

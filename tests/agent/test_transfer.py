@@ -7,7 +7,7 @@ import torch
 
 import rlpipe
 from rlpipe import InputError
-from rlpipe.config.sweep import read_experiment
+from rlpipe.config.experiment import read_experiment
 from support import TINY_CARTPOLE, TINY_PONG, TINY_Q, outcome, settings
 
 OLD = settings(TINY_CARTPOLE, name="old", steps=64, preprocessors=["standardize_obs", "scale_reward"])

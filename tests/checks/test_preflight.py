@@ -195,6 +195,6 @@ def test_a_wrapper_that_ignores_a_reset_resumes_and_replays_past_a_reseeding(mon
     (resumed,), (unbroken,) = (rlpipe.run(settings(values, steps=512), out=out) for out in ("results", "unbroken"))
     assert outcome(resumed) == outcome(unbroken)
     assert {row["truncated"] for row in rows(resumed / "episodes.csv")} == {"0"}  # no game was cut short for a seed
-    monkeypatch.setattr("rlpipe.agent.video.picture", lambda *_: None)
-    monkeypatch.setattr("rlpipe.agent.video.encode", lambda pictures, *_: list(pictures))
-    assert "reached the logged score" in cli("replay", resumed, "--game", "last").stdout
+    monkeypatch.setattr("rlpipe.video.recording.picture", lambda *_: None)
+    monkeypatch.setattr("rlpipe.video.recording.encode", lambda pictures, *_: list(pictures))
+    assert "reached the logged score" in cli("replay", resumed, "--episode", "last").stdout

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from rlpipe import InputError
+from rlpipe.config.experiment import read_experiment
 from rlpipe.config.merge import parse_assignment
-from rlpipe.config.sweep import read_experiment
 from rlpipe.system.devices import CPU
 from rlpipe.train.build import assemble
 from support import TINY_FRAMES, cli, settings

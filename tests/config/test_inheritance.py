@@ -6,8 +6,8 @@ import pytest
 
 from rlpipe import InputError
 from rlpipe.config import components
+from rlpipe.config.experiment import read_experiment
 from rlpipe.config.merge import parse_assignment
-from rlpipe.config.sweep import read_experiment
 from support import cli
 
 FAST = "extends: fast\nenv: {id: CartPole-v1}\n"

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlpipe import InputError
+from rlpipe.config.experiment import read_experiment
 from rlpipe.config.merge import parse_assignment
-from rlpipe.config.sweep import read_experiment
 from rlpipe.learners.options import PPOOptions
 from support import ROOT, cli
 

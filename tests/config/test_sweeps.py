@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from rlpipe.config.experiment import read_experiment
 from rlpipe.config.merge import parse_assignment
-from rlpipe.config.sweep import read_experiment
 from support import TINY_CARTPOLE, cli, settings
 
 
@@ -71,3 +71,17 @@ def test_reordering_a_sweep_leaves_nothing_to_do():
         Path("exp.yaml").write_text(json.dumps(settings(TINY_CARTPOLE, steps=64, sweep=each)))
         shown = cli("run", "exp.yaml").stdout
     assert "Already finished: 2 of 2" in shown and len(list(Path("results/exp").iterdir())) == 2
+
+
+def test_a_swept_option_applies_to_the_component_that_a_variant_chooses():
+    found = runs({"learner.lr": [0.1, 0.2]}, variants={"q": {"learner": "recurrent_q"}})
+    assert [(config.learner.type, config.learner.options) for config in found.values()] == [
+        ("recurrent_q", {"lr": 0.1}),
+        ("recurrent_q", {"lr": 0.2}),
+    ]
+
+
+def test_a_variant_that_extends_another_can_end_that_ones_sweep():
+    Path("parent.yaml").write_text("variants: {mine: {sweep: {learner.lr: [0.1, 0.2], seed: [7]}}}")
+    (config,) = runs({}, extends="parent.yaml", variants={"mine": {"learner": {"lr": 0.3}}}).values()
+    assert (config.variant, config.seed, config.learner.options) == ("mine", 7, {"lr": 0.3})

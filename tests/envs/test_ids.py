@@ -7,7 +7,7 @@ import pytest
 import rlpipe
 from rlpipe import InputError
 from rlpipe.config.environment import EnvConfig
-from rlpipe.results.sources.load import read_sources
+from rlpipe.sources.load import read_sources
 from support import TINY_CARTPOLE, assembled, settings
 
 SOURCE = """\

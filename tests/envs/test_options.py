@@ -8,9 +8,9 @@ import rlpipe
 from rlpipe import InputError
 from rlpipe.config.environment import EnvConfig
 from rlpipe.envs.make import make_envs, probe_spaces
-from rlpipe.results.series import _curve
-from rlpipe.results.sources.run_folder import read_run
+from rlpipe.plots.series import _curve
 from rlpipe.rundir.folder import RunFolder
+from rlpipe.sources.run_folder import read_run
 from support import TINY_CARTPOLE, TINY_PONG, assembled, cli, rows, settings, toy, trainer_for
 
 

@@ -35,7 +35,7 @@ def methods():
 def next_release(monkeypatch):
     def install():
         versions = library_versions() | {SOURCE: "another", "rlpipe": "99"}
-        for module in ("rundir.provenance", "checks.behaviour", "launch.plan", "launch.reuse"):
+        for module in ("rundir.provenance", "checks.behaviour", "planning.recipes", "planning.reuse"):
             monkeypatch.setattr(f"rlpipe.{module}.library_versions", lambda: versions)
         behaviour._measure.cache_clear()
 

@@ -1,7 +1,6 @@
 """A run's own logs, after people have had them."""
 
 import csv
-import json
 import shutil
 from pathlib import Path
 
@@ -71,22 +70,18 @@ def two_runs(tmp_path_factory):
     ].parents[3]
 
 
-@pytest.mark.parametrize("counted", [True, False], ids=["counted", "format 1"])
 @pytest.mark.parametrize("kept", [slice(0, 0), slice(0, 3), None], ids=["emptied", "cut", "deleted"])
-def test_a_log_that_has_lost_rows_is_named(kept, counted, two_runs):
-    whole, folder = sorted(Path(shutil.copytree(two_runs, "results")).rglob("seed-*"))
+def test_a_log_that_has_lost_rows_is_named(kept, two_runs):
+    _, folder = sorted(Path(shutil.copytree(two_runs, "results")).rglob("seed-*"))
     log = folder / "episodes.csv"
     header, *lines = log.read_text().splitlines(keepends=True)
     log.write_text("".join([header, *lines[kept]])) if kept else log.unlink()
-    for record in (whole / "run.json", folder / "run.json")[: 0 if counted else 2]:
-        record.write_text(json.dumps(json.loads(record.read_text()) | {"rows": None}))
     with pytest.warns(ResultWarning, match="seed-2/episodes.csv") as caught:
         rlpipe.load_results("results")
     assert len(caught) == 1
-    if counted:
-        assert str(log) in cli("status", "results").stdout
-        assert str(log) in cli("run", folder, "--set", "steps=1344").stderr
-        assert str(log) in cli("status", "results").stdout
+    assert str(log) in cli("status", "results").stdout
+    assert str(log) in cli("run", folder, "--set", "steps=1344").stderr
+    assert str(log) in cli("status", "results").stdout
 
 
 def test_a_report_leaves_out_a_run_that_has_lost_rows():

@@ -11,9 +11,9 @@ from click.testing import CliRunner
 
 import rlpipe
 from rlpipe.cli.main import main
-from rlpipe.config.sweep import read_experiment
+from rlpipe.config.experiment import read_experiment
 from rlpipe.envs.make import make_envs
-from rlpipe.launch import session
+from rlpipe.session import train_run as session
 from rlpipe.train.build import assemble
 from rlpipe.train.loop import Trainer
 from rlpipe.train.rollouts import as_played, store_bonuses

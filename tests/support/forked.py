@@ -10,7 +10,7 @@ from pathlib import Path
 from rlpipe.cli.main import main
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["rlpipe.launch.rounds", "rlpipe.launch.session", "torch._dynamo"])
+_CONTEXT.set_forkserver_preload(["rlpipe.studies.rounds", "rlpipe.session.train_run", "torch._dynamo"])
 
 
 class Command(_CONTEXT.Process):

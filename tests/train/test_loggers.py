@@ -81,8 +81,8 @@ def test_a_missing_library_gives_the_line_that_installs_it(name, monkeypatch):
 
 
 TRACKED = """
-import json, sys, rlpipe, rlpipe.launch.session, rlpipe.train.loggers.base
-rlpipe.launch.session.draw_curve, rlpipe.train.loggers.base.PATIENCE = lambda folder: None, 600
+import json, sys, rlpipe, rlpipe.session.train_run, rlpipe.train.loggers.base
+rlpipe.session.train_run.draw_curve, rlpipe.train.loggers.base.PATIENCE = lambda folder: None, 600
 for steps in (128, 256):
     rlpipe.run(json.loads(sys.argv[1]) | {"steps": steps}, quiet=True)
 from mlflow import MlflowClient
@@ -154,7 +154,7 @@ def test_tensorboard_gets_the_mean_of_the_episodes_that_end_at_one_step():
 
 
 FAILS_ONCE = """
-import json, sys, rlpipe, rlpipe.launch.session as session, rlpipe.train.loggers.base
+import json, sys, rlpipe, rlpipe.session.train_run as session, rlpipe.train.loggers.base
 session.draw_curve, rlpipe.train.loggers.base.PATIENCE = lambda folder: None, 600
 values, log, statuses = json.loads(sys.argv[1]), session.Session._log, []
 

@@ -1,0 +1,1 @@
+"""Checks each run, decides whether it starts, resumes or is reused, and prepares its folder."""

@@ -1,0 +1,1 @@
+"""Draws learning curves, and sets the look of every figure."""

@@ -1,0 +1,1 @@
+"""Shows on the terminal how runs are getting on."""

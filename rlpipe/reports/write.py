@@ -1,0 +1,122 @@
+"""Writes a report: tables, figures, and one page that shows them all."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from rlpipe import tables
+from rlpipe.comparison.study import Study
+from rlpipe.comparison.verdicts import verdicts
+from rlpipe.config.commands import PlotOptions
+from rlpipe.errors import InputError
+from rlpipe.plots.learning_curves import draw_curves
+from rlpipe.reports import charts, summaries
+from rlpipe.reports.caveats import caveats
+from rlpipe.reports.diagnostics import draw_diagnostics
+from rlpipe.reports.methods import Methods
+from rlpipe.reports.page import CELLS, FIGURES, Contents, render_page, summary_coverage
+from rlpipe.reports.robustness import measure_robustness
+from rlpipe.rundir.files import write_atomically, writing
+from rlpipe.rundir.outputs import Outputs
+from rlpipe.sources.run import Run
+
+_OPTIONAL = (
+    "settings.md",
+    "settings.tex",
+    "robustness.csv",
+    "robustness.tex",
+    *(f"{name}.{kind}" for name in FIGURES for kind in ("png", "pdf")),
+)
+
+
+class WrittenReport(NamedTuple):
+    page: Path
+    summary: str  # the main tables, as text
+    caveats: list[str]
+
+
+def write_report(study: Study, out: Path, captions: bool = True) -> WrittenReport:
+    """Makes the report aside, and puts it into `out` only if that replaces nothing of the user's."""
+    with tempfile.TemporaryDirectory(prefix="rlpipe-") as scratch:
+        report = _make_report(study, Path(scratch), captions)
+        files = {path.name: path.read_bytes() for path in sorted(Path(scratch).iterdir())}
+    outputs = Outputs(out)
+    with writing(out):
+        if taken := [name for name, data in files.items() if not outputs.is_free(name, data)]:
+            raise InputError(
+                f"{out} holds {', '.join(taken)}, which rlpipe did not write or which you have edited since. "
+                "Move what you want to keep, or choose another folder with -o."
+            )
+        outputs.claim(files)
+        for path in outputs.own(set(_OPTIONAL) - files.keys()):  # an earlier report's must not pass for this one's
+            path.unlink()
+    for name, data in files.items():
+        write_atomically(out / name, data)
+    return report._replace(page=out / report.page.name)
+
+
+def _make_report(study: Study, out: Path, captions: bool) -> WrittenReport:
+    judged = verdicts(study)
+    (summary, extra), robustness, methods = summaries.estimate(study), measure_robustness(study), Methods(study)
+    games, overview = summaries.game_table(study), summaries.overview(study, {**summary, **extra})
+    warnings = [*caveats(study), *methods.caveats()]
+    if robustness:
+        warnings += robustness.caveats
+    robustness = robustness if robustness and robustness.kept else None
+    kept = summaries.robustness_table(robustness) if robustness else []
+
+    legend = f"{study.definition} {CELLS}"
+    files = {
+        "verdicts.csv": summaries.verdicts_csv(judged),
+        "summary.csv": summaries.estimates_csv(study, summary),
+        "comparisons.csv": summaries.estimates_csv(study, extra),
+        "scores.csv": summaries.scores_csv(study),
+        "games.md": f"{tables.as_markdown(games)}\n{legend}\n",
+        "games.tex": _comment(legend, *warnings) + tables.as_latex(games, summaries.transposed(overview)[1:]),
+    }
+    if sections := methods.settings():
+        files["settings.md"] = "\n".join(map(tables.as_markdown, sections))
+        files["settings.tex"] = _comment() + "\n\\medskip\n".join(map(tables.as_wrapping_latex, sections))
+    if robustness:
+        files["robustness.csv"] = summaries.robustness_csv(robustness)
+        files["robustness.tex"] = _comment(robustness.definition) + tables.as_latex(kept)
+    for name, text in files.items():
+        write_atomically(out / name, text)
+
+    paths = {name: charts.Target([out / f"{name}.png", out / f"{name}.pdf"], captions) for name in FIGURES}
+    if with_changes := [verdict for verdict in judged if verdict.changes]:
+        charts.draw_changes(study, with_changes, paths["differences"])
+    if study.rated:
+        charts.draw_aggregates(study, summary, paths["aggregates"])
+        charts.draw_profiles(study, paths["profiles"])
+        charts.draw_iqm_curves(study, paths["iqm"])
+    if extra.get("improvement"):
+        charts.draw_improvement(study, extra["improvement"], paths["improvement"])
+    if robustness:
+        charts.draw_robustness(study, robustness, paths["robustness"])
+        charts.draw_strengths(study, robustness, paths["strengths"])
+    draw_diagnostics(study, paths["diagnostics"])
+    options = PlotOptions(captions=captions)
+    draw_curves([_cut(run, study.steps) for run in study.runs], paths["curves"].paths, options, study.places)
+
+    drawn = [name for name in FIGURES if paths[name].paths[0].exists()]
+    contents = Contents(warnings, overview, games, drawn, list(files), robustness, kept, judged)
+    write_atomically(page := out / "index.html", render_page(study, methods, contents))
+    lines = [f"{verdict}\n" for verdict in judged]
+    lines += [tables.as_text(overview if len(overview[0]) > 1 else games), summary_coverage(study), *study.assumed]
+    if robustness:
+        lines.append(f"\nShare of the score that is kept:\n{tables.as_text(kept)}")
+    return WrittenReport(page, "\n".join(filter(None, lines)), warnings)
+
+
+def _comment(*sentences: str) -> str:
+    lines = ["Needs \\usepackage{booktabs}, and graphicx to fit the line.", *sentences]
+    return "".join(f"% {' '.join(line.replace('±', '+-').split())}\n" for line in lines)
+
+
+def _cut(run: Run, steps: int | None) -> Run:
+    if steps is None or run.is_mean or run.citation:
+        return run
+    kept = run.episodes["step"] <= steps
+    return replace(run, episodes={name: column[kept] for name, column in run.episodes.items()}, end=min(run.end, steps))

@@ -1,0 +1,1 @@
+"""Computes a run's final score, human-normalised scores, and aggregates over games and seeds."""

@@ -1,0 +1,1 @@
+"""Trains one run's folder, from its last checkpoint to its end."""

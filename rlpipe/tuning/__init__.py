@@ -1,0 +1,1 @@
+"""Chooses the runs of `rlpipe tune`, and writes what a search has found."""

@@ -1,0 +1,1 @@
+"""Films agents at play."""

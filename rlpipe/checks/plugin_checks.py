@@ -326,9 +326,11 @@ def knows_the_warmup(bench: Bench) -> None:
     def output_after(*calls: Tensor) -> Tensor:
         chain = bench.make(CPU)
         stage = checked_stage(chain)
-        for stored in calls:
+        # Without statistics of their own, the stages before it may make all observations alike.
+        earlier = [(other, one) for other in chain.stages[: chain.stages.index(stage)] if other.key == stage.key]
+        for learning, stored in [*earlier, *((stage, stored) for stored in calls)]:
             with seeded(Stream.UPDATE, 0, device=CPU):
-                stage.update_obs(chain.observe(stage.key, stored, chain.stages.index(stage)), stored)
+                learning.update_obs(chain.observe(stage.key, stored, chain.stages.index(learning)), stored)
         return bench.outputs(chain)["preprocess_obs"]
 
     first, later = output_after(one), output_after(one, other, other)

@@ -56,6 +56,7 @@ nav:
       - how-to/figures.md
       - how-to/other-results.md
       - how-to/resume.md
+      - how-to/later.md
       - how-to/gpu-and-cluster.md
       - how-to/python.md
       - how-to/any-loop.md

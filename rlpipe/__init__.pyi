@@ -22,6 +22,11 @@ from .errors import RunError as RunError
 from .learners.base import Learner as Learner
 from .learners.ppo import PPO as PPO
 from .learners.recurrent_q import RecurrentQ as RecurrentQ
+from .networks.encoders import MLP as MLP
+from .networks.encoders import Impala as Impala
+from .networks.encoders import NatureCNN as NatureCNN
+from .networks.encoders import PooledCNN as PooledCNN
+from .networks.encoders import SmallCNN as SmallCNN
 from .preprocess.base import Augmentation as Augmentation
 from .preprocess.base import Bonus as Bonus
 from .preprocess.base import Context as Context

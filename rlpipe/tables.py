@@ -24,6 +24,7 @@ _LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
     "|": r"\textbar{}",
     "[": "{[}",  # after \\ it would open an optional argument
     "*": "{*}",
+    '"': r"\texttt{\char34}",
     "±": r"$\pm$",
 }
 # pdfLaTeX knows Latin letters, but Greek ones only as mathematics.
@@ -57,16 +58,27 @@ def as_latex(rows: Rows, below: Rows = ()) -> str:
     return f"{fit}\n{_tabular('l' + 'r' * (len(rows[0]) - 1), rows, below)}}}\n"
 
 
-def as_wrapping_latex(rows: Rows) -> str:
-    """Returns a tabular of text that is as wide as the line, and whose cells wrap."""
+def as_latex_list(heading: str, rows: Rows) -> str:
+    """Returns rows of a name and its text, in small print under a heading. It fits any column or page."""
+    lines = [
+        r"\par{\footnotesize\raggedright",
+        rf"\noindent\textbf{{{_breakable(heading)}}}\par\nobreak\smallskip\hrule\nobreak\smallskip",
+        *(
+            rf"\noindent\hangindent=1em\textit{{{_breakable(name)}.}} {_breakable(text)}\par\smallskip"
+            for name, text in rows
+        ),
+        r"\hrule\medskip}",
+    ]
+    return "\n".join(lines) + "\n"
 
-    def column(share: float) -> str:
-        return rf"p{{\dimexpr {share:.3f}\linewidth-2\tabcolsep}}"
 
-    others = len(rows[0]) - 1
-    tabular = _tabular(column(0.36) + column(0.63 / others) * others, rows)
-    breakable = re.sub(r"(?<=[a-z])(\\_|\.|\+)(?=[a-zA-Z])", r"\1\\allowbreak{}", tabular)
-    return f"\\noindent{{\\footnotesize\\hbadness=10000{breakable}}}\n"
+def as_latex_paragraphs(paragraphs: Iterable[str]) -> str:
+    return "".join(f"{{\\emergencystretch=3em {_breakable(text)}\\par}}\n" for text in paragraphs)
+
+
+def _breakable(text: str) -> str:
+    """Lets a long name, such as a dotted key, break over two lines."""
+    return re.sub(r"(?<=[a-z])(\\_|[.+,=])(?=[a-zA-Z])", r"\1\\allowbreak{}", _latex_cell(text))
 
 
 def _tabular(columns: str, rows: Rows, below: Rows = ()) -> str:

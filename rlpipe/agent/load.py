@@ -175,6 +175,9 @@ def find_checkpoint(path: Path) -> tuple[Checkpoint, bool]:
         return read_checkpoint(path), path in own
     if checkpoint := load_checkpoint(folder, warn):
         return checkpoint, True
+    if folder.cleaned.exists():
+        advice = "To train it again, give its folder to rlpipe run with --overwrite."
+        raise InputError(f"{folder.path} cannot play, since rlpipe clean has deleted its checkpoint. {advice}")
     raise InputError(f"{folder.path} has no checkpoint yet.")
 
 

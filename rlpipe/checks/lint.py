@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from rlpipe.checks.encoder_checks import divides_its_input
 from rlpipe.config.games import game_of_id
-from rlpipe.errors import InputError, about, blame
+from rlpipe.errors import InputError, about
 from rlpipe.learners.base import BuiltInLearner
 from rlpipe.networks.encoders import ConvEncoder
 from rlpipe.networks.trunk import Trunk
@@ -62,15 +63,7 @@ def _encoder_that_scales(parts: Assembly) -> str | None:
     encoder: nn.Module | None = trunk.encoders[0].encoders[0] if trunk else None  # type: ignore[index, assignment]
     if encoder is None or is_built_in(type(encoder)):
         return None
-    inputs: list[Tensor] = []
-    layers = [layer for layer in encoder.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
-    hooks = [layer.register_forward_pre_hook(lambda _, given: inputs.extend(given[:1])) for layer in layers]
-    images = torch.rand(2, *parts.chain.shapes[parts.chain.images[0]])
-    with blame(f'the encoder "{type(encoder).__name__}"'):
-        encoder(images)
-    for hook in hooks:
-        hook.remove()
-    return type(encoder).__name__ if inputs and inputs[0].max() - inputs[0].min() < 0.01 else None
+    return type(encoder).__name__ if divides_its_input(encoder, parts.chain.shapes[parts.chain.images[0]]) else None
 
 
 def _of_learner(parts: Assembly) -> Iterator[str]:

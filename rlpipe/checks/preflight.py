@@ -17,7 +17,7 @@ from rlpipe.checks.wrappers import require_no_lasting_state
 from rlpipe.config.schema import Config, LearnerConfig
 from rlpipe.envs.make import make_envs
 from rlpipe.errors import InputError, RunError, blame
-from rlpipe.learners.base import HOOKS, BuiltInLearner
+from rlpipe.learners.base import BuiltInLearner
 from rlpipe.preprocess.chain import Chain
 from rlpipe.preprocess.filtering import filter_stacks
 from rlpipe.preprocess.stage import Stage
@@ -170,7 +170,7 @@ def _check_learner(config: Config) -> list[str]:
     misspelt = []
     try:
         if issubclass(learner, BuiltInLearner):
-            misspelt = misspelt_hooks(learner, HOOKS, lambda: try_update(small))
+            misspelt = misspelt_hooks(learner, learner.overridable, lambda: try_update(small))
         try_update(small)
     except UnsavedStateError as error:
         raise InputError(str(error), ("learner",)) from None

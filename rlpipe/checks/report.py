@@ -1,18 +1,20 @@
-"""Checks a preprocessor on real frames and rewards, from the command line or from a test."""
+"""Checks a preprocessor or an encoder on real frames and rewards, from the command line or from a test."""
 
 import copy
 import functools
 import json
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from rlpipe import plugins
 from rlpipe.checks.bench import Bench, Finding, Sample, record_frames
+from rlpipe.checks.encoder_checks import ENCODER_CHECKS, EncoderBench
 from rlpipe.checks.table import checks_for
 from rlpipe.config import components
 from rlpipe.config.document import Node, Origin
@@ -21,16 +23,19 @@ from rlpipe.config.experiment import located, read_experiment
 from rlpipe.config.schema import Config
 from rlpipe.envs.make import Spaces
 from rlpipe.errors import InputError, PluginError, about, blame, require
+from rlpipe.learners.base import Learner
 from rlpipe.preprocess.base import Preprocessor
 from rlpipe.preprocess.chain import Chain
 from rlpipe.preprocess.entries import StageEntry
 from rlpipe.rundir.code import CodeReader
 from rlpipe.system.devices import CPU
 from rlpipe.system.seeds import Stream, seeded
-from rlpipe.train.build import assemble, empty_chain
+from rlpipe.train.build import Assembly, assemble, empty_chain
 
 DEFAULT_ENV = {"game": "space_invaders"}  # random play there loses lives and earns rewards of several sizes
 _STEPS, _LANES = 256, 4
+
+B = TypeVar("B", Bench, EncoderBench)
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,9 @@ def check_preprocessor(
 
 
 def check_named(name: str, assignments: Iterable[tuple[str, Node]]) -> CheckReport:
-    """Checks the preprocessor of that name. `assignments` are the plugin's options, or keys of the `env` section."""
+    """Checks the preprocessor or the encoder of that name. `assignments` are its options, or keys of `env`."""
+    if _is_encoder(name):
+        return _check_encoder(name, assignments)
     settings = [("preprocessors", Node.of([name], Origin(name, Path.cwd())))]
     settings += [(key if key.split(".")[0] == "env" else f"preprocessors.0.{key}", value) for key, value in assignments]
     spec = read_experiment({"env": DEFAULT_ENV}, settings)[0]
@@ -88,6 +95,40 @@ def check_named(name: str, assignments: Iterable[tuple[str, Node]]) -> CheckRepo
         components.complete_options("preprocessor", plugin, stage.options, ())
         make = functools.partial(components.construct, "preprocessor", stage)
         return _check(plugins.short_name(stage.type), make, stage.key, spec.config)
+
+
+def _is_encoder(name: str) -> bool:
+    """An encoder is a module that has a `forward` and is no preprocessor."""
+    if ":" not in name:
+        return name in plugins.registered("encoder") and name not in plugins.registered("preprocessor")
+    spec = read_experiment({"env": DEFAULT_ENV}, [("preprocessors", Node.of([name], Origin(name, Path.cwd())))])[0]
+    with suppress(InputError), CodeReader().read(spec.config).in_use(share=True):  # the check itself names any error
+        plugin: Any = plugins.find("encoder", (spec.config.preprocessors or [])[0].type)
+        return not issubclass(plugin, Preprocessor | Learner) and plugin.forward is not torch.nn.Module.forward
+    return False
+
+
+@torch.no_grad()
+def _check_encoder(name: str, assignments: Iterable[tuple[str, Node]]) -> CheckReport:
+    settings = [("network.encoder", Node.of(name, Origin(name, Path.cwd())))]
+    settings += [(key if key.split(".")[0] == "env" else f"network.encoder.{key}", value) for key, value in assignments]
+    spec = read_experiment({"env": DEFAULT_ENV}, settings)[0]
+    component = spec.config.network.encoder
+    assert component
+    with located(spec.root), CodeReader().read(spec.config).in_use(share=True):
+        components.complete_options("encoder", plugins.find("encoder", component.type), component.options, ())
+        env = spec.config.env.model_dump_json()
+        chain = _without_network(env).chain
+        key = (chain.images or chain.keys)[0]
+        obs = chain.observe(key, _random_play(env)[1][1].obs[key]).contiguous()
+        construct = functools.partial(components.construct, "encoder", component, chain.shapes[key])
+        bench = EncoderBench(plugins.short_name(component.type), construct, obs)
+        results = {}
+        for promise, check in ENCODER_CHECKS.items():
+            results[promise] = _result(check, bench)
+            if results[promise][0] == "FAIL" and len(results) <= 2:
+                break
+    return CheckReport(f"{bench.name}, on {len(obs)} observations of {spec.config.env.label}", results)
 
 
 @torch.no_grad()
@@ -142,7 +183,7 @@ def _results(chain: Chain, bench: Bench) -> dict[str, tuple[str, str]]:
     return results
 
 
-def _result(check: Callable[[Bench], str | None], bench: Bench) -> tuple[str, str]:
+def _result(check: Callable[[B], str | None], bench: B) -> tuple[str, str]:
     try:
         return "pass", check(bench) or ""
     except Finding as finding:
@@ -154,6 +195,10 @@ def _result(check: Callable[[Bench], str | None], bench: Bench) -> tuple[str, st
 @functools.lru_cache(maxsize=4)
 def _random_play(env: str) -> tuple[Spaces, tuple[Sample, Sample]]:
     """Returns random play, kept for a test suite that checks many plugins."""
-    parts = assemble(Config.of({"name": "check", "env": json.loads(env), "learner": {"type": "rlpipe:Learner"}}), CPU)
+    parts = _without_network(env)
     play = record_frames(parts, _STEPS, _LANES, at_random=True)
     return parts.spaces, (Sample.of(play, 0, _STEPS // 2), Sample.of(play, _STEPS // 2, _STEPS))
+
+
+def _without_network(env: str) -> Assembly:
+    return assemble(Config.of({"name": "check", "env": json.loads(env), "learner": {"type": "rlpipe:Learner"}}), CPU)

@@ -38,7 +38,7 @@ def new(name: str, kind: str) -> None:
 @click.argument("plugin")
 @assignments("An option of the plugin, or a key of the env section such as env.game=breakout. Repeatable.")
 def check(plugin: str, assignments: tuple[str, ...]) -> None:
-    """Verify a preprocessor on real frames and rewards.
+    """Verify a preprocessor or an encoder on real frames and rewards.
 
     PLUGIN is a registered name, module:Class or file.py:Class.
     """

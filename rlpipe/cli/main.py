@@ -10,11 +10,12 @@ import click
 from rlpipe.cli.authoring import plugins
 from rlpipe.cli.parameters import find_modules_here
 from rlpipe.cli.playing import evaluate, export, replay
-from rlpipe.cli.reporting import plot, report, status
+from rlpipe.cli.reporting import clean, plot, report, status
 from rlpipe.cli.running import compare, run, tune
 from rlpipe.errors import InputError, RunError, exit_status, show_result_warnings
 
-_ONLY_READ = ("compare", "plot", "report", "status")  # `compare` decides for itself, once it knows its sources
+# These run none of the user's code. `compare` decides for itself, once it knows its sources.
+_ONLY_READ = ("clean", "compare", "plot", "report", "status")
 
 
 class _CommandGroup(click.Group):
@@ -38,7 +39,7 @@ def _exit(code: int, message: str, cause: BaseException) -> NoReturn:
 
 @click.group(
     cls=_CommandGroup,
-    commands=[compare, run, tune, status, plot, report, evaluate, replay, export, plugins],
+    commands=[compare, run, tune, status, clean, plot, report, evaluate, replay, export, plugins],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="rlpipe")

@@ -1,4 +1,4 @@
-"""Defines `rlpipe plot`, `rlpipe report` and `rlpipe status`."""
+"""Defines `rlpipe plot`, `rlpipe report`, `rlpipe status` and `rlpipe clean`."""
 
 from pathlib import Path
 from typing import Any
@@ -58,16 +58,50 @@ def report(sources: tuple[str, ...], out: Path | None, **flags: Any) -> None:
 @click.argument("path", type=PATH)
 @click.option("--watch", is_flag=True, help="Keep the table live, until no run is pending or running.")
 def status(path: Path, watch: bool) -> None:
-    """Show each run's state, progress, score and speed, or why it failed."""
+    """Show each experiment under PATH in one line, with its description, progress, size and verdict.
+
+    On one experiment, show each run's state, progress, score and speed, or why it failed.
+    """
     from rich.console import Console
 
     from rlpipe.commands import status
-    from rlpipe.progress.status import status_table
+    from rlpipe.progress.overview import overview_table
 
-    statuses = status.status(path, watch)
+    overviews, statuses = status.status(path, watch)
     console = Console(highlight=False)
     console.width = console.width if console.is_terminal else 10_000  # a row stays one line for grep
-    console.print(status_table(statuses))
-    for each in statuses:
-        if each.error:
-            click.secho(f"\n{each.name}: {each.error}", fg="red")
+    if overviews:
+        console.print(overview_table(overviews, path))
+    if statuses:
+        from rlpipe.progress.status import status_table
+
+        if overviews:
+            console.print()
+        console.print(status_table(statuses))
+    for overview in overviews:
+        if overview.error:
+            click.secho(f"\n{overview.path}: {overview.error}", fg="red")
+    for run in statuses:
+        if run.error:
+            click.secho(f"\n{run.name}: {run.error}", fg="red")
+
+
+@click.command()
+@click.argument("path", type=PATH)
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@click.option("--dry-run", is_flag=True, help="Only list what would go.")
+def clean(path: Path, yes: bool, dry_run: bool) -> None:
+    """Free the space of the trash, and of finished runs' checkpoints.
+
+    Scores, verdicts and reports stay as they are. A cleaned run can no longer be evaluated, exported, extended or
+    reused by another experiment.
+    """
+    from rlpipe.commands.clean import Cleaning
+
+    cleaning = Cleaning(path)
+    click.echo("\n".join(cleaning.describe()))
+    if not cleaning.items or dry_run:
+        return
+    if not yes and not click.confirm("Delete them?"):
+        return click.echo("Nothing was deleted.")
+    click.echo(cleaning.carry_out())

@@ -73,7 +73,7 @@ def run(file: Path, **flags: Any) -> None:
     """Train every run that FILE describes.
 
     Give the command again to resume unfinished runs. Finished runs are skipped, or copied from another experiment
-    that has them. FILE can also be one run's folder.
+    that has them. FILE can also be the folder of an experiment, or of one run.
     """
     from rlpipe.commands.run import run_experiment
 
@@ -109,7 +109,7 @@ _OF_THE_SECTION = ("baseline", "max_seeds", "margin", "score")
     "--max-seeds",
     type=CountType(),
     metavar="N",
-    help="With FILE, the most seeds to train.  [default: compare.max_seeds]",
+    help="The most seeds to train. With it, an experiment's folder goes on.  [default: compare.max_seeds]",
 )
 @run_flags
 @flags_of(StudyOptions)
@@ -117,11 +117,12 @@ def compare(sources: tuple[str, ...], **flags: Any) -> None:
     """Say whether each variant is better than the baseline, worse, equivalent, or still undecided.
 
     Given an experiment FILE, it trains seeds in rounds until each variant has a verdict, and takes the flags of run.
-    Given PATHs of results, as for report, it judges those and trains nothing.
+    Given PATHs of results, as for report, it judges those and trains nothing. An experiment's folder with
+    --max-seeds trains on, wherever it has moved.
     """
     from rlpipe.commands.compare import is_experiment
 
-    if is_experiment(sources):
+    if is_experiment(sources, flags["max_seeds"]):
         _refuse(flags.keys() - {*RUN_FLAGS, *_OF_THE_SECTION}, "results that exist, and not for an experiment file")
         find_modules_here()
         _train_and_judge(sources[0], flags)

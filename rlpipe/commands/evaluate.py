@@ -82,10 +82,13 @@ def _checkpoints(path: Path, steps: int | None, output: Output) -> list[Path]:
         return [path if path.is_file() else folders[0].path]
     if steps:
         found = {folder.path: folder.checkpoint_at(steps) for folder in folders}
+        found |= {folder.path: None for folder in folders if folder.cleaned.exists()}
         lack = f"no checkpoint at {steps:,} steps (see checkpoint.keep_every_steps)"
     else:
         found = {folder.path: folder.path if folder.has_checkpoint() else None for folder in folders}
         lack = "no checkpoint yet"
+    if any(folder.cleaned.exists() for folder in folders):
+        lack = "no checkpoint, since rlpipe clean has deleted it or none has been saved yet"
     if not any(found.values()):
         raise InputError(f"the runs in {path} have {lack}.")
     if missing := [str(folder) for folder, checkpoint in found.items() if not checkpoint]:

@@ -4,9 +4,10 @@ What is heavy is imported only once the file has been read, so that a typo is an
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rlpipe import plugins
 from rlpipe.config.commands import LaunchOptions
@@ -16,7 +17,8 @@ from rlpipe.config.validation import validate
 from rlpipe.engines import check_engine
 from rlpipe.errors import InputError, as_path, require
 from rlpipe.learners.options import BUILT_IN_OPTIONS
-from rlpipe.rundir.code import CodeReader
+from rlpipe.rundir.code import CodeReader, KeptCode
+from rlpipe.rundir.experiment_folder import EXPERIMENT, ExperimentFolder
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.snapshot import stored_experiment
 from rlpipe.system import machine
@@ -27,6 +29,21 @@ if TYPE_CHECKING:
 Source = Path | Mapping[str, Any]
 Variants = str | tuple[str, ...] | None
 Overrides = Sequence[tuple[str, Node]]
+
+
+class Runs(NamedTuple):
+    """Holds the runs that a command has been given.
+
+    Attributes:
+        options: The command's, with the `out` that holds these runs.
+        place: The folder of a single run that is to go on where it is.
+        reader: Reads their code.
+    """
+
+    specs: list[RunSpec]
+    options: LaunchOptions
+    place: RunFolder | None
+    reader: CodeReader
 
 
 def parse_arguments(
@@ -60,14 +77,15 @@ def parse_arguments(
     return source, assignments, variant, options._replace(quiet=bool(quiet))
 
 
-def make_driver(specs: list[RunSpec], options: LaunchOptions, reader: CodeReader, runs: int) -> "Driver":
+def make_driver(runs: Runs, most_at_once: int) -> "Driver":
     """Makes the command's driver. This is where torch is first imported."""
+    specs, options, _, reader = runs
     check_engine(options.engine, options.jobs)
-    _require_portable(specs, options, runs)
+    _require_portable(specs, options, most_at_once)
     machine.prepare_process()
     from rlpipe.launch.driver import Driver
 
-    return Driver(options, reader, specs[0].root.origin.folder, runs)
+    return Driver(options, reader, specs[0].root.origin.folder, most_at_once)
 
 
 def _require_portable(specs: list[RunSpec], options: LaunchOptions, runs: int) -> None:
@@ -78,25 +96,69 @@ def _require_portable(specs: list[RunSpec], options: LaunchOptions, runs: int) -
         raise InputError(f"{plugins.short_name(unsaved[0])} exists only in this process. Leave out jobs and engine.")
 
 
-def read_runs(
-    experiment: Source, overrides: Overrides, variant: Variants, out: Path
-) -> tuple[list[RunSpec], RunFolder | None, CodeReader]:
-    """Returns the runs, the folder of a single run that is to go on where it is, and a reader of their code."""
-    place = stored = None
+def read_runs(experiment: Source, overrides: Overrides, variant: Variants, options: LaunchOptions) -> Runs:
+    """Reads a file, a dict, a run's folder or an experiment's folder. The folders go on where they are."""
     if isinstance(experiment, Path) and experiment.is_dir():
-        place = RunFolder.find_one(experiment)
-        experiment = place.config
-    if isinstance(experiment, Path) and experiment.name == "config.yaml":
-        folder = RunFolder(experiment.parent)
-        if folder.record.exists() or folder.has_progress():
-            stored = folder
-    specs = read_experiment(stored_experiment(stored) if stored else experiment, overrides, variant)
+        if ExperimentFolder.at(experiment):
+            return _of_experiment_folder(experiment, overrides, variant, options)
+        return _of_run_folder(_only_run(experiment), overrides, variant, options)
+
+    kept: RunFolder | KeptCode | None = None
+    source: Source | Node = experiment
+    if isinstance(experiment, Path):
+        run = RunFolder(experiment.parent)
+        if experiment == run.config and (run.record.exists() or run.has_progress()):
+            kept = run
+            source = stored_experiment(run)
+        elif experiment.name == EXPERIMENT and (folder := ExperimentFolder.at(experiment.parent)):
+            kept = _kept_code(folder)
+    return Runs(_read_specs(source, overrides, variant, options.out), options, None, CodeReader(kept))
+
+
+def _of_experiment_folder(path: Path, overrides: Overrides, variant: Variants, options: LaunchOptions) -> Runs:
+    home = path.resolve() if path.name in ("", "..") else path
+    folder = ExperimentFolder(home)
+    kept = _kept_code(folder)
+    renamed = [*overrides, ("name", Node.of(home.name, Origin(str(path), home)))]
+    specs = _read_specs(folder.experiment, renamed, variant, home.parent)
+    runs = RunFolder.find_all(home)
+    if len(specs) == len(runs) == 1 and runs[0].seed == specs[0].config.seed and not variant:
+        return _of_run_folder(runs[0], overrides, variant, options)  # which knows if the run has been extended since
+    return Runs(specs, options._replace(out=home.parent), None, CodeReader(kept))
+
+
+def _of_run_folder(run: RunFolder, overrides: Overrides, variant: Variants, options: LaunchOptions) -> Runs:
+    specs = _read_specs(stored_experiment(run), overrides, variant, options.out)
+    if len(specs) > 1 or variant:
+        raise InputError(f"a run's folder can only go on as it is. To start new runs from it, name {run.config}.")
+    return Runs(specs, options, run, CodeReader(run))
+
+
+def _only_run(path: Path) -> RunFolder:
+    try:
+        return RunFolder.find_one(path)
+    except InputError as error:
+        if len(RunFolder.find_all(path)) > 1:
+            error.add_note(f"It has no {EXPERIMENT} to go on from. Naming the experiment's own file writes one.")
+        raise
+
+
+def _kept_code(folder: ExperimentFolder) -> KeptCode:
+    """The files that the code reads are known only once it has run, so their copies are in the runs' folders."""
+    record = folder.read_record()
+    inputs: dict[str, Path] = {}
+    for run in RunFolder.find_all(folder.path):
+        with suppress(InputError):  # planning names a damaged run
+            inputs |= KeptCode.of(run).inputs
+    return KeptCode(folder.files, record.files if record else {}, inputs)
+
+
+def _read_specs(experiment: Source | Node, overrides: Overrides, variant: Variants, out: Path) -> list[RunSpec]:
+    specs = read_experiment(experiment, overrides, variant)
     for name in {spec.config.name for spec in specs}:
         keep_stored_names([spec for spec in specs if spec.config.name == name], out / name)
     for spec in specs:
         if options := BUILT_IN_OPTIONS.get(spec.config.learner.type):
             with located(spec.root):
                 validate(options, spec.config.learner.options, ("learner",))
-    if place and (len(specs) > 1 or variant):
-        raise InputError(f"a run's folder can only go on as it is. To start new runs from it, name {place.config}.")
-    return specs, place, CodeReader(stored)
+    return specs

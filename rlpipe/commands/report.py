@@ -27,6 +27,8 @@ def report(*sources: Source, out: Source | None = None, **options: Any) -> Path:
 def report_results(sources: Sequence[Source], out: Path | None, options: ReportOptions) -> tuple[Path, str, list[str]]:
     """Returns the page, a summary for the terminal, and what was assumed in reading the sources."""
     study = read_study(sources, options)
+    if options.variants:
+        study = study.with_labels(options.variants)
     page, summary, caveats = write_report(study, out or home_of(sources[0]) / "report", options.captions)
     for caveat in caveats:
         warn(caveat)

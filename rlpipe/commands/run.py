@@ -27,7 +27,7 @@ def run(
     """Does what `rlpipe run` does, and returns the runs' folders.
 
     Args:
-        experiment: A file, a run's folder, or what a file would hold, as a dict.
+        experiment: A file, a run's or an experiment's folder, or what a file would hold, as a dict.
         overrides: As `--set`, such as {"learner.lr": 1e-3}.
         overwrite: True as `--overwrite`, or "changed" as `--overwrite-changed`.
         jobs: How many runs train at once. "auto" is as many as the cores and the memory hold.
@@ -42,13 +42,14 @@ def run(
 
 
 def run_experiment(experiment: Source, overrides: Overrides, variant: Variants, options: LaunchOptions) -> list[Path]:
-    specs, place, reader = read_runs(experiment, overrides, variant, options.out)
+    runs = read_runs(experiment, overrides, variant, options)
+    specs, options, place, _ = runs
     question = None
     if not variant and len({spec.config.variant for spec in specs}) > 1:  # a part of the variants asks less
         from rlpipe.studies.question import Question
 
         question = Question.of(specs, options.out)
-    driver = make_driver(specs, options, reader, len(specs))
+    driver = make_driver(runs, len(specs))
     from rlpipe.studies.all_at_once import run_all
 
-    return driver.drive(run_all(specs, place or options.out, question, driver))
+    return driver.drive(run_all(specs, place or options.out, question, driver, is_partial=bool(variant)))

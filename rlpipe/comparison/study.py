@@ -21,6 +21,7 @@ from rlpipe.rundir.plans import read_history
 from rlpipe.scores.human import lowest_normalized, normalize, reference_scores
 from rlpipe.scores.statistics import AGGREGATES, aggregate
 from rlpipe.sources.facts import assumptions
+from rlpipe.sources.labels import labelled, read_labels
 from rlpipe.sources.load import read_sources, warnings_of
 from rlpipe.sources.published import on_own_games
 from rlpipe.sources.run import Run
@@ -72,6 +73,21 @@ class Study(ScoredRuns):
         self.means = list(dict.fromkeys(run.variant for run in self.runs if run.is_mean))
         self._origins = _origins(self.candidates)
         self.baseline = self._baseline()
+
+    def with_labels(self, wanted: Sequence[str]) -> "Study":
+        """Returns the study of some variants and their baselines, each given as NAME or NAME=LABEL.
+
+        The others still count against the chance of a false verdict, if they are in the same plan.
+        """
+        labels = read_labels(wanted, (run.variant for run in self.candidates))
+        baselines = [self.options.baseline or self.baseline_beside(name) or self.baseline for name in labels]
+        labels = {name: name for name in baselines if name and name not in labels} | labels
+        chosen = {name: getattr(self.options, name) for name in StudyOptions.model_fields}
+        if self.baseline and not all(self.history_of(name).question for name in labels):
+            chosen["baseline"] = self.options.baseline or baselines[0]
+        if chosen["baseline"]:
+            chosen["baseline"] = labels[chosen["baseline"]]
+        return Study(labelled(self.candidates, labels), **chosen)
 
     def history_of(self, variant: str) -> History:
         """Returns the plans of the variant's experiment, which are none for a variant from elsewhere."""

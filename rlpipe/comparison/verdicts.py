@@ -15,7 +15,7 @@ from rlpipe.verdict import Arm, Plan, RunKey, Verdict
 from rlpipe.verdict.history import Entry, History
 from rlpipe.verdict.plan import MARGIN
 
-_NOT_PLANNED = "This is not the planned verdict"
+NOT_PLANNED = "This is not the planned verdict"
 
 
 def verdicts(study: Study) -> list[Verdict]:
@@ -105,7 +105,7 @@ def _departures(planned: Plan, asked: Plan, study: Study) -> Iterator[str]:
     if options.steps not in (None, planned.baseline.steps):
         terms.append("the steps")
     if terms:
-        yield f"{_NOT_PLANNED}: it departs from the plan in {' and '.join(dict.fromkeys(terms))}."
+        yield f"{NOT_PLANNED}: it departs from the plan in {' and '.join(dict.fromkeys(terms))}."
 
 
 def _gaps(entry: Entry, evidence: Evidence, at_hand: dict[RunKey, Run]) -> Iterator[str]:
@@ -113,7 +113,7 @@ def _gaps(entry: Entry, evidence: Evidence, at_hand: dict[RunKey, Run]) -> Itera
     name = evidence.variant
     if evidence.seeds_looked_at < entry.reached.get(name, 0) and (lacking := evidence.next_runs()):
         names = ", ".join(f"{key.variant}/{key.game}/seed-{key.seed}" for key in lacking)
-        yield f"{_NOT_PLANNED}: that needs a score of {names}. Compare the experiment's file to train what is missing."
+        yield f"{NOT_PLANNED}: that needs a score of {names}. Compare the experiment's file to train what is missing."
     taken = set(evidence.plan.runs(name, evidence.seeds_looked_at))
     later = [key for key, run in at_hand.items() if key.variant == name and key not in taken and run.is_finished]
     if later and evidence.seeds_looked_at:
@@ -161,9 +161,9 @@ def _unplanned(study: Study, variant: str, baseline: str, asked: Plan) -> Iterat
     history = study.history_of(variant)
     question = history.question
     if question is None:
-        yield f"{_NOT_PLANNED}: no compare.json comes with these runs, so it does not allow for earlier looks."
+        yield f"{NOT_PLANNED}: no compare.json comes with these runs, so it does not allow for earlier looks."
     elif history.has_looked or study.baseline_beside(variant) != baseline:
-        yield f"{_NOT_PLANNED}: the experiment's plan does not set these runs against each other."
+        yield f"{NOT_PLANNED}: the experiment's plan does not set these runs against each other."
     else:
         asked = replace(question, margin=asked.margin, score=study.options.chosen_score or question.score)
         if study.options.without:

@@ -47,6 +47,13 @@ def _as_limit(value: Any) -> Any:
     return number
 
 
+def _as_list(value: Any) -> Any:
+    """Takes one name for a list of them, and a dict for NAME=LABEL."""
+    if isinstance(value, Mapping):
+        return [f"{name}={label}" for name, label in value.items()]
+    return [value] if isinstance(value, str) else value
+
+
 def as_fraction(percentage: str) -> float:
     """Reads a margin such as `10%`."""
     return float(percentage.removesuffix("%")) / 100
@@ -148,12 +155,7 @@ class PlotOptions(SourceOptions):
     style: Annotated[str | Path | None, Flag("A matplotlib style. Its colours replace rlpipe's.", "NAME|FILE")] = None
     captions: Captions = True
 
-    @field_validator("y", "variants", mode="before")
-    @classmethod
-    def _as_list(cls, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return [f"{name}={label}" for name, label in value.items()]
-        return [value] if isinstance(value, str) else value
+    _as_lists = field_validator("y", "variants", mode="before")(_as_list)
 
 
 class StudyOptions(SourceOptions):
@@ -202,7 +204,13 @@ class StudyOptions(SourceOptions):
 
 
 class ReportOptions(StudyOptions):
+    variants: Annotated[
+        list[str],
+        Flag("Report only these variants and their baseline.", "NAME[=LABEL]", ("--variant",), repeatable=True),
+    ] = []  # noqa: RUF012
     captions: Captions = True
+
+    _as_lists = field_validator("variants", mode="before")(_as_list)
 
 
 class EvalOptions(Settings):

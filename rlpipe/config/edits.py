@@ -9,11 +9,15 @@ from typing import Any
 from rlpipe.config.defaults import DEFAULT_STAGES
 from rlpipe.config.document import Node
 from rlpipe.config.validation import INHERITED
-from rlpipe.errors import suggest
+from rlpipe.errors import InputError, suggest
 from rlpipe.plugins import short_name
 
 NEW_STAGES = ("with", "insert")  # the keys of an edit that name stages to add
 _FORMS = ({"remove"}, {"replace", "with"}, {"insert", "before"}, {"insert", "after"})
+
+
+class MissingStageError(InputError):
+    """A list of stages lacks the one that a key or an edit names."""
 
 
 def is_edit(item: Node) -> bool:
@@ -37,7 +41,7 @@ def apply_edits(inherited: list[Node], edits: list[Node]) -> list[Node]:
     stages = list(inherited)
     for edit in edits:
         for target in _targets(edit):
-            position = _find(stages, target)
+            position = find_stage(stages, target)
             if position is None:
                 stages.append(replace(edit, value=edit.value | {_verb(edit): target}))
             else:
@@ -82,7 +86,7 @@ def _edited(stage: Node, edit: Node) -> list[Node]:
     return [*added, *kept] if verb == "before" else [*kept, *added]
 
 
-def _find(stages: list[Node], target: Node) -> int | None:
+def find_stage(stages: list[Node], target: Node) -> int | None:
     """Returns the position of the stage that `target` names, or None if only the list's `...` can hold it."""
     if not isinstance(target.value, str | type):
         raise target.origin.error("an edit finds a stage by its name alone, such as clip_reward.")
@@ -101,7 +105,9 @@ def _find(stages: list[Node], target: Node) -> int | None:
         return positions[name][int(number) - 1]
     if any(map(is_ellipsis, stages)):
         return None
-    raise target.origin.error(f'the inherited list has no stage "{wanted}". {suggest(wanted, positions)}')
+    raise MissingStageError(
+        f'{target.origin.label}: the inherited list has no stage "{wanted}". {suggest(wanted, positions)}'
+    )
 
 
 def _name(stage: Any) -> str | None:

@@ -14,7 +14,7 @@ from rlpipe.config.edits import edit_the_default
 from rlpipe.config.layers import read_layers, variant_layers, with_parents
 from rlpipe.config.merge import as_layer, without
 from rlpipe.config.schema import Config
-from rlpipe.config.sections import read_compare, read_tuning
+from rlpipe.config.sections import read_compare, read_description, read_tuning
 from rlpipe.config.strengths import expand_strengths
 from rlpipe.config.sweep import Sweep, in_any_order
 from rlpipe.config.validation import Component
@@ -71,7 +71,22 @@ def read_experiment(
     total = sum(sweep.size for sweep in sweeps)
     if total > MAX_RUNS:
         raise sweeps[0].origin.error(f"this sweep makes {total:,} runs, and the limit is {MAX_RUNS:,}. Split it up.")
-    return [replace(make_spec(point.root), stem=point.stem) for sweep in sweeps for point in sweep.points()]
+    points = [point for sweep in sweeps for point in sweep.points()]
+    if any(error for sweep in sweeps for error in sweep.stage_keys.values()):
+        variants = variant_layers([*layers, *assignments], None)
+        _require_named_stages([Sweep([*layers, *own_layers, *assignments]) for own_layers in variants])
+    return [replace(make_spec(point.root), stem=point.stem) for point in points]
+
+
+def _require_named_stages(sweeps: Sequence[Sweep]) -> None:
+    """Refuses a key that names a stage which none of the variants that it concerns has."""
+    for sweep in sweeps:
+        list(sweep.points())
+    taken = {value for sweep in sweeps for value, error in sweep.stage_keys.items() if error is None}
+    for sweep in reversed(sweeps):  # the baseline comes first, and has the fewest stages to suggest
+        for value, error in sweep.stage_keys.items():
+            if error and value not in taken:
+                raise error
 
 
 def without_secrets(node: Node, key: str = "") -> Node:
@@ -114,7 +129,7 @@ def make_spec(written: Node) -> RunSpec:
     if (stages := root.get("preprocessors")) and isinstance(stages.value, list):
         edited = replace(stages, value=edit_the_default(stages.value))
         root = replace(root, value=root.value | {"preprocessors": edited})
-    values = without(root, "tune", "compare").plain()
+    values = without(root, "tune", "compare", "description").plain()
     for name in ("name", "variant"):  # names stay as they were written: 007 is not 7
         if (node := root.get(name)) and node.is_scalar and node.value is not None:
             values[name] = node.text
@@ -122,6 +137,7 @@ def make_spec(written: Node) -> RunSpec:
         config = Config.of(values)
         read_tuning(root)
         read_compare(root)
+        read_description(root)
         config.learner.replaced.extend(_earlier_learners(root))
         with about("env", "id"):
             plugins.check_file(config.env.id or "")

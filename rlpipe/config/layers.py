@@ -88,6 +88,8 @@ def _variants(layers: Sequence[Node]) -> dict[str, list[Node]]:
                 raise settings.origin.error(f"variants.{name} must be a map of the settings that it changes, or {{}}.")
             if nested := settings.get("variants") or settings.get("extends"):
                 raise nested.origin.error("a variant cannot hold variants or extends. Move this to the top level.")
+            if description := settings.get("description"):
+                raise description.origin.error("description is for the whole experiment. Move it to the top level.")
             variants.setdefault(name, []).append(settings)
     return variants
 

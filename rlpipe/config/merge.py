@@ -27,6 +27,8 @@ def merge(base: Node | None, over: Node, key: Key = ()) -> Node:
         return replace(over, value=_spliced(base, items) if kind_at((*key, 0)) else items)
     if over.is_scalar:
         return _anchored(over) if key == ("env", "id") else over
+    if key == ("preprocessors",) and names_stages(over):
+        return _merge_items(base if base and isinstance(base.value, list) else Node([], over.origin), over, key)
     if base is not None and isinstance(base.value, list) and over.value and all(map(str.isdecimal, over.value)):
         return _merge_items(base, over, key)
     if base is None or not isinstance(base.value, dict):
@@ -61,6 +63,13 @@ def parse_assignment(assignment: str) -> tuple[str, Node]:
 
 def without(node: Node, *names: str) -> Node:
     return replace(node, value={name: item for name, item in node.value.items() if name not in names})
+
+
+def names_stages(preprocessors: Node) -> bool:
+    """Returns whether the value of `preprocessors` is a map from the names of stages to changes of their options."""
+    if not isinstance(preprocessors.value, dict) or "type" in preprocessors.value or edits.is_edit(preprocessors):
+        return False
+    return not all(map(str.isdecimal, preprocessors.value))
 
 
 def nested(parts: Sequence[str], value: Node) -> Node:
@@ -128,15 +137,28 @@ def _spliced(base: Node | None, items: list[Node]) -> list[Node]:
 
 
 def _merge_items(base: Node, over: Node, key: Key) -> Node:
-    """Changes items of a list by position, as `preprocessors.0.clip` does."""
+    """Changes items of a list by position, as `preprocessors.0.clip` does, or stages by name."""
     items = list(base.value)
     for position, item in over.value.items():
-        if len(position) > 9 or (index := int(position)) >= len(items):
+        if not position.isdecimal():
+            index = _position_of_stage(items, position, item)
+        elif len(position) > 9 or (index := int(position)) >= len(items):
             raise item.origin.error(f"{dotted(key)} has no item {position}: it has {len(items)}, counted from 0.")
         if edits.is_ellipsis(items[index]):
             raise item.origin.error(f"{dotted((*key, index))} is ..., which has no options. Write the list out.")
         items[index] = merge(items[index], item, (*key, index))
     return replace(base, value=items)
+
+
+def _position_of_stage(stages: list[Node], name: str, options: Node) -> int:
+    if not isinstance(options.value, dict):
+        advice = f"Write preprocessors.{name}.OPTION, or preprocessors: [..., {name}] to add the stage."
+        raise options.origin.error(f"preprocessors.{name} must be a map of that stage's options. {advice}")
+    position = edits.find_stage(stages, Node.of(name, options.origin)) if stages else None
+    if position is None:
+        problem = f'no stage "{name}" is written in preprocessors'
+        raise edits.MissingStageError(f"{options.origin.label}: {problem}. To set its options, name it in that list.")
+    return position
 
 
 def _still_meant(base: Node, over: Node, key: Key) -> Node:

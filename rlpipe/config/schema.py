@@ -21,8 +21,8 @@ DEFAULT_CONDITION = "default"
 def _check_name(name: str) -> str:
     if not name.strip(". ") or re.search(r"[/\\\x00-\x1f\x7f-\x9f\ud800-\udfff]", name):
         raise InputError(f"{name!r} cannot name a folder. Use no slash or control character, and not only dots.")
-    if name in (".trash", ".tune"):
-        raise InputError(f"{name} is a folder of rlpipe's own, which readers skip. Choose another name.")
+    if name in (".trash", ".tune", "experiment.files", "experiment.json", "experiment.yaml"):
+        raise InputError(f"{name} is a name of rlpipe's own, which readers skip. Choose another name.")
     try:
         size = len(os.fsencode(name))
     except UnicodeEncodeError:
@@ -190,7 +190,8 @@ class Config(Settings):
     None means "whatever suits the environment" until the assembly has looked at it. So does `...` in a list.
     """
 
-    other_keys: ClassVar = ("extends", "sweep", "variants", "tune", "compare")  # are gone by the time of validation
+    # These are gone by the time of validation.
+    other_keys: ClassVar = ("extends", "sweep", "variants", "tune", "compare", "description")
 
     name: Name
     variant: Name = "default"

@@ -1,4 +1,4 @@
-"""Defines the sections `tune` and `compare`, which concern a whole experiment and not one run."""
+"""Defines `tune`, `compare` and `description`, which concern a whole experiment and not one run."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
@@ -70,6 +70,15 @@ def read_compare(root: Node) -> CompareConfig:
     if (baseline := root.get("compare", "baseline")) and baseline.is_scalar and baseline.value is not None:
         values["baseline"] = baseline.text  # a name stays as it was written: 007 is not 7
     return validate(CompareConfig, values, ("compare",))
+
+
+def read_description(root: Node) -> str:
+    description = root.get("description")
+    if description is None or description.value is None:
+        return ""
+    if not description.is_scalar:
+        raise InputError("description is free text. Put it in quotes.", ("description",))
+    return description.text.strip()
 
 
 def default_baseline(variants: Sequence[str]) -> str:

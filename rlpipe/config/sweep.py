@@ -13,10 +13,12 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from rlpipe.config.document import Node
+from rlpipe.config.edits import MissingStageError
 from rlpipe.config.environment import PROTOCOLS
 from rlpipe.config.games import SUITES, find_game, find_suite
 from rlpipe.config.layers import section_of
-from rlpipe.config.merge import merge, nested, override, without
+from rlpipe.config.merge import as_layer, merge, names_stages, nested, override, without
+from rlpipe.config.numbers import parse_number
 from rlpipe.config.schema import MAX_NAME_BYTES
 from rlpipe.config.validation import INHERITED
 
@@ -40,12 +42,19 @@ class _Axis:
 
 
 class Sweep:
-    """Holds one variant's settings, apart into what all its runs share and what is swept."""
+    """Holds one variant's settings, apart into what all its runs share and what is swept.
+
+    A key that names a stage, such as `preprocessors.Events.threshold`, is passed over if this variant lacks the stage.
+
+    Attributes:
+        stage_keys: For each value of such a key, by its identity: None if it was set, or else why it was not.
+    """
 
     def __init__(self, layers: Sequence[Node]) -> None:
         self._shared = Node({}, layers[0].origin)
         self._axes: dict[str, _Axis] = {}
         self.origin = self._shared.origin
+        self.stage_keys: dict[int, MissingStageError | None] = {}
         for layer in layers:
             self._add(layer)
         self._values = {key: _listed(key, axis.values) for key, axis in self._axes.items()}
@@ -57,22 +66,42 @@ class Sweep:
     def points(self) -> Iterator[Point]:
         # A whole component comes before its options, in whatever order the sweep has them.
         order = sorted(self._axes, key=lambda key: (len(_swept_part(key)), key))
+        seen = set()
         for values in itertools.product(*self._values.values()):
             root = self._shared
             chosen = dict(zip(self._axes, values, strict=True))
             for key in order:
-                root = override(root, key, chosen[key])
+                merged = self._merged(root, as_layer(key, chosen[key]))
+                if merged is None:
+                    del chosen[key]
+                    continue
+                root = merged
                 for layer in self._axes[key].changes:
                     change = layer.get(*key.split("."))
                     if chosen[key].value is None and change and isinstance(change.value, dict):
                         continue  # what is switched off has no options
-                    root = merge(root, layer)
+                    root = self._merged(root, layer) or root
                     chosen[key] = _as_changed(chosen[key], change)
-            stem = root.get("variant") or Node.of("default", root.origin)
-            if labelled := {key: value for key, value in chosen.items() if key not in _OWN_FOLDER}:
-                name = _shorten(f"{stem.text},{_assignments(labelled)}")
-                root = override(root, "variant", Node.of(name, stem.origin))
-            yield Point(root, stem.text)
+            taken = tuple((key, id(value)) for key, value in zip(self._axes, values, strict=True) if key in chosen)
+            if len(chosen) == len(values) or taken not in seen:
+                seen.add(taken)
+                yield _named(root, {key: value for key, value in chosen.items() if key not in _OWN_FOLDER})
+
+    def _merged(self, root: Node, layer: Node) -> Node | None:
+        """Returns None if the layer does nothing but set the options of a stage that `root` lacks."""
+        stages = layer.get("preprocessors")
+        if not (stages and names_stages(stages) and len(layer.value) == len(stages.value) == 1):
+            return merge(root, layer)
+        value = layer
+        while isinstance(value.value, dict) and value.value:
+            value = next(iter(value.value.values()))
+        try:
+            merged = merge(root, layer)
+        except MissingStageError as error:
+            self.stage_keys.setdefault(id(value), error)
+            return None
+        self.stage_keys[id(value)] = None
+        return merged
 
     def _add(self, layer: Node) -> None:
         sweep = layer.get("sweep")
@@ -81,13 +110,13 @@ class Sweep:
         for key in sorted(self._axes, key=lambda key: -len(_swept_part(key))):
             if _sets_outright(layer, key) or (sweep and sweep.value is None):
                 for change in self._axes.pop(key).changes:
-                    self._shared = merge(self._shared, change)
+                    self._shared = self._merged(self._shared, change) or self._shared
         for key in sorted(self._axes, key=lambda key: len(_swept_part(key))):
             for parts in _refining_keys(key):
                 if change_within := layer.get(*parts):
                     self._axes[key].changes.append(nested(parts, change_within))
                     layer = _without_key(layer, parts)
-        self._shared = merge(self._shared, layer)
+        self._shared = self._merged(self._shared, layer) or self._shared
         for key, values in new_axes.items():
             self._axes.setdefault(key, _Axis(values)).values = values
         if sweep:
@@ -99,6 +128,32 @@ def in_any_order(variant: str) -> list[str]:
     while options := re.search(r"\(([^()]*)\)", variant):
         variant = variant.replace(options[0], f"[{';'.join(sorted(options[1].split(',')))}]")
     return sorted(variant.split(","))
+
+
+def swept_number(variant: str) -> Iterator[tuple[str, float, str]]:
+    """Yields each key that a point's name sets to a number, with that number and with the rest of the name."""
+    parts = variant.split(",")
+    for part in parts:
+        key, _, text = part.partition("=")
+        if re.fullmatch(r"[\w.]+", key) and (number := parse_number(text)) is not None:
+            yield key, number, ",".join(other for other in parts if other != part)
+
+
+def _named(root: Node, swept: Mapping[str, Node]) -> Point:
+    """Adds the swept values to the variant's name. A named stage's option goes by its own name, if that is clear."""
+    stem = root.get("variant") or Node.of("default", root.origin)
+    if not swept:
+        return Point(root, stem.text)
+    options = [key.rpartition(".")[2] for key in swept]
+    labels = {}
+    for (key, value), option in zip(swept.items(), options, strict=True):
+        if re.fullmatch(r"preprocessors\.\D[^.]*\..+", key):
+            key = option if options.count(option) == 1 else key.removeprefix("preprocessors.")
+        labels[key] = value
+    name = _assignments(labels)
+    if root.get("variant") or labels.keys() & swept.keys():
+        name = f"{stem.text},{name}"
+    return Point(override(root, "variant", Node.of(_shorten(name), stem.origin)), stem.text)
 
 
 def _listed(key: str, values: Node) -> list[Node]:

@@ -104,7 +104,7 @@ class Driver:
 
     def evaluate(self, folders: Sequence[RunFolder]) -> None:
         """Plays each finished run as it was trained, unless that has been done."""
-        folders = [folder for folder in folders if folder.state() == "finished"]
+        folders = [folder for folder in folders if folder.state() == "finished" and not folder.cleaned.exists()]
         options = EvalOptions(condition=[DEFAULT_CONDITION])
         jobs = plan_evaluations([folder.path for folder in folders], options, self.output)
         engine = load_engine(self.options.engine)(self.output, self.options.jobs, ALONE)

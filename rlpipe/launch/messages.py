@@ -11,6 +11,7 @@ from rlpipe.formatting import counted, format_bytes, format_count, format_durati
 from rlpipe.launch.duration import DurationEstimator
 from rlpipe.planning.planned_run import PlannedRun
 from rlpipe.progress.output import Output
+from rlpipe.progress.overview import remember_verdicts
 from rlpipe.progress.status import read_status, status_table
 from rlpipe.rundir.folder import RunFolder
 
@@ -108,10 +109,12 @@ def _tell_verdicts(home: Path, output: Output) -> None:
     from rlpipe.sources.load import read_sources  # these load scipy, which training does not need
 
     try:
-        study = Study(read_sources([home]))
+        with remember_verdicts(home) as judged:
+            study = Study(read_sources([home]))
+            judged += verdicts(study)
     except InputError as error:
         return output.note(f"There is no verdict yet: {error}\n")
-    for line in (*verdicts(study), *study.omissions):
+    for line in (*judged, *study.omissions):
         output.note(f"{line}\n")
 
 

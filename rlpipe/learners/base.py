@@ -21,8 +21,6 @@ from rlpipe.system.ranks import Ranks
 
 R = TypeVar("R")
 
-HOOKS = ("auxiliary_loss", "after_step")
-
 
 @dataclass(frozen=True)
 class Task:
@@ -167,6 +165,7 @@ def one_step(batch: Batch) -> Batch:
 class BuiltInLearner(Learner):
     augments = True
     takes_bonuses = True
+    overridable: ClassVar[tuple[str, ...]] = ("auxiliary_loss", "after_step")  # a near miss of one of these is refused
     options: OptimizerOptions
 
     @property

@@ -13,7 +13,7 @@ from rlpipe.buffer.moments import masked_mean, masked_var
 from rlpipe.buffer.returns import discounted_returns, gae, unending_gae
 from rlpipe.buffer.ring import Buffer, Field, Rollout
 from rlpipe.buffer.samplers import SAMPLERS
-from rlpipe.errors import InputError
+from rlpipe.errors import InputError, PluginError
 from rlpipe.learners.base import BuiltInLearner, Task, one_step
 from rlpipe.learners.losses import clipped_policy_loss, drac_loss, normalize_advantages, value_loss
 from rlpipe.learners.options import BonusStreamOptions, PPOOptions, default_sequence, scheduled
@@ -39,6 +39,7 @@ class PPO(BuiltInLearner):
 
     Options = PPOOptions
     distributed = True
+    overridable = (*BuiltInLearner.overridable, "normalize_advantages")
     short_update: ClassVar = {"rollout": 48, "epochs": 1, "minibatch": 32, "sequence": None}
     size_options = ("rollout", "minibatch")
 
@@ -187,9 +188,7 @@ class PPO(BuiltInLearner):
         options, clip, valid = self.options, schedules["clip"], batch["valid"]
         output = self(batch, augment=self.direct)
         log_prob, entropy = output.policy.log_prob(batch["action"]), output.policy.entropy()
-        advantage = batch["advantage"]
-        if options.normalize_advantages:
-            advantage = normalize_advantages(advantage, valid)
+        advantage = self._checked_advantages(batch["advantage"], valid)
         log_ratio = (log_prob - batch["log_prob"]).where(valid, 0)
         ratio = log_ratio.exp()
 
@@ -231,6 +230,24 @@ class PPO(BuiltInLearner):
             errors = prediction_loss(self.predictor(output.features, batch["action"]), batch["next_features"])
             losses["prediction_loss"] = options.prediction_weight, masked_mean(errors, valid)
         return losses
+
+    def normalize_advantages(self, advantage: Tensor, valid: Tensor) -> Tensor:
+        """Returns a minibatch's advantages as the policy's loss is to weigh them. A subclass may do that otherwise.
+
+        Args:
+            advantage: [T, B].
+            valid: [T, B]. Where it is false, an environment only reset. Keep those rows out of any statistic.
+        """
+        return normalize_advantages(advantage, valid) if self.options.normalize_advantages else advantage
+
+    def _checked_advantages(self, advantage: Tensor, valid: Tensor) -> Tensor:
+        normalized = self.normalize_advantages(advantage, valid)
+        if not isinstance(normalized, Tensor) or normalized.shape != advantage.shape:
+            found = (
+                f"the shape {list(normalized.shape)}" if isinstance(normalized, Tensor) else type(normalized).__name__
+            )
+            raise PluginError(f"normalize_advantages returned {found}, not one for each row, {list(advantage.shape)}.")
+        return normalized
 
     def _minibatch(self, rollout: Rollout, old: Batch, chunks: Tensor) -> Batch:
         time, lane = rollout.locate(chunks, self.sequence)

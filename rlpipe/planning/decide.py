@@ -65,7 +65,8 @@ def _obstacles(folder: RunFolder, record: RunRecord, steps: int) -> Iterator[str
     if steps < min(trained, record.steps or 0):  # the last rollout may have gone past the budget
         yield f"steps: it has been trained for {trained:,} already, which is more than {steps:,}"
     if not folder.has_checkpoint() and (lost_record or _continuation(record, steps) == "extend"):
-        yield f"{folder.checkpoint} is missing, so it cannot go on"
+        gone = "has been deleted by rlpipe clean" if folder.cleaned.exists() else "is missing"
+        yield f"{folder.checkpoint} {gone}, so it cannot go on"
 
 
 def refusal(refused: Sequence[PlannedRun], total: int) -> str:

@@ -10,6 +10,7 @@ from rlpipe.agent.transfer import find_source, plan_transfer
 from rlpipe.checks.preflight import Preflight
 from rlpipe.config.commands import Overwrite
 from rlpipe.config.experiment import RunSpec, located
+from rlpipe.config.schema import Config
 from rlpipe.errors import InputError
 from rlpipe.formatting import counted
 from rlpipe.planning.decide import decide, folder_of_init_from, refusal
@@ -32,6 +33,7 @@ class Planner:
     """
 
     def __init__(self, reader: CodeReader, at_once: int, ranks: Ranks) -> None:
+        self.reader = reader
         self._recipes = Recipes(reader, at_once, ranks)
         self._processes = ranks.size
         self._preflight = Preflight()
@@ -76,6 +78,11 @@ class Planner:
         if changing := [run.folder.path for run in due if run.folder.path.resolve() in sources]:
             raise InputError(f"init_from: this command would also train {changing[0]}. Run that first, with --variant.")
         return runs
+
+    def completed(self, spec: RunSpec) -> Config:
+        """Returns a run's settings with all their defaults."""
+        with located(spec.root):
+            return self._recipes.complete(spec.config)[0]
 
     def record_of(self, spec: RunSpec) -> RunRecord:
         """Returns the record that a new run with these settings would get."""

@@ -65,6 +65,8 @@ def finished_seeds(out: Path, own: Path, wanted: Wanted, processes: int) -> list
             has_ended = stored.state == "finished" or stored.has_diverged
             if not has_ended or stored.seed != folder.seed or folder.replaced.exists():
                 continue
+            if path.parent != own and folder.cleaned.exists():
+                continue
             record = wanted(stored)
             record.settings = (record.settings or {}) | {"seed": stored.seed}
             if _is_same_run(stored, record, processes) or (path.parent == own and _is_same_recipe(stored, record)):

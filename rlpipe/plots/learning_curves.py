@@ -1,9 +1,7 @@
 """Draws learning curves: a panel per game, a colour per variant, a band over seeds."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +10,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from rlpipe.config.commands import PlotOptions
-from rlpipe.errors import InputError, suggest
 from rlpipe.formatting import counted, format_count
 from rlpipe.plots.figures import (
     COLUMN,
@@ -30,6 +27,7 @@ from rlpipe.plots.figures import (
 from rlpipe.plots.palette import Style, as_dot, as_level, palette_places
 from rlpipe.plots.series import Panel, Plotted, Series
 from rlpipe.rundir.files import write_atomically
+from rlpipe.sources.labels import labelled, read_labels
 from rlpipe.sources.published import on_own_games
 from rlpipe.sources.run import Run
 from rlpipe.tables import as_csv
@@ -106,6 +104,8 @@ def _caption(plotted: Plotted, options: PlotOptions) -> str | None:
     parts = []
     if any(series.seeds > 1 for panel in plotted.panels for series in panel.series.values()):
         parts.append(f"mean {_BANDS[options.band]} over seeds")
+    if any(series.spread for panel in plotted.panels for series in panel.series.values()):
+        parts.append("grey: the range of the stored runs")
     if plotted.rule:
         parts.append(plotted.rule)
     return ", ".join(parts) if parts and options.captions else None
@@ -113,17 +113,8 @@ def _caption(plotted: Plotted, options: PlotOptions) -> str | None:
 
 def _select(runs: Sequence[Run], wanted: Sequence[str], places: dict[str, int]) -> tuple[list[Run], dict[str, int]]:
     """Returns the runs of the `wanted` variants under their labels, and the places of those in that order."""
-    names, labels = list(dict.fromkeys(run.variant for run in runs)), dict[str, str]()
-    for text in wanted or names:
-        # A name may hold "=" too, so the longest that fits is the one.
-        if not (fitting := [name for name in names if f"{text}=".startswith(f"{name}=")]):
-            raise InputError(f'there is no variant "{text}". {suggest(text.rpartition("=")[0] or text, names)}')
-        name = max(fitting, key=len)
-        labels[name] = text[len(name) + 1 :] or name
-    if twice := [label for label, count in Counter(labels.values()).items() if count > 1]:
-        raise InputError(f'two variants would be labelled "{twice[0]}". To join them, give their paths one LABEL=.')
-    kept = [replace(run, variant=labels[run.variant]) for run in runs if run.variant in labels]
-    return on_own_games(kept), {label: places[name] for name, label in labels.items()}
+    labels = read_labels(wanted, (run.variant for run in runs))
+    return on_own_games(labelled(runs, labels)), {label: places[name] for name, label in labels.items()}
 
 
 def _draw_panel(
@@ -169,6 +160,8 @@ def draw_series(axes: Axes, series: Series, style: Style) -> None:
         axes.plot(dots.x, dots.y, **as_dot(style))
     if joined is None:
         return
+    if series.spread:
+        draw_band(axes, series.spread.x, series.spread.low, series.spread.high, "#888888")
     draw_band(axes, joined.x, joined.low, joined.high, colour, series.extent)
     for part in np.split(np.arange(len(joined.x)), np.flatnonzero(np.diff(joined.seeds)) + 1):
         count, x, mean = joined.seeds[part[0]], joined.x[part], joined.mean[part]

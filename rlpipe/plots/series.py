@@ -22,6 +22,7 @@ class Series:
     seeds: int
     band: CurveBand | None = None
     extent: tuple[float, float] | None = None  # of the seeds' own curves
+    spread: CurveBand | None = None  # the range of stored runs, beside which a single new run can be judged
     dots: list[Curve] = field(default_factory=list)
     levels: list[float] = field(default_factory=list)
 
@@ -73,6 +74,7 @@ class Plotted:
             last = min(spans) if len(spans) == 1 else "tenth of each run's steps"
         self.rule = f"averaged over the last {last}" if units and window != 1 else ""
 
+        stored = {(run.variant, run.game) for run in runs if run.is_stored}
         self.panels = []
         for metric, game in itertools.product(metrics, self.games):
             scores = columns[metric][1] == "score"
@@ -81,7 +83,11 @@ class Plotted:
                 return normalize(game, values) if rescale else values
 
             series = {
-                variant: _join([[each._replace(y=scale(each.y)) for each in pair] for pair in pairs], band)
+                variant: _join(
+                    [[each._replace(y=scale(each.y)) for each in pair] for pair in pairs],
+                    band,
+                    (variant, game) in stored,
+                )
                 for variant, pairs in cells.get((metric, game), {}).items()
             }
             for run in runs:
@@ -106,14 +112,15 @@ def _is_averaged(run: Run, table: str) -> bool:
     return table == "episodes" and (run.averages or run.is_summary)
 
 
-def _join(pairs: list[list[Curve]], band: str) -> Series:
+def _join(pairs: list[list[Curve]], band: str, is_stored: bool) -> Series:
     """Joins the seeds into a series, from each seed's curve as it was logged and as it is smoothed."""
     lines = [smoothed for _, smoothed in pairs if len(smoothed.y)]
     dots = [logged for logged, smoothed in pairs if min(len(smoothed.y), len(logged.y)) < 2]  # too young for a line
     if not lines:
         return Series(len(pairs), dots=dots)
     extent = min(line.y.min() for line in lines), max(line.y.max() for line in lines)
-    return Series(len(pairs), over_seeds(lines, band), extent, dots)
+    spread = over_seeds(lines, "range") if is_stored and band != "range" else None
+    return Series(len(pairs), over_seeds(lines, band), extent, spread, dots)
 
 
 def _find_column(runs: Sequence[Run], name: str) -> tuple[str, str]:

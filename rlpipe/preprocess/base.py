@@ -233,6 +233,9 @@ class RecurrentFilter(FrameFilter):
     Define `filter(self, frames, state)`, which returns `(frames, state)`. What it `reads` comes before the state.
     """
 
-    def initial_state(self) -> Tensor:
-        """Returns one environment's state when an episode starts. It is called once, after `setup`."""
+    def initial_state(self) -> Any:
+        """Returns one environment's state when an episode starts: a tensor, or a tuple or a dict of tensors.
+
+        It is called once, after `setup`. `filter` gets and returns the same with a first axis for the environments.
+        """
         raise NotImplementedError

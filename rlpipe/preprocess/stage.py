@@ -18,6 +18,7 @@ from rlpipe.preprocess.base import (
     Transitions,
     ValueRange,
 )
+from rlpipe.preprocess.filter_state import StateLayout
 
 PREFIX = "obs/"  # of the observations' keys in a batch
 _OWNERS: dict[str, type[Preprocessor]] = {  # each method that rlpipe calls, and the class on which it does
@@ -37,7 +38,7 @@ class Stage:
     Attributes:
         place: The position of its entry in the run's list. An entry has a stage for each observation that it changes.
         shape: Of the observations that it receives, once it is set up.
-        initial_state: For a filter that `remembers`, one lane's state when an episode starts, once it is set up.
+        initial_state: For a filter that `remembers`, one lane's packed state at an episode's start, once it is set up.
         channels_last: Whether the plugin's own class has asked for images in that memory format.
     """
 
@@ -113,21 +114,26 @@ class Stage:
     @torch.no_grad()
     def filter_with_state(self, inputs: Sequence[Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
         """Calls a `RecurrentFilter` on the frames and what it reads. Returns its frames and its next state."""
-        result = self.call("filter", *map(self.laid_out, inputs), state)
+        result = self.call("filter", *map(self.laid_out, inputs), self._state_layout.unpack(state))
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise PluginError(f"{self.culprit('filter')} returned {type(result).__name__}, not (frames, state).")
         frames, after = result
-        if not isinstance(after, Tensor) or after.shape != state.shape or after.dtype != state.dtype:
-            found = f"{after.dtype} {list(after.shape)}" if isinstance(after, Tensor) else type(after).__name__
-            wanted = f"{state.dtype} {list(state.shape)}, which is initial_state for each environment"
+        if not self._state_layout.fits(after, state.shape[0]):
+            found = self._state_layout.describe(after)
+            wanted = f"{self._state_layout.expected(state.shape[0])}, which is initial_state for each environment"
             raise PluginError(f"{self.culprit('filter')} returned a state of {found}, not of {wanted}.")
+        after = self._state_layout.pack(after)
         return self._checked("filter", frames, state.shape[:1], more_axes=True, any_dtype=True), after
 
     def fetch_initial_state(self, device: torch.device) -> None:
         state = self.call("initial_state")
-        if not isinstance(state, Tensor):
-            raise PluginError(f"{self.culprit('initial_state')} returned {type(state).__name__}, not one tensor.")
-        self.initial_state = state.detach().to(device, copy=True)
+        try:
+            self._state_layout = StateLayout(state)
+        except TypeError as error:
+            raise PluginError(
+                f"{self.culprit('initial_state')} returned {type(state).__name__}, but {error}."
+            ) from None
+        self.initial_state = self._state_layout.packed_initial().detach().to(device, copy=True)
 
     def initial_states(self, lanes: int) -> Tensor:
         """Returns the states [lanes, ...] of `lanes` environments at the start of an episode."""

@@ -12,7 +12,7 @@ from rlpipe.formatting import format_count
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.log import Columns, read_log, read_tail
 from rlpipe.scores.final_score import final_score, window_start
-from rlpipe.sources.run_folder import identify, lost_rows
+from rlpipe.sources.run_folder import experiment_of, identify, lost_rows
 
 _COLOURS = {
     "running": "cyan",
@@ -54,7 +54,7 @@ def read_status(folder: RunFolder) -> Status:
             losses = list(lost_rows(folder.episodes, episodes, record))
     except InputError as error:
         return Status(str(folder.path), "unreadable", error=str(error))
-    name = "{}/{}/{}/seed-{}".format(record.name, *identify(folder, record))
+    name = "{}/{}/{}/seed-{}".format(experiment_of(folder, record), *identify(folder, record))
     cause = record.error if record.state == "failed" else " ".join(losses) or None
     score = math.nan
     if episodes and not losses:

@@ -1,7 +1,7 @@
 """Writes what a report says of how its runs were made."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from rlpipe import plugins
@@ -43,7 +43,9 @@ class Methods:
         """Returns a row for each variant, with how it differs and where it is from."""
         rows = [["Variant", f"Differs from {self.base} in" if self.base else "Notes", "Seeds", "Steps", "Source"]]
         for variant, runs in self._runs.items():
-            rows.append([variant, "; ".join(self.changes(variant)), _seeds(runs), self._steps(runs), _source(runs)])
+            rows.append(
+                [variant, "; ".join(self.changes(variant)), seeds_in_words(runs), self._steps(runs), _source(runs)]
+            )
         return rows
 
     def settings(self) -> list[Rows]:
@@ -63,6 +65,33 @@ class Methods:
             rows.sort(key=lambda row: (row[0].startswith("network"), row[0] != "learner.type"))
         return [[[section, *self._own], *rows] for section, rows in sections.items()]
 
+    def appendix(self) -> list[tuple[str, Rows]]:
+        """Returns the `base` variant's settings by section, and then only what differs in each other variant.
+
+        Each part has a heading, and rows of a name and its text.
+        """
+        names = list(self._own)
+        base = 1 + names.index(str(self.base))
+        shared = []
+        differing: dict[str, list[str]] = {name: [] for name in names if name != self.base}
+        for (section, *_), *rows in self.settings():
+            shared.append([section, "; ".join(f"{row[0]}: {row[base]}" for row in rows if row[base] != "-")])
+            for row in rows:
+                for name, value in zip(names, row[1:], strict=True):
+                    if value != row[base] and (value != "-" or not row[0].startswith("preprocessors.")):
+                        differing[name].append(f"{row[0]}: {value}")
+        if not differing:
+            return [(f"Settings of {self.base}", shared)]
+        for name, lines in differing.items():
+            lines += [change for change in self.changes(name) if change.startswith("the code in")]
+        return [
+            (f"Settings of {self.base}, which all variants share unless they are listed below", shared),
+            (
+                "What differs in each variant",
+                [[name, "; ".join(lines) or "nothing"] for name, lines in differing.items()],
+            ),
+        ]
+
     def conditions(self) -> list[str]:
         played = {name: each.changes for run in self._study.runs for name, each in self._study.conditions(run).items()}
         plain = Condition().model_dump(mode="json")
@@ -76,7 +105,7 @@ class Methods:
 
     def _study_rows(self) -> Iterator[list[str]]:
         yield ["games", *(str(len({run.game for run in runs})) for runs in self._own.values())]
-        yield ["seeds", *map(_seeds, self._own.values())]
+        yield ["seeds", *map(seeds_in_words, self._own.values())]
         yield ["agent steps", *map(self._steps, self._own.values())]
         yield self._row("warm-up steps, besides those", lambda record: [_warm_up(record)])
         yield ["protocol", *(_joined(run.protocol or "none" for run in runs) for runs in self._own.values())]
@@ -127,7 +156,7 @@ def _flat(run: Run) -> dict[str, Any]:
     }
 
 
-def _seeds(runs: list[Run]) -> str:
+def seeds_in_words(runs: Sequence[Run]) -> str:
     seeds = sorted({str(run.seed) for run in runs if not run.is_mean}, key=lambda seed: (len(seed), seed))
     if len(seeds) > 3 and all(map(str.isdecimal, seeds)) and int(seeds[-1]) - int(seeds[0]) == len(seeds) - 1:
         return f"{seeds[0]} to {seeds[-1]}"

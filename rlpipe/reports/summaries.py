@@ -23,6 +23,7 @@ from rlpipe.tables import Best, Rows, as_csv
 from rlpipe.verdict import Verdict
 from rlpipe.verdict.decide import decide
 from rlpipe.verdict.interval import Interval, Level, Scores
+from rlpipe.verdict.result import signed_percent
 
 Estimates = Mapping[str, Mapping[str, Interval]]  # by metric, then by variant
 
@@ -73,6 +74,16 @@ def verdicts_csv(verdicts: Sequence[Verdict]) -> str:
         for verdict in verdicts
     ]
     return as_csv([[*columns, "games", "notes", *changes], *rows])
+
+
+def verdicts_table(verdicts: Sequence[Verdict]) -> Rows:
+    rows = [["Variant", "Verdict", "Change [95% interval]", "Runs"]]
+    for verdict in verdicts:
+        change = "-" if verdict.change is None else signed_percent(verdict.change)
+        if verdict.change_low is not None and verdict.change_high is not None:
+            change += f" [{signed_percent(verdict.change_low)}, {signed_percent(verdict.change_high)}]"
+        rows.append([verdict.variant, verdict.verdict, change, str(verdict.runs)])
+    return rows
 
 
 def robustness_csv(robustness: Robustness) -> str:

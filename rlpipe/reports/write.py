@@ -16,12 +16,15 @@ from rlpipe.reports.caveats import caveats
 from rlpipe.reports.diagnostics import draw_diagnostics
 from rlpipe.reports.methods import Methods
 from rlpipe.reports.page import CELLS, FIGURES, Contents, render_page, summary_coverage
+from rlpipe.reports.paragraph import methods_paragraphs
 from rlpipe.reports.robustness import measure_robustness
+from rlpipe.reports.sweeps import draw_sweeps
 from rlpipe.rundir.files import write_atomically, writing
 from rlpipe.rundir.outputs import Outputs
 from rlpipe.sources.run import Run
 
 _OPTIONAL = (
+    "verdicts.tex",
     "settings.md",
     "settings.tex",
     "robustness.csv",
@@ -75,9 +78,14 @@ def _make_report(study: Study, out: Path, captions: bool) -> WrittenReport:
         "games.md": f"{tables.as_markdown(games)}\n{legend}\n",
         "games.tex": _comment(legend, *warnings) + tables.as_latex(games, summaries.transposed(overview)[1:]),
     }
+    paragraphs = methods_paragraphs(study, judged)
+    files["methods.txt"] = "\n\n".join(paragraphs) + "\n"
+    files["methods.tex"] = tables.as_latex_paragraphs(paragraphs)
+    if judged:
+        files["verdicts.tex"] = _comment() + tables.as_latex(summaries.verdicts_table(judged))
     if sections := methods.settings():
         files["settings.md"] = "\n".join(map(tables.as_markdown, sections))
-        files["settings.tex"] = _comment() + "\n\\medskip\n".join(map(tables.as_wrapping_latex, sections))
+        files["settings.tex"] = "".join(tables.as_latex_list(*part) for part in methods.appendix())
     if robustness:
         files["robustness.csv"] = summaries.robustness_csv(robustness)
         files["robustness.tex"] = _comment(robustness.definition) + tables.as_latex(kept)
@@ -87,6 +95,7 @@ def _make_report(study: Study, out: Path, captions: bool) -> WrittenReport:
     paths = {name: charts.Target([out / f"{name}.png", out / f"{name}.pdf"], captions) for name in FIGURES}
     if with_changes := [verdict for verdict in judged if verdict.changes]:
         charts.draw_changes(study, with_changes, paths["differences"])
+        draw_sweeps(study, with_changes, paths["sweep"])
     if study.rated:
         charts.draw_aggregates(study, summary, paths["aggregates"])
         charts.draw_profiles(study, paths["profiles"])
@@ -101,7 +110,7 @@ def _make_report(study: Study, out: Path, captions: bool) -> WrittenReport:
     draw_curves([_cut(run, study.steps) for run in study.runs], paths["curves"].paths, options, study.places)
 
     drawn = [name for name in FIGURES if paths[name].paths[0].exists()]
-    contents = Contents(warnings, overview, games, drawn, list(files), robustness, kept, judged)
+    contents = Contents(warnings, overview, games, drawn, list(files), robustness, kept, judged, paragraphs)
     write_atomically(page := out / "index.html", render_page(study, methods, contents))
     lines = [f"{verdict}\n" for verdict in judged]
     lines += [tables.as_text(overview if len(overview[0]) > 1 else games), summary_coverage(study), *study.assumed]

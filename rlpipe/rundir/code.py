@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from rlpipe import plugins
 from rlpipe.config.schema import Config
@@ -19,7 +19,7 @@ from rlpipe.errors import InputError, dotted
 from rlpipe.rundir.fingerprint import meaning_of, words_of
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.identity import FREE
-from rlpipe.rundir.record import ITS_SOURCE, OWN_FILE, CodeDigests
+from rlpipe.rundir.record import ITS_SOURCE, OWN_FILE, CodeDigests, KeptFile
 from rlpipe.system.imports import SourceFile, UserCode
 from rlpipe.system.inputs import FileRead, Watch
 from rlpipe.system.stale_modules import first_difference
@@ -85,31 +85,53 @@ class RunCode(UserCode):
                 )
 
 
+class KeptCode(NamedTuple):
+    """Describes the copies of the user's files in a `folder`.
+
+    Attributes:
+        files: The code, by its path in the folder.
+        inputs: The copy of each file that the code has read, by the original's path.
+    """
+
+    folder: Path
+    files: Mapping[str, KeptFile]
+    inputs: Mapping[str, Path]
+
+    @classmethod
+    def of(cls, run: RunFolder) -> Self:
+        record = run.read_record()
+        inputs = {
+            original: Path(os.path.abspath(run.plugins / file.kept_as))  # noqa: PTH100
+            for original, file in record.inputs.items()
+            if file.kept_as and (run.plugins / file.kept_as).is_file()
+        }
+        return cls(run.plugins, record.files, inputs)
+
+
 class CodeReader:
     """Reads each file once, so that one command runs one version of the code whatever is saved meanwhile.
 
-    Given a run's folder, it takes the copies in there before any other file.
+    It takes the copies that a run's or an experiment's folder has `kept` before any other file.
     """
 
-    def __init__(self, folder: RunFolder | None = None) -> None:
+    def __init__(self, kept: RunFolder | KeptCode | None = None) -> None:
         importlib.invalidate_caches()
-        self._copies = folder.plugins.absolute() if folder else None
+        if isinstance(kept, RunFolder):
+            kept = KeptCode.of(kept)
+        self._copies = kept.folder.absolute() if kept else None
         self._origins: dict[Path, Path] = {}
         self._kept: dict[str, Path] = {}
         self._files: dict[Path, SourceFile] = {}
         self._versions: dict[Path, str | None] = {}
         self._sources: dict[Path, str] = {}
         self._copies_of_inputs: dict[str, Path] = {}
-        if folder:
-            record = folder.read_record()
-            for original, file in record.inputs.items():
-                if file.kept_as and (folder.plugins / file.kept_as).is_file():
-                    self._copies_of_inputs[original] = Path(os.path.abspath(folder.plugins / file.kept_as))  # noqa: PTH100
-            for name, kept in record.files.items():
-                path = folder.plugins.absolute() / name
-                self._origins[path] = Path(kept.origin or path)
-                if kept.module and path.exists():
-                    self._kept[kept.module] = path
+        if kept:
+            self._copies_of_inputs = dict(kept.inputs)
+            for name, file in kept.files.items():
+                path = kept.folder.absolute() / name
+                self._origins[path] = Path(file.origin or path)
+                if file.module and path.exists():
+                    self._kept[file.module] = path
 
     def read(self, config: Config) -> RunCode:
         files: dict[Path, SourceFile] = {}

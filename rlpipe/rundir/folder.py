@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rlpipe.errors import InputError, RunError
+from rlpipe.rundir.experiment_folder import FILES
 from rlpipe.rundir.files import writing
 from rlpipe.rundir.record import RunRecord
 
@@ -27,7 +28,7 @@ def walk(path: Path) -> Iterator[tuple[Path, list[str]]]:
     for folder, subfolders, files in os.walk(path, followlinks=True):
         fresh = (real := os.path.realpath(folder)) not in seen
         seen.add(real)
-        subfolders[:] = sorted(set(subfolders) - {TRASH, TRIALS}) if fresh and "run.json" not in files else []
+        subfolders[:] = sorted(set(subfolders) - {TRASH, TRIALS, FILES}) if fresh and "run.json" not in files else []
         if fresh:
             yield Path(folder), sorted(files)
 
@@ -53,6 +54,7 @@ class RunFolder:
         self.curve = path / "curve.png"
         self.tensorboard = path / "tensorboard"
         self.worker_log = path / "worker.log"
+        self.cleaned = path / "cleaned"  # says that its checkpoints have been deleted on purpose
         self.stop = path / "stop"
         self.slurm_job = path / "slurm_job"
         self.replaced = path / ".replaced"  # while it exists, the files here are what is left of a run in the trash

@@ -3,7 +3,6 @@
 import hashlib
 import platform
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from rlpipe import plugins
@@ -13,13 +12,13 @@ from rlpipe.config.layers import load
 from rlpipe.config.schema import Config
 from rlpipe.errors import InputError
 from rlpipe.rundir.code import CodeReader, RunCode
+from rlpipe.rundir.copies import CodeCopies
 from rlpipe.rundir.files import write_atomically
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.identity import FREE
 from rlpipe.rundir.kept_inputs import with_inputs, write_copies
 from rlpipe.rundir.migrate import migrate_config
-from rlpipe.rundir.record import OWN_FILE, KeptFile, RunRecord
-from rlpipe.system.imports import SourceFile
+from rlpipe.rundir.record import OWN_FILE, RunRecord
 
 
 class Snapshot:
@@ -30,27 +29,15 @@ class Snapshot:
     ) -> None:
         self._defaults = list(defaults)
         self.config, self.code, self.observations = config.model_copy(deep=True), code, list(observations)
-        self._copies: dict[str, SourceFile] = {}
-        self._modules: dict[str, str] = {}
-        for module, file in code.modules.items():
-            name = module.replace(".", "/") + ("/__init__.py" if file.path.name == "__init__.py" else ".py")
-            self._copies[name], self._modules[name] = file, module
+        self._copies = CodeCopies()
+        self._copies.add_modules(code)
         for reference in self.config.references():
             if parts := plugins.split_file_name(reference.name):
-                file, name = code.files[Path(parts[0])], Path(parts[0]).name
-                while self._copies.setdefault(name, file) != file:  # another file has that name
-                    name = f"{len(self._copies)}_{name}"
-                reference.rename(f"plugins/{name}:{parts[1]}")
+                reference.rename(f"plugins/{self._copies.add_file(code, parts[0])}:{parts[1]}")
 
     def added_to(self, record: RunRecord) -> RunRecord:
         """Returns `record` as that of a run with these settings and this code."""
         config = self.config
-        files = {
-            name: KeptFile(
-                sha256=hashlib.sha256(file.source).hexdigest(), origin=str(file.origin), module=self._modules.get(name)
-            )
-            for name, file in self._copies.items()
-        }
         facts: dict[str, Any] = {
             "name": config.name,
             "variant": config.variant,
@@ -63,14 +50,13 @@ class Snapshot:
             "settings": config.model_dump(mode="json"),
             "observations": self.observations,
             "code": self.code.digests,
-            "files": files,
+            "files": self._copies.describe(),
             "defaults": self._defaults,
         }
         return with_inputs(record.model_copy(update=facts), self.code)
 
     def write(self, folder: RunFolder) -> None:
-        for name, file in self._copies.items():
-            write_atomically(folder.plugins / name, file.source)
+        self._copies.write(folder.plugins)
         write_copies(folder, self.added_to(folder.read_record()), self.code)
         values = self.config.model_dump(mode="json")
         values["env"] = {key: value for key, value in values["env"].items() if value is not None}

@@ -42,7 +42,15 @@ def clear(folder: RunFolder) -> None:
     own += [folder.checkpoint, folder.previous_checkpoint, folder.damaged_checkpoint, folder.scores, folder.curve]
     own += [folder.actions, folder.seeds, folder.initial_weights, *map(folder.milestone, folder.kept_steps())]
     with writing(folder.path):
-        for path in [*own, folder.worker_log, folder.stop, folder.config, folder.record, folder.replaced]:
+        for path in [
+            *own,
+            folder.worker_log,
+            folder.cleaned,
+            folder.stop,
+            folder.config,
+            folder.record,
+            folder.replaced,
+        ]:
             path.unlink(missing_ok=True)
         for path in (*packages, folder.plugins, folder.replay, folder.tensorboard, folder.milestones):
             if path.is_dir() and not path.is_symlink() and not any(path.iterdir()):

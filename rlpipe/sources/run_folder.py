@@ -11,6 +11,7 @@ import numpy as np
 from rlpipe.config.games import FRAME_SKIP, find_game, game_of_id
 from rlpipe.errors import InputError, warn
 from rlpipe.formatting import folder_name
+from rlpipe.rundir.experiment_folder import ExperimentFolder
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.log import Columns, read_log
 from rlpipe.rundir.record import RunRecord
@@ -31,7 +32,7 @@ def read_run(folder: RunFolder, log: Path | None = None) -> Run:
         end = max([0, *read_log(folder.metrics).get("step", ())[-1:], *episodes["step"][-1:]])
     losses = tuple(lost_rows(log, episodes, record))
     run = Run(
-        *(variant, game, seed, episodes, end, folder.path, record.name, budget, record.protocol),
+        *(variant, game, seed, episodes, end, folder.path, experiment_of(folder, record), budget, record.protocol),
         read_log=functools.partial(_read_checked, folder, record),
         frame_skip=record.frame_skip or FRAME_SKIP,
         warnings=losses,
@@ -50,6 +51,13 @@ def lost_rows(log: Path, columns: Columns, record: RunRecord) -> Iterator[str]:
         yield f"{log} is missing."
     elif written is not None and found != written:
         yield f"{log} has {found:,} rows up to step {step:,}, but the run wrote {written:,}. Restore it from a backup."
+
+
+def experiment_of(folder: RunFolder, record: RunRecord) -> str:
+    """Returns the name of a run's experiment. If that one's folder has been renamed, its new name counts."""
+    parents = folder.path.absolute().parents
+    is_in_experiment = len(parents) > 2 and ExperimentFolder(parents[2]).record.exists()
+    return parents[2].name if is_in_experiment else record.name
 
 
 def identify(folder: RunFolder, record: RunRecord) -> tuple[str, str, int]:

@@ -7,13 +7,17 @@ from rlpipe.config.experiment import RunSpec
 from rlpipe.launch.driver import Driver, Round, Rounds
 from rlpipe.launch.messages import compare_variants, conclude, list_runs, tell_duration
 from rlpipe.rundir.folder import RunFolder
+from rlpipe.studies.keep import keep_experiment
 from rlpipe.studies.question import Question
 
 
 def run_all(
-    specs: Sequence[RunSpec], out: Path | RunFolder, question: Question | None, driver: Driver
+    specs: Sequence[RunSpec], out: Path | RunFolder, question: Question | None, driver: Driver, is_partial: bool
 ) -> Rounds[list[Path]]:
-    """Returns the runs' folders. The `question` says how later reports are to judge them."""
+    """Returns the runs' folders. The `question` says how later reports are to judge them.
+
+    `is_partial` says that these are only some of the experiment's variants.
+    """
     output = driver.output
     planned = driver.plan(specs, out)
     if driver.options.dry_run:
@@ -21,6 +25,10 @@ def run_all(
         list_runs(planned, output)
         tell_duration(planned, driver.at_once([run for run in planned if run.needs_training]), output)
     else:
+        homes = {out / spec.config.name for spec in specs} if isinstance(out, Path) else set()
+        for home in homes:
+            own = [spec for spec in specs if spec.config.name == home.name]
+            keep_experiment(own, home, driver.planner, output.warn, is_partial)
         if question:
             question.record_terms()
         failures = yield Round(planned, needs_results=False)

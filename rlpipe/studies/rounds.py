@@ -5,19 +5,24 @@ from collections.abc import Collection, Sequence
 from rlpipe.comparison.evidence import Evidence
 from rlpipe.comparison.study import Study
 from rlpipe.comparison.verdicts import verdicts
+from rlpipe.config.experiment import RunSpec
 from rlpipe.errors import RunError
 from rlpipe.formatting import counted
 from rlpipe.launch.driver import Driver, Round, Rounds
 from rlpipe.launch.messages import advise, raise_failures, tell_warnings
 from rlpipe.planning.prepare import discard
+from rlpipe.progress.overview import remember_verdicts
 from rlpipe.sources.load import read_sources
 from rlpipe.studies.forecast import spoiling_settings, tell_forecast
+from rlpipe.studies.keep import keep_experiment
 from rlpipe.studies.question import Question
 from rlpipe.studies.schedule import Schedule
 from rlpipe.verdict import RunKey, Verdict
 
 
-def compare_in_rounds(question: Question, variants: Collection[str], driver: Driver) -> Rounds[list[Verdict]]:
+def compare_in_rounds(
+    specs: Sequence[RunSpec], question: Question, variants: Collection[str], driver: Driver
+) -> Rounds[list[Verdict]]:
     """Plans the runs of every round first, so that all are checked at once and have one version of the code."""
     output = driver.output
     schedule = Schedule.of(question, variants, driver)
@@ -26,6 +31,7 @@ def compare_in_rounds(question: Question, variants: Collection[str], driver: Dri
         tell_forecast(schedule, driver)
         return []
 
+    keep_experiment(specs, question.home, driver.planner, output.warn)
     yield from _Looks(schedule, driver).rounds()
 
     found = _verdicts(schedule)
@@ -58,10 +64,13 @@ def _announce(schedule: Schedule, driver: Driver) -> None:
 
 def _verdicts(schedule: Schedule) -> list[Verdict]:
     """Reads the experiment's folder as a report would, so that the two cannot disagree."""
-    study = Study(read_sources([schedule.question.home]))
+    home = schedule.question.home
+    with remember_verdicts(home) as judged:
+        study = Study(read_sources([home]))
+        judged += verdicts(study)
     found = {
         study.planned_name(verdict.variant): verdict
-        for verdict in verdicts(study)
+        for verdict in judged
         if study.is_planned(verdict.variant, verdict.baseline)
     }
     return [found[variant] for variant in schedule.variants]

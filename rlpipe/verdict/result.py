@@ -92,6 +92,11 @@ class Verdict:
         return text
 
     @property
+    def summary(self) -> str:
+        """Returns the outcome and the change, as in `worse (-23%)`."""
+        return self.verdict if self.change is None else f"{self.verdict} ({signed_percent(self.change)})"
+
+    @property
     def details(self) -> list[str]:
         return [*self._size(), *self._by_game(), *self._bounds(), *self._outlook(), *self.notes, *self._scope()]
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from rlpipe import InputError
 from rlpipe.config.experiment import read_experiment
 from rlpipe.config.merge import parse_assignment
 from support import TINY_CARTPOLE, cli, settings
@@ -70,7 +71,7 @@ def test_reordering_a_sweep_leaves_nothing_to_do():
     for each in (sweep, swapped):
         Path("exp.yaml").write_text(json.dumps(settings(TINY_CARTPOLE, steps=64, sweep=each)))
         shown = cli("run", "exp.yaml").stdout
-    assert "Already finished: 2 of 2" in shown and len(list(Path("results/exp").iterdir())) == 2
+    assert "Already finished: 2 of 2" in shown and len(list(Path("results/exp").glob("default*"))) == 2
 
 
 def test_a_swept_option_applies_to_the_component_that_a_variant_chooses():
@@ -85,3 +86,48 @@ def test_a_variant_that_extends_another_can_end_that_ones_sweep():
     Path("parent.yaml").write_text("variants: {mine: {sweep: {learner.lr: [0.1, 0.2], seed: [7]}}}")
     (config,) = runs({}, extends="parent.yaml", variants={"mine": {"learner": {"lr": 0.3}}}).values()
     assert (config.variant, config.seed, config.learner.options) == ("mine", 7, {"lr": 0.3})
+
+
+WITH_A_STAGE = {"extends": "sprint", "variants": {"baseline": {}, "mine": {"preprocessors": ["...", "random_shift"]}}}
+
+
+def test_a_sweep_over_a_named_stage_has_short_labels_and_leaves_variants_without_it_alone():
+    sweep = {"preprocessors.random_shift.pad": [1, 2], "seed": [1, 2]}
+    specs = read_experiment({"env": {"game": "pong"}, "sweep": sweep} | WITH_A_STAGE)
+    assert [(spec.config.variant, spec.config.preprocessors[-1].options.get("pad")) for spec in specs[::2]] == [
+        ("baseline", None),
+        ("mine,pad=1", 1),
+        ("mine,pad=2", 2),
+    ]
+    assert len(read_experiment({"env": {"game": "pong"}, "sweep": sweep} | WITH_A_STAGE, variant="baseline")) == 2
+    assert list(runs({"preprocessors.crop.top": [1]}, preprocessors=["crop"])) == ["top=1"]
+
+
+def test_set_names_a_stage_in_each_variant_and_each_swept_list_that_has_it():
+    found = runs({}, "preprocessors.random_shift.pad=3", **WITH_A_STAGE)
+    assert found["mine"].preprocessors[-1].options == {"pad": 3}
+    found = runs({"preprocessors": [["crop"], ["blur", "blur"]]}, "preprocessors.blur_2.sigma=3")
+    assert [[stage.options for stage in config.preprocessors] for config in found.values()] == [
+        [{}],
+        [{}, {"sigma": 3}],
+    ]
+
+
+def test_two_stages_with_an_option_of_one_name_get_longer_labels():
+    sweep = {"preprocessors.blur_1.sigma": [1], "preprocessors.blur_2.sigma": [2]}
+    assert list(runs(sweep, preprocessors=["blur", "blur"])) == ["blur_1.sigma=1,blur_2.sigma=2"]
+
+
+@pytest.mark.parametrize(
+    ("sweep", "assignments", "more", "cause"),
+    [
+        ({"preprocessors.random_shfit.pad": [1]}, [], WITH_A_STAGE, 'Did you mean "random_shift"'),
+        ({}, ["preprocessors.crop.top=1"], WITH_A_STAGE, 'no stage "crop"'),
+        ({}, ["preprocessors.scale_obs.signed=true"], {}, 'no stage "scale_obs" is written'),
+        ({}, ["preprocessors.random_shift=3"], WITH_A_STAGE, "must be a map of that stage's options"),
+        ({}, ["variants.baseline.preprocessors.random_shift.pad=1"], WITH_A_STAGE, 'no stage "random_shift"'),
+    ],
+)
+def test_a_named_stage_that_is_nowhere_is_refused(sweep, assignments, more, cause):
+    with pytest.raises(InputError, match=cause):
+        runs(sweep, *assignments, **more)

@@ -173,11 +173,11 @@ def find_checkpoint(path: Path) -> tuple[Checkpoint, bool]:
     if path.is_file() and (path.suffix == ".pt" or zipfile.is_zipfile(path)):
         own = [folder.checkpoint, folder.previous_checkpoint, *map(folder.milestone, folder.kept_steps())]
         return read_checkpoint(path), path in own
-    if checkpoint := load_checkpoint(folder, warn):
-        return checkpoint, True
-    if folder.cleaned.exists():
+    if folder.cleaned.exists() and not folder.has_checkpoint():
         advice = "To train it again, give its folder to rlpipe run with --overwrite."
         raise InputError(f"{folder.path} cannot play, since rlpipe clean has deleted its checkpoint. {advice}")
+    if checkpoint := load_checkpoint(folder, warn):
+        return checkpoint, True
     raise InputError(f"{folder.path} has no checkpoint yet.")
 
 

@@ -454,7 +454,7 @@ def _filter_arguments(chain: Chain, sample: Sample) -> list[Tensor]:
     stage = checked_stage(chain)
     arguments = [unstack(chain, key, sample.obs[key])[-1].clone() for key in (stage.key, *stage.reads)]
     if stage.remembers:
-        arguments.append(stage.initial_states(len(arguments[0])))
+        arguments.append(stage.state_layout.unpack(stage.initial_states(len(arguments[0]))))
     return arguments
 
 

@@ -114,26 +114,26 @@ class Stage:
     @torch.no_grad()
     def filter_with_state(self, inputs: Sequence[Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
         """Calls a `RecurrentFilter` on the frames and what it reads. Returns its frames and its next state."""
-        result = self.call("filter", *map(self.laid_out, inputs), self._state_layout.unpack(state))
+        result = self.call("filter", *map(self.laid_out, inputs), self.state_layout.unpack(state))
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise PluginError(f"{self.culprit('filter')} returned {type(result).__name__}, not (frames, state).")
         frames, after = result
-        if not self._state_layout.fits(after, state.shape[0]):
-            found = self._state_layout.describe(after)
-            wanted = f"{self._state_layout.expected(state.shape[0])}, which is initial_state for each environment"
+        if not self.state_layout.fits(after, state.shape[0]):
+            found = self.state_layout.describe(after)
+            wanted = f"{self.state_layout.expected(state.shape[0])}, which is initial_state for each environment"
             raise PluginError(f"{self.culprit('filter')} returned a state of {found}, not of {wanted}.")
-        after = self._state_layout.pack(after)
+        after = self.state_layout.pack(after)
         return self._checked("filter", frames, state.shape[:1], more_axes=True, any_dtype=True), after
 
     def fetch_initial_state(self, device: torch.device) -> None:
         state = self.call("initial_state")
         try:
-            self._state_layout = StateLayout(state)
+            self.state_layout = StateLayout(state)
         except TypeError as error:
             raise PluginError(
                 f"{self.culprit('initial_state')} returned {type(state).__name__}, but {error}."
             ) from None
-        self.initial_state = self._state_layout.packed_initial().detach().to(device, copy=True)
+        self.initial_state = self.state_layout.packed_initial().detach().to(device, copy=True)
 
     def initial_states(self, lanes: int) -> Tensor:
         """Returns the states [lanes, ...] of `lanes` environments at the start of an episode."""

@@ -38,8 +38,8 @@ docs: .venv/installed-dev
 benchmark: .venv/installed-dev
 	$(BIN)/python benchmarks/speed.py
 
-gpu-check: .venv/installed-dev
-	$(BIN)/python benchmarks/gpu_check.py
+gpu-check: .venv/installed
+	$(BIN)/rlpipe gpu-check
 
 figures: .venv/installed
 	$(BIN)/python benchmarks/score_tables.py

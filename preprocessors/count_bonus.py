@@ -56,7 +56,8 @@ class CountBonus(Bonus):
         if size:
             if frame.ndim != 4:
                 raise ValueError(f"size is for images, and this observation is {list(frame.shape[1:])}")
-            frame = adaptive_avg_pool2d(frame, size)
+            # On MPS, pooling works only for sizes that divide.
+            frame = adaptive_avg_pool2d(frame.cpu() if frame.is_mps else frame, size).to(raw.device)
         resolution = resolution or (0.1 if raw.is_floating_point() else 1)
         levels = (frame.flatten(1) / resolution).round_().long().remainder_(_PRIME)
         factors = torch.arange(1, levels.shape[1] + 1, device=raw.device)

@@ -16,6 +16,7 @@ class E3B(Bonus):
     """
 
     channels_last = True
+    update_rows = 128
     inverse: Tensor
 
     def __init__(

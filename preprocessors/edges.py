@@ -1,8 +1,9 @@
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d, pad
+from torch.nn.functional import conv2d
 
 from rlpipe import Context, FrameFilter
+from rlpipe_preprocessors._padding import repeat_edges
 
 
 class Edges(FrameFilter):
@@ -23,6 +24,6 @@ class Edges(FrameFilter):
         self.register_buffer("kernels", torch.stack([across, across.T]).unsqueeze(1), persistent=False)
 
     def filter(self, frames: Tensor) -> Tensor:
-        planes = pad(frames.flatten(0, 1).unsqueeze(1).float(), (1, 1, 1, 1), mode="replicate")
+        planes = repeat_edges(frames.flatten(0, 1).unsqueeze(1).float(), 1)
         size = conv2d(planes, self.kernels).square().sum(1).sqrt().view(frames.shape)
         return size.round().clamp(max=255).byte() if frames.dtype == torch.uint8 else size

@@ -15,6 +15,7 @@ class RND(Bonus):
     """
 
     channels_last = True
+    update_rows = 128
     carry: Tensor
 
     def __init__(self, weight: float = 1.0, features: int = 128, gamma: float | None = None, lr: float = 1e-4) -> None:

@@ -2,9 +2,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d, pad, unfold
+from torch.nn.functional import conv2d, unfold
 
 from rlpipe import Context, Preprocessor
+from rlpipe_preprocessors._padding import repeat_edges
 
 
 class Whiten(Preprocessor):
@@ -50,7 +51,8 @@ class Whiten(Preprocessor):
         if self.is_fitted:  # by the run that this one starts from
             return
         mean = self.sums / self.count
-        values, vectors = torch.linalg.eigh(self.products / self.count - torch.outer(mean, mean))
+        covariance = self.products / self.count - torch.outer(mean, mean)
+        values, vectors = torch.linalg.eigh(covariance.cpu() if covariance.is_mps else covariance)  # MPS lacks it
         values = values.clamp(min=0)
         scales = (values + self.epsilon * values.mean()).rsqrt().where(values.mean() > 1e-10, 1)  # 1 if nothing varied
         self.weight.copy_(self.centres(vectors * scales @ vectors.T))
@@ -64,7 +66,7 @@ class Whiten(Preprocessor):
         """Returns images with their edges repeated. Any other observation becomes an image of one pixel."""
         if obs.ndim != 4:
             return obs.reshape(-1, self.channels, 1, 1)
-        return pad(obs, [self.side // 2] * 4, mode="replicate")
+        return repeat_edges(obs, self.side // 2)
 
     def centres(self, matrix: Tensor) -> Tensor:
         """Returns the rows of a matrix over patches that give each channel's centre, as a convolution's weight."""

@@ -42,13 +42,15 @@ def as_csv(rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
-def as_markdown(rows: Rows) -> str:
+def as_markdown(rows: Rows, align: str = "right") -> str:
+    """Writes a table whose first column is on the left, and whose others follow `align`."""
+
     def cell(text: str) -> str:
         escaped = re.sub(r"([\\`*_|<>\[\]$&~])", r"\\\1", " ".join(text.split()))
         return f"**{escaped}**" if isinstance(text, Best) else escaped
 
     header, *body = ([cell(text) for text in row] for row in rows)
-    alignment = ["left", *["right"] * (len(header) - 1)]
+    alignment = ["left", *[align] * (len(header) - 1)]
     return tabulate(body, header, tablefmt="pipe", disable_numparse=True, colalign=alignment) + "\n"
 
 

@@ -30,7 +30,7 @@ from rlpipe.rundir.identity import INSTALLED, Identity
 from rlpipe.rundir.kept_inputs import with_inputs_of
 from rlpipe.rundir.record import RunRecord
 from rlpipe.rundir.snapshot import Snapshot, read_stored, trained_record
-from rlpipe.system.devices import pick_device
+from rlpipe.system.devices import kernel_settings, pick_device
 from rlpipe.train.build import Assembly, assemble
 from rlpipe.train.checkpoint import Checkpoint, load_checkpoint, read_checkpoint, weights_digest
 
@@ -117,7 +117,8 @@ class Agent:
         starts = torch.as_tensor([False] * len(value) if first is None else first, device=device).bool()
         state = self.acting.initial_state(len(value)) if state is None else state
         self.learner.eval()
-        with self.code.in_use():
+        config = self.parts.config
+        with self.code.in_use(), kernel_settings(config.precision, config.deterministic, device):
             decision, state = self.acting.act(batch, state, starts, self._generator, greedy)
         actions = decision["action"].cpu().numpy()
         if not self.spaces.actions.allows(actions):

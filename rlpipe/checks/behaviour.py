@@ -8,7 +8,6 @@ import hashlib
 import json
 import warnings
 
-import numpy as np
 import torch
 
 from rlpipe import plugins
@@ -16,8 +15,7 @@ from rlpipe.checks.preflight import shortened
 from rlpipe.config.defaults import DEFAULT_LEARNER
 from rlpipe.config.schema import Config, LearnerConfig
 from rlpipe.config.validation import Component
-from rlpipe.envs.interface import Arrays, Observation, Step, VectorEnv
-from rlpipe.envs.make import Spaces
+from rlpipe.envs.made_up import MadeUpPlay
 from rlpipe.errors import InputError, RunError
 from rlpipe.rundir.identity import FREE
 from rlpipe.rundir.provenance import SOURCE, library_versions
@@ -28,7 +26,6 @@ from rlpipe.train.loop import Trainer
 from rlpipe.train.metrics import sample_observations
 
 _UPDATES = 2
-_REWARDS = (0, 0, 0, 0, 0.3, 1, 1, -1, 5, -20, 400)
 _METRICS = ("value_loss", "loss", "entropy", "grad_norm", "lr", "feature_norm", "weight_norm")
 
 
@@ -44,7 +41,7 @@ def _measure(settings: str) -> Behaviour | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             parts = assemble(Config.of(json.loads(settings) | {"name": "behaviour", "steps": 400}), CPU)
-            trainer = Trainer(parts, [_MadeUpPlay(parts.spaces, parts.config.env.num_envs)])
+            trainer = Trainer(parts, [MadeUpPlay(parts.spaces, parts.config.env.num_envs)])
             trainer.start()
             for number in range(_UPDATES):
                 update = trainer.update()
@@ -82,52 +79,3 @@ def _summary(values: torch.Tensor) -> float:
     values = values.flatten().double()
     weights = torch.arange(len(values)).mul(0.618).remainder(1).add(0.1)
     return float(f"{(values.abs() * weights * (1 + (values > 0))).mean():.7g}")
-
-
-class _MadeUpPlay(VectorEnv):
-    """Gives observations that change in places, rewards of all sizes, lost lives and short episodes."""
-
-    def __init__(self, spaces: Spaces, num_envs: int) -> None:
-        self.num_envs = num_envs
-        self.actions = spaces.actions
-        self.observations = {
-            name: each for name, each in spaces.observations.items() if not name.startswith("previous_")
-        }
-        self._rng = np.random.default_rng(0)
-        self._background = {name: self._noise(each) for name, each in self.observations.items()}
-        self._ended = np.zeros(num_envs, bool)
-
-    def close(self) -> None:
-        pass
-
-    def _reset(self, seeds: np.ndarray, mask: np.ndarray | None) -> Arrays:
-        self._ended[:] = False
-        return self._observe()
-
-    def _send(self, actions: np.ndarray) -> None:
-        pass
-
-    def _recv(self) -> Step:
-        playing = ~self._ended
-        terminated, truncated, life_lost = playing & (self._rng.random((3, self.num_envs)) < [[0.04], [0.02], [0.08]])
-        reward = self._rng.choice(_REWARDS, self.num_envs) * playing
-        self._ended = terminated | truncated
-        return Step(self._observe(), reward, terminated, truncated, life_lost)
-
-    def _observe(self) -> Arrays:
-        obs = {}
-        for name, background in self._background.items():
-            observation = self.observations[name]
-            share = 0.1 if observation.kind == "image" else 1
-            obs[name] = np.where(self._rng.random(background.shape) < share, self._noise(observation), background)
-        return obs
-
-    def _noise(self, observation: Observation) -> np.ndarray:
-        shape = (self.num_envs, *observation.shape)
-        if observation.ranges:
-            values = np.stack([self._rng.choice(each, self.num_envs) for each in observation.ranges], -1).reshape(shape)
-        elif observation.dtype.kind == "f":
-            values = self._rng.normal(size=shape)
-        else:
-            values = self._rng.integers(*observation.bounds, size=shape, endpoint=True)
-        return values.astype(observation.dtype)

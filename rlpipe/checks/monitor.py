@@ -35,8 +35,9 @@ class Monitor:
 
 
 def _ratio_errors(parts: Assembly, update: Update) -> Iterator[Mistake]:
-    # Rounding alone moves the ratio more in bfloat16, and on CUDA, which convolves in TF32.
-    is_precise = parts.config.precision != "bf16" and parts.device.type == "cpu"
+    # Rounding alone moves the ratio more in bfloat16, and in TF32, which only CUDA has.
+    precision = parts.config.precision
+    is_precise = precision == "float32" or (precision == "tf32" and parts.device.type != "cuda")
     error = update.metrics.get("ratio_error", 0)
     if error > (1e-3 if is_precise else 5e-2):
         warning = (

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import click
 
 from rlpipe.cli.authoring import plugins
+from rlpipe.cli.checking import gpu_check
 from rlpipe.cli.parameters import find_modules_here
 from rlpipe.cli.playing import evaluate, export, replay
 from rlpipe.cli.reporting import clean, plot, report, status
@@ -39,7 +40,7 @@ def _exit(code: int, message: str, cause: BaseException) -> NoReturn:
 
 @click.group(
     cls=_CommandGroup,
-    commands=[compare, run, tune, status, clean, plot, report, evaluate, replay, export, plugins],
+    commands=[compare, run, tune, status, clean, plot, report, evaluate, replay, export, plugins, gpu_check],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="rlpipe")

@@ -46,6 +46,7 @@ def all_games() -> list[str]:
     return sorted(path.stem for path in Path(spec.origin).with_name("roms").glob("*.bin"))
 
 
+@functools.lru_cache(maxsize=1024)
 def find_game(name: str) -> str | None:
     """Returns ale-py's name for `MsPacman`, `ms pacman`, `Q*bert` or `ALE/MsPacman-v5`.
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -17,12 +18,16 @@ from rlpipe.plugins import KINDS
 MAX_NAME_BYTES = 200
 DEFAULT_CONDITION = "default"
 
+_NOT_ON_WINDOWS = re.compile(r'[<>:"|?*]|[. ]$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)', re.IGNORECASE)
+
 
 def _check_name(name: str) -> str:
     if not name.strip(". ") or re.search(r"[/\\\x00-\x1f\x7f-\x9f\ud800-\udfff]", name):
         raise InputError(f"{name!r} cannot name a folder. Use no slash or control character, and not only dots.")
     if name in (".trash", ".tune", "experiment.files", "experiment.json", "experiment.yaml"):
         raise InputError(f"{name} is a name of rlpipe's own, which readers skip. Choose another name.")
+    if sys.platform == "win32" and _NOT_ON_WINDOWS.search(name):
+        raise InputError(f'Windows cannot name a folder {name!r}. Use none of <>:"|?*, and end in no dot or space.')
     try:
         size = len(os.fsencode(name))
     except UnicodeEncodeError:

@@ -17,11 +17,16 @@ def read_text(path: Path, max_bytes: int) -> str:
     return decode(read_bytes(path, max_bytes), path)
 
 
+_FIRST_READ = 65_536
+
+
 def read_bytes(path: Path, max_bytes: int) -> bytes:
     """Reads a file, which is unpacked if its name ends in .gz."""
     try:
         with path.open("rb") if without_gz(path) == path else gzip.open(path) as file:
-            data = file.read(max_bytes + 1)
+            data = file.read(_FIRST_READ)  # asking for `max_bytes` at once would allocate them all
+            if len(data) == _FIRST_READ:
+                data += file.read(max(0, max_bytes + 1 - len(data)))
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: cannot read it: {getattr(error, 'strerror', None) or error}.") from None
     if len(data) > max_bytes:

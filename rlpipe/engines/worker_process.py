@@ -21,7 +21,7 @@ _WORKER = (sys.executable, "-P", "-u", "-m", "rlpipe.engines.worker")
 class WorkerProcess:
     """Controls a process that runs one job after another, and so imports torch once.
 
-    If it dies, the next job gets a new one. What a job prints goes into its run's `worker.log`.
+    If it dies or a job fails, the next job gets a new one. What a job prints goes into `worker.log`.
     """
 
     def __init__(self, gpu_slot: int | None, output: Output) -> None:
@@ -30,10 +30,12 @@ class WorkerProcess:
         self._process: Popen[bytes] | None = None
         self._has_logged = False
         self.was_asked_to_stop = False
+        self._has_failed = False
         self.job: Job | None = None
 
     def begin(self, job: Job, cores: int) -> None:
-        if not self._process or self._process.poll() is not None:
+        # After some errors, such as a failed assertion on a GPU, a process can never use that GPU again.
+        if not self._process or self._process.poll() is not None or self._has_failed:
             self.close()
             self._start()
         self.job = job
@@ -58,6 +60,7 @@ class WorkerProcess:
                 return None
             outcome = Outcome(self.job, *received)
         self.log_printed(to_the_end=True)
+        self._has_failed = outcome.error is not None
         self.job = None
         return outcome
 

@@ -12,9 +12,10 @@ from gymnasium.spaces import Box, Dict
 from gymnasium.wrappers import AtariPreprocessing
 
 from rlpipe.config.environment import EnvConfig
+from rlpipe.envs.action_counts import count_actions
 from rlpipe.envs.interface import Actions, Arrays, Observation, Step, VectorEnv, lost_a_life
 from rlpipe.envs.rollover import undo_rollover
-from rlpipe.errors import InputError
+from rlpipe.errors import InputError, RunError
 
 
 class AtariEnvs(VectorEnv):
@@ -48,12 +49,9 @@ class AtariEnvs(VectorEnv):
             max_num_frames_per_episode=config.max_frames,
         )
         self.num_envs = num_envs
-        self.actions = Actions(1, (len(self._ale.ale.get_action_set()),))
-        available = {
-            "pixels": Observation("image", (3 if config.color else 1, height, width), np.dtype(np.uint8)),
-            "lives": Observation("vector", (1,), np.dtype(np.int32)),
-        }
-        self.observations = {name: available[name] for name in config.observe}
+        self.observations, self.actions = describe_game(config)
+        if self.actions.classes != (len(self._ale.ale.get_action_set()),):
+            raise RunError(f"this version of ale-py gives {config.game} other actions than rlpipe expects.")
         self._lives = self._most_lives = np.zeros(num_envs, np.int32)
         self._fire = _first_action(config, self._ale.ale.get_action_set())
         self._starting = np.ones(num_envs, bool)  # the lanes whose next action is their episode's first
@@ -155,6 +153,17 @@ class SingleAtari(gymnasium.Wrapper):
     def _observe(self, frame: np.ndarray) -> np.ndarray | dict[str, np.ndarray]:
         available = {"pixels": frame, "ram": self._ale.getRAM(), "lives": np.array([self._ale.lives()], np.int32)}
         return frame if self._names == ["pixels"] else {name: available[name] for name in self._names}
+
+
+def describe_game(config: EnvConfig) -> tuple[dict[str, Observation], Actions]:
+    """Returns the observations and the actions of `AtariEnvs`."""
+    assert config.game and config.height_width and config.observe
+    available = {
+        "pixels": Observation("image", (3 if config.color else 1, *config.height_width), np.dtype(np.uint8)),
+        "lives": Observation("vector", (1,), np.dtype(np.int32)),
+    }
+    actions = Actions(1, (count_actions(config.game, bool(config.full_action_space)),))
+    return {name: available[name] for name in config.observe}, actions
 
 
 def _first_action(config: EnvConfig, actions: Sequence[Action]) -> int | None:

@@ -1,6 +1,7 @@
 """Makes environments as the `env` section describes them."""
 
 import inspect
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -11,7 +12,7 @@ from ale_py.env import AtariEnv
 
 from rlpipe import plugins
 from rlpipe.config.environment import EnvConfig
-from rlpipe.envs.atari import AtariEnvs, SingleAtari, bare_game, check_switches
+from rlpipe.envs.atari import AtariEnvs, SingleAtari, bare_game, check_switches, describe_game
 from rlpipe.envs.gym import GymEnvs
 from rlpipe.envs.interface import Actions, Observation, VectorEnv
 from rlpipe.envs.rollover import UndoRollover
@@ -44,7 +45,9 @@ def make_envs(config: EnvConfig, num_envs: int, threads: int, time_limit: int | 
 
 
 def probe_spaces(config: EnvConfig) -> Spaces:
-    """Makes one environment to see its spaces, so that any fault in the `env` section shows before a run starts."""
+    """Returns the spaces. Unless a game's are known, it makes one environment, so that any fault shows early."""
+    if config.game and not config.needs_single_emulators:
+        return _spaces(config, *describe_game(config))
     return _probe_game(config.model_dump_json()) if config.game and not config.wrappers else _probe(config)
 
 
@@ -82,13 +85,18 @@ def _probe(config: EnvConfig) -> Spaces:
         cause = describe_exception(error.__cause__ or error)
         raise InputError(f"cannot make the environment {config.label}:\n{cause}", key) from None
     envs.close()
-    observations = _stacked(envs.observations, config)
-    for name, observation in _previous(config, envs.actions).items():
+    spaces = _spaces(config, envs.observations, envs.actions, envs.dropped)
+    return replace(spaces, decode=envs.decode) if isinstance(envs, GymEnvs) else spaces
+
+
+def _spaces(config: EnvConfig, own: dict[str, Observation], actions: Actions, dropped: Collection[str] = ()) -> Spaces:
+    """Adds the stacks and whatever else the settings ask for to an environment's `own` observations."""
+    observations = _stacked(own, config)
+    for name, observation in _previous(config, actions).items():
         if name in observations:
             raise InputError(f'the environment has an observation "{name}" of its own.', ("env", name))
         observations[name] = observation
-    observations = _hidden(observations, [name for name in config.hide or () if name not in envs.dropped])
-    return Spaces(observations, envs.actions, envs.decode if isinstance(envs, GymEnvs) else None)
+    return Spaces(_hidden(observations, [name for name in config.hide or () if name not in dropped]), actions)
 
 
 def make_one(config: EnvConfig, time_limit: int | None = None) -> gymnasium.Env:

@@ -152,6 +152,8 @@ class Driver:
 
     def _train_to_the_end(self, planned: Sequence[PlannedRun]) -> Failures:
         failures = self._train([run for run in planned if run.action == "skip" or not run.is_done])
+        if busy := [run.folder for run in planned if run.action == "busy"]:
+            self.output.note(f"Waiting for the process that trains {busy[0].path}. {busy[0].advice_if_busy}")
         while self._ranks.from_leader(lambda: self._is_busy([run.folder for run in planned])):
             time.sleep(_POLL)
 

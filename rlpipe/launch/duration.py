@@ -5,15 +5,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from rlpipe import plugins
+from rlpipe.config.environment import EnvConfig
 from rlpipe.config.schema import Config
+from rlpipe.envs.interface import VectorEnv
+from rlpipe.envs.make import make_envs
+from rlpipe.envs.repeated import RepeatedEnvs
 from rlpipe.planning.planned_run import PlannedRun
 from rlpipe.progress.output import Output
 from rlpipe.session.train_run import open_trainer
-from rlpipe.system.machine import usable_cores
+from rlpipe.system.machine import automatic_threads, usable_cores
 from rlpipe.system.ranks import ALONE
 
 _SECONDS = 1.0  # of updates that are timed, at least
-_MOST_ENVIRONMENTS = 16  # each takes a while to start
+_ENVS_FOR_EACH_CORE = 2  # stand in for all of a run's, each of which takes a while to start
 
 
 class DurationEstimator:
@@ -39,20 +43,29 @@ class DurationEstimator:
 
 
 def time_a_step(config: Config, cores: int) -> float:
-    """Trains a shortened copy of a run for a moment, without compiling or saving. Returns its seconds for each step."""
+    """Trains a copy of a run for a moment, without compiling or saving. Returns its seconds for each step."""
     config = config.model_copy(update={"compile": False, "warmup_steps": min(config.warmup_steps, 64)}, deep=True)
     learner: Any = plugins.find("learner", config.learner.type)
     config.learner.change(learner.immediate_start)
-    if learner.scales_with_envs(config.learner.options):
-        config.env.num_envs = min(config.env.num_envs, _MOST_ENVIRONMENTS)
+    groups: list[RepeatedEnvs] = []
 
-    with open_trainer(config, Output().muted(), cores, ALONE, threads=cores) as trainer:
+    def few_envs(env: EnvConfig, lanes: int, cores: int) -> VectorEnv:
+        groups.append(RepeatedEnvs(make_envs(env, min(lanes, _ENVS_FOR_EACH_CORE * cores), cores), lanes))
+        return groups[-1]
+
+    with open_trainer(
+        config, Output().muted(), cores, ALONE, threads=automatic_threads(cores), make=few_envs
+    ) as trainer:
         trainer.start()
         began = time.perf_counter()
-        update = trainer.update()
-        while trainer.step < config.steps:
+        trainer.update()  # the first update includes the start-up of a GPU and of torch's kernels
+        while True:
+            saved_before = sum(group.seconds_saved for group in groups)
+            update = trainer.update()
+            if trainer.step >= config.steps:
+                break
             if trainer.learner.has_begun_to_learn and time.perf_counter() - began > _SECONDS:
                 break
-            update = trainer.update()
     seconds = sum(update.metrics[f"{phase}_seconds"] for phase in ("collect", "learn", "statistics"))
+    seconds += sum(group.seconds_saved for group in groups) - saved_before
     return seconds / (update.step - update.start)

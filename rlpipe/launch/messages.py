@@ -75,7 +75,7 @@ def conclude(planned: Sequence[PlannedRun], failures: Failures, output: Output, 
         return advise(output, status=home)
     for run in planned:
         if run.action == "busy":
-            failures[run.folder] = "another process is already training it."
+            failures[run.folder] = f"another process is already training it. {run.folder.advice_if_busy}"
         elif cause := run.taken_by_another():
             failures[run.folder] = cause
     if len({run.config.variant for run in planned}) > 1:

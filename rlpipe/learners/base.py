@@ -13,6 +13,7 @@ from rlpipe.buffer.ring import Buffer, Field, Rollout
 from rlpipe.config.schema import NetworkConfig
 from rlpipe.envs.interface import Actions
 from rlpipe.errors import PluginError
+from rlpipe.learners.input_cache import PREPROCESSED, InputCache
 from rlpipe.learners.options import OptimizerOptions
 from rlpipe.learners.step import GradientStep, Loss, P, make_optimizer, try_optimizer
 from rlpipe.networks.trunk import Trunk
@@ -80,6 +81,7 @@ class Learner(nn.Module):
         fields: What `act` returns besides the action, to be stored with each row.
         state_size: The width of the recurrent state.
         sequence: The field `state` is stored at times that are a multiple of this.
+        input_cache: If `setup` makes one, the collector fills it, and `act` gets the preprocessed observations too.
         distributed: Whether `learn` averages its gradients over `task.ranks`.
         augments: Whether `learn` calls `chain.preprocess_obs(batch, augment=True)`.
         takes_bonuses: Whether `learn` gets its rewards from `chain.rewards(rows)`.
@@ -109,6 +111,7 @@ class Learner(nn.Module):
         self.fields: dict[str, Field] = {}
         self.state_size = 0
         self.sequence = 1
+        self.input_cache: InputCache | None = None
 
     @property
     def follows_budget(self) -> bool:
@@ -139,11 +142,6 @@ class Learner(nn.Module):
         """Returns the most observations that `learn` preprocesses at once, for the estimate of memory."""
         return self.task.num_envs
 
-    @classmethod
-    def scales_with_envs(cls, options: Mapping[str, Any]) -> bool:
-        """Returns whether a step costs the same in fewer environments. `--dry-run` then times it in few."""
-        return False
-
     def find_mistakes(self) -> Iterator[str]:
         """Yields a warning for each setting that would silently do nothing. It raises for one that cannot work."""
         yield from ()
@@ -154,6 +152,8 @@ class Learner(nn.Module):
 
     def preprocess_sequences(self, batch: Batch, augment: bool = False) -> Batch:
         """Returns raw observations [T, B, ...] as a trunk takes them: preprocessed, and [T * B, ...]."""
+        if not augment and PREPROCESSED + self.chain.keys[0] in batch:
+            return {key: batch[PREPROCESSED + key].flatten(0, 1) for key in self.chain.keys}
         return self.chain.preprocess_obs({key: batch[key].flatten(0, 1) for key in self.chain.keys}, augment=augment)
 
 

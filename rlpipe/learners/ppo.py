@@ -15,6 +15,7 @@ from rlpipe.buffer.ring import Buffer, Field, Rollout
 from rlpipe.buffer.samplers import SAMPLERS
 from rlpipe.errors import InputError, PluginError
 from rlpipe.learners.base import BuiltInLearner, Task, one_step
+from rlpipe.learners.input_cache import PREPROCESSED, InputCache, bytes_to_cache
 from rlpipe.learners.losses import clipped_policy_loss, drac_loss, normalize_advantages, value_loss
 from rlpipe.learners.options import BonusStreamOptions, PPOOptions, default_sequence, scheduled
 from rlpipe.learners.prediction import FeaturePredictor, prediction_loss, prediction_targets
@@ -73,10 +74,6 @@ class PPO(BuiltInLearner):
         natural = default_sequence(math.gcd(self.rollout, self.minibatch), 32) if self.state_size else 1
         self.sequence = self.options.sequence or natural
 
-    @classmethod
-    def scales_with_envs(cls, options: Mapping[str, Any]) -> bool:
-        return options.get("sequence") is None  # which must divide the rows
-
     def find_mistakes(self) -> Iterator[str]:
         yield from super().find_mistakes()
         if self.options.bonus_stream and self.stream is None:
@@ -86,6 +83,9 @@ class PPO(BuiltInLearner):
 
     def setup(self, buffer: Buffer) -> None:
         self.gradient_step = self.task.gradient_step(self._minibatch_loss, self.parameters(), self.options)
+        # A subclass may change a batch's observations before it preprocesses them.
+        if type(self) is PPO and not self.direct and bytes_to_cache(self.chain, self.rollout * buffer.lanes):
+            self.input_cache = InputCache(self.chain, self.rollout, buffer.lanes)
 
     def declared_state(self) -> dict[str, Any]:
         return {"optimizer": self.gradient_step}
@@ -131,6 +131,8 @@ class PPO(BuiltInLearner):
         if options.normalize_values:
             self._rescale_values(old)
 
+        cached = self.input_cache.of(rollout) if self.input_cache else {}
+
         self.train()
         steps: list[Batch] = []
         for _ in range(options.epochs):
@@ -140,7 +142,9 @@ class PPO(BuiltInLearner):
                 clean = {}
                 if self.direct and not steps:
                     clean["ratio_error"] = self._clean_ratio_error(rollout, old, chunks)
-                steps.append(self.gradient_step(rollout, old, chunks, schedules) | clean)
+                # The first minibatch is preprocessed anew, so that ratio_error shows an impure stage.
+                rows = old | cached if steps else old
+                steps.append(self.gradient_step(rollout, rows, chunks, schedules) | clean)
                 with torch.no_grad():
                     self.after_step()
             if options.target_kl and self._mean_kl(steps[epoch_start:]) > options.target_kl:
@@ -251,7 +255,9 @@ class PPO(BuiltInLearner):
 
     def _minibatch(self, rollout: Rollout, old: Batch, chunks: Tensor) -> Batch:
         time, lane = rollout.locate(chunks, self.sequence)
-        batch = batches.index(old, (time, lane)) | rollout.at(time, lane, self.chain.fields)
+        batch = batches.index(old, (time, lane))
+        if self.drac or PREPROCESSED + self.chain.keys[0] not in batch:
+            batch |= rollout.at(time, lane, self.chain.fields)
         return batch | rollout.at(time[0], lane, ["state"])
 
     def _minibatch_loss(self, rollout: Rollout, old: Batch, chunks: Tensor, schedules: Batch) -> tuple[Tensor, Batch]:

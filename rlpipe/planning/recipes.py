@@ -18,6 +18,7 @@ from rlpipe.checks.behaviour import measure_behaviour
 from rlpipe.checks.lint import lint
 from rlpipe.config import components
 from rlpipe.config.schema import Config
+from rlpipe.envs.action_counts import count_actions
 from rlpipe.errors import InputError, about, blame
 from rlpipe.rundir.code import CodeReader, RunCode
 from rlpipe.rundir.kept_inputs import with_inputs_of
@@ -75,6 +76,9 @@ class Recipes:
         if recipe not in self._checked:
             self._checked[recipe] = self._build(config)
         checked = self._checked[recipe]
+        if checked.config.env.game != config.env.game:
+            env = checked.config.env.model_copy(update={"game": config.env.game})
+            checked = checked._replace(config=checked.config.model_copy(update={"env": env}))
         return checked.config.model_copy(update={key: getattr(config, key) for key in _OWN}), checked
 
     def _build(self, config: Config) -> Checked:
@@ -123,8 +127,13 @@ class Recipes:
 
 
 def _recipe(config: Config) -> str:
+    """Games that have as many actions share a recipe, unless something is checked on the game itself."""
+    settings = config.model_dump(mode="json", exclude=set(_OWN))
+    env = config.env
+    if env.game and not (env.needs_single_emulators or config.evaluation.conditions or config.init_from):
+        settings["env"]["game"] = count_actions(env.game, bool(env.full_action_space))
     inherited = [learner.model_dump(mode="json") for learner in config.learner.replaced]
-    return json.dumps([config.model_dump(mode="json", exclude=set(_OWN)), inherited, bool(config.init_from)])
+    return json.dumps([settings, inherited, bool(config.init_from)])
 
 
 @contextmanager

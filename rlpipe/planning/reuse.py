@@ -12,6 +12,7 @@ from rlpipe.progress.status import read_status
 from rlpipe.rundir.files import write_atomically
 from rlpipe.rundir.folder import BusyError, RunFolder
 from rlpipe.rundir.identity import Identity
+from rlpipe.rundir.log import waiting_copy
 from rlpipe.rundir.provenance import SOURCE, library_versions
 from rlpipe.rundir.record import RunRecord
 from rlpipe.train.checkpoint import DamagedError, load_tensors, read_checkpoint, weights_digest
@@ -144,6 +145,8 @@ def _has_all_that_is_asked(stored: RunRecord, wanted: RunRecord) -> bool:
 def _is_whole(folder: RunFolder) -> bool:
     needed = folder.checkpoint, folder.episodes, folder.metrics, folder.actions
     if not all(path.exists() for path in needed) or folder.replaced.exists() or read_status(folder).error:
+        return False
+    if any(waiting_copy(log).exists() for log in folder.logs):
         return False
     record = folder.read_record()
     try:

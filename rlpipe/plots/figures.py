@@ -32,6 +32,7 @@ COLUMN, PAGE = 3.25, 6.75  # inches, in a paper of two columns
 # Each format's metadata: with no date, the same results give the same file.
 FORMATS: dict[str, dict[str, None]] = {"png": {}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
 _STYLE: Any = {
+    "axes.titley": 1.0,  # finding room for each title is slow, and nothing stands above a panel
     "font.size": 8,
     "axes.prop_cycle": f"cycler(color={COLOURS})",
     "axes.titlesize": "medium",
@@ -125,6 +126,8 @@ def figure(paths: Sequence[Path], width: float, height: float, look: FigureStyle
         if look.title:
             canvas.suptitle(wrapped(look.title, canvas.get_figwidth() / 1.2))
         yield canvas
+        for axes in canvas.axes:
+            _skip_empty_labels(axes)
         if not look.size:  # the panels keep their room
             canvas.set_figheight(
                 canvas.get_figheight() + sum(each.get_window_extent().height for each in canvas.legends) / canvas.dpi
@@ -141,6 +144,13 @@ def figure(paths: Sequence[Path], width: float, height: float, look: FigureStyle
             canvas.savefig(data, format=kind, dpi=dpi, metadata=FORMATS[kind])
             write_atomically(path, data.getbuffer())
     _warn_of_missing_letters(caught, paths[0].stem if paths else "the figure")
+
+
+def _skip_empty_labels(axes: Axes) -> None:
+    """Matplotlib measures every tick each time that it draws, to place an axis's label even if that is empty."""
+    for axis in (axes.xaxis, axes.yaxis):
+        if not axis.get_label_text():
+            axis.set_label_coords(0.5, 0.5)
 
 
 def line_styles(places: Mapping[str, int]) -> dict[str, Style]:

@@ -20,7 +20,7 @@ from rlpipe.preprocess.clock import Clock
 from rlpipe.preprocess.entries import StageEntry, Written, make_entry
 from rlpipe.preprocess.filtering import StackFiltering
 from rlpipe.preprocess.own_loss import OwnLoss
-from rlpipe.preprocess.played import Played, in_batches
+from rlpipe.preprocess.played import STATISTICS_BATCH, Played, in_batches
 from rlpipe.preprocess.stage_list import StageList
 from rlpipe.preprocess.state import AttributeState, find_helpers, load_helpers
 from rlpipe.system.devices import pick_device
@@ -307,8 +307,10 @@ class Chain(StageList):
         """Shows the observations to each stage in turn, through the stages before it, which have seen them already."""
         for position, stage in enumerate(self.stages):
             if stage.updates_obs:
-                for stored in batches(stage.key):
-                    stage.update_obs(self.observe(stage.key, stored, position), stored)
+                for batch in batches(stage.key):
+                    is_small = stage.plugin.update_rows < STATISTICS_BATCH
+                    for stored in batch.split(stage.plugin.update_rows) if is_small else [batch]:
+                        stage.update_obs(self.observe(stage.key, stored, position), stored)
             if is_warmup and stage.fits_after_warmup:
                 stage.update("after_warmup")
 

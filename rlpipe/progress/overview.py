@@ -47,9 +47,8 @@ class Overview:
     verdict: str = ""
     error: str | None = None
 
-    @property
-    def progress(self) -> str:
-        others = [f"{count} {state}" for state, count in self.states.items() if state != "finished"]
+    def progress(self, in_detail: bool) -> str:
+        others = [f"{count} {state}" for state, count in self.states.items() if state != "finished" and in_detail]
         return ", ".join([f"{self.states['finished']}/{self.states.total()} runs", *others])
 
 
@@ -106,7 +105,8 @@ def overview_table(overviews: Sequence[Overview], root: Path) -> Table:
         name = str(overview.path.relative_to(root))
         verdict = Text("damaged", "red") if overview.error else Text(overview.verdict or "-")
         description = Text(" ".join(overview.description.split()))
-        table.add_row(Text(name), overview.date, overview.progress, format_bytes(overview.size), verdict, description)
+        progress = overview.progress(in_detail=len(overviews) > 1)  # a lone experiment's runs are listed below
+        table.add_row(Text(name), overview.date, progress, format_bytes(overview.size), verdict, description)
     return table
 
 

@@ -1,5 +1,6 @@
 """Writes what a report says of how its runs were made."""
 
+import functools
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -48,11 +49,12 @@ class Methods:
             )
         return rows
 
+    @functools.cached_property
     def settings(self) -> list[Rows]:
         """Returns every setting of rlpipe's own variants as a few tables, each with a column for each variant."""
         if not self._own:
             return []
-        values = {variant: [_flat(run) for run in runs] for variant, runs in self._own.items()}
+        values = {variant: [_flat(run) for run in _one_seed_of_each(runs)] for variant, runs in self._own.items()}
         sections: dict[str, list[list[str]]] = {"Study": list(self._study_rows())}
         for key in dict.fromkeys(key for runs in values.values() for run in runs for key in run):
             section = {"env": "Environment", "learner": "Learner"}.get(
@@ -74,7 +76,7 @@ class Methods:
         base = 1 + names.index(str(self.base))
         shared = []
         differing: dict[str, list[str]] = {name: [] for name in names if name != self.base}
-        for (section, *_), *rows in self.settings():
+        for (section, *_), *rows in self.settings:
             shared.append([section, "; ".join(f"{row[0]}: {row[base]}" for row in rows if row[base] != "-")])
             for row in rows:
                 for name, value in zip(names, row[1:], strict=True):
@@ -99,8 +101,8 @@ class Methods:
 
     def caveats(self) -> Iterator[str]:
         for variant, runs in self._own.items():
-            recipes = [_recipe(run) for run in runs if run.is_atari]
-            if any(recipes[0].differences(recipe) for recipe in recipes):
+            recipes = [_recipe(run) for run in _one_seed_of_each(runs) if run.is_atari]
+            if any(recipes[0] != recipe and recipes[0].differences(recipe) for recipe in recipes):
                 yield f"The runs of {variant} were trained with other settings or code on some games than on others."
 
     def _study_rows(self) -> Iterator[list[str]]:
@@ -139,6 +141,10 @@ def _source(runs: list[Run]) -> str:
         return "these runs"
     text = f"{counted(stored, 'stored run')} that came with rlpipe"
     return text if stored == len(runs) else f"{text}, and {len(runs) - stored} trained here"
+
+
+def _one_seed_of_each(runs: list[Run]) -> list[Run]:
+    return list({Identity.key_but_for_seed(run.record or RunRecord()): run for run in runs}.values())
 
 
 def _recipe(run: Run) -> Identity:

@@ -1,6 +1,7 @@
 """Writes a report: tables, figures, and one page that shows them all."""
 
 import tempfile
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from rlpipe.reports.sweeps import draw_sweeps
 from rlpipe.rundir.files import write_atomically, writing
 from rlpipe.rundir.outputs import Outputs
 from rlpipe.sources.run import Run
+from rlpipe.system.aside import done_aside
 
 _OPTIONAL = (
     "verdicts.tex",
@@ -60,8 +62,33 @@ def write_report(study: Study, out: Path, captions: bool = True) -> WrittenRepor
 
 
 def _make_report(study: Study, out: Path, captions: bool) -> WrittenReport:
+    paths = {name: charts.Target([out / f"{name}.png", out / f"{name}.pdf"], captions) for name in FIGURES}
+    methods = Methods(study)
+    with done_aside(lambda: _draw_against_steps(study, paths)):  # which is half of all the work
+        contents = _write_tables_and_charts(study, methods, out, paths)
+    contents = contents._replace(figures=[name for name in FIGURES if paths[name].paths[0].exists()])
+    page = out / "index.html"
+    write_atomically(page, render_page(study, methods, contents))
+
+    lines = [f"{verdict}\n" for verdict in contents.verdicts]
+    main_table = contents.overview if len(contents.overview[0]) > 1 else contents.games
+    lines += [tables.as_text(main_table), summary_coverage(study), *study.assumed]
+    if contents.robustness:
+        lines.append(f"\nShare of the score that is kept:\n{tables.as_text(contents.kept)}")
+    return WrittenReport(page, "\n".join(filter(None, lines)), contents.caveats)
+
+
+def _draw_against_steps(study: Study, paths: Mapping[str, charts.Target]) -> None:
+    options = PlotOptions(captions=paths["curves"].captions)
+    draw_curves([_cut(run, study.steps) for run in study.runs], paths["curves"].paths, options, study.places)
+    if study.rated:
+        charts.draw_iqm_curves(study, paths["iqm"])
+
+
+def _write_tables_and_charts(study: Study, methods: Methods, out: Path, paths: Mapping[str, charts.Target]) -> Contents:
     judged = verdicts(study)
-    (summary, extra), robustness, methods = summaries.estimate(study), measure_robustness(study), Methods(study)
+    summary, extra = summaries.estimate(study)
+    robustness = measure_robustness(study)
     games, overview = summaries.game_table(study), summaries.overview(study, {**summary, **extra})
     warnings = [*caveats(study), *methods.caveats()]
     if robustness:
@@ -83,7 +110,7 @@ def _make_report(study: Study, out: Path, captions: bool) -> WrittenReport:
     files["methods.tex"] = tables.as_latex_paragraphs(paragraphs)
     if judged:
         files["verdicts.tex"] = _comment() + tables.as_latex(summaries.verdicts_table(judged))
-    if sections := methods.settings():
+    if sections := methods.settings:
         files["settings.md"] = "\n".join(map(tables.as_markdown, sections))
         files["settings.tex"] = "".join(tables.as_latex_list(*part) for part in methods.appendix())
     if robustness:
@@ -92,31 +119,19 @@ def _make_report(study: Study, out: Path, captions: bool) -> WrittenReport:
     for name, text in files.items():
         write_atomically(out / name, text)
 
-    paths = {name: charts.Target([out / f"{name}.png", out / f"{name}.pdf"], captions) for name in FIGURES}
     if with_changes := [verdict for verdict in judged if verdict.changes]:
         charts.draw_changes(study, with_changes, paths["differences"])
         draw_sweeps(study, with_changes, paths["sweep"])
     if study.rated:
         charts.draw_aggregates(study, summary, paths["aggregates"])
         charts.draw_profiles(study, paths["profiles"])
-        charts.draw_iqm_curves(study, paths["iqm"])
     if extra.get("improvement"):
         charts.draw_improvement(study, extra["improvement"], paths["improvement"])
     if robustness:
         charts.draw_robustness(study, robustness, paths["robustness"])
         charts.draw_strengths(study, robustness, paths["strengths"])
     draw_diagnostics(study, paths["diagnostics"])
-    options = PlotOptions(captions=captions)
-    draw_curves([_cut(run, study.steps) for run in study.runs], paths["curves"].paths, options, study.places)
-
-    drawn = [name for name in FIGURES if paths[name].paths[0].exists()]
-    contents = Contents(warnings, overview, games, drawn, list(files), robustness, kept, judged, paragraphs)
-    write_atomically(page := out / "index.html", render_page(study, methods, contents))
-    lines = [f"{verdict}\n" for verdict in judged]
-    lines += [tables.as_text(overview if len(overview[0]) > 1 else games), summary_coverage(study), *study.assumed]
-    if robustness:
-        lines.append(f"\nShare of the score that is kept:\n{tables.as_text(kept)}")
-    return WrittenReport(page, "\n".join(filter(None, lines)), warnings)
+    return Contents(warnings, overview, games, [], list(files), robustness, kept, judged, paragraphs)
 
 
 def _comment(*sentences: str) -> str:

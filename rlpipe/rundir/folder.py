@@ -1,7 +1,7 @@
 """Defines one run's folder: its files, its state and its lock."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -33,39 +33,63 @@ def walk(path: Path) -> Iterator[tuple[Path, list[str]]]:
             yield Path(folder), sorted(files)
 
 
+class _File:
+    """Is the path of one of a run's files. It is made when it is asked for, since a report reads thousands of runs."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, folder: "RunFolder", owner: type) -> Path:
+        return folder.path / self._name
+
+
 class RunFolder:
+    config = _File("config.yaml")
+    record = _File("run.json")
+    plugins = _File("plugins")
+    episodes = _File("episodes.csv")
+    metrics = _File("metrics.csv")
+    evaluations = _File("evaluations.csv")
+    scores = _File("eval.json")
+    checkpoint = _File("checkpoint.pt")
+    previous_checkpoint = _File("checkpoint.previous.pt")
+    damaged_checkpoint = _File("checkpoint.damaged.pt")
+    actions = _File("actions.bin")
+    seeds = _File("seeds.bin")
+    initial_weights = _File("initial.pt")
+    milestones = _File("checkpoints")
+    replay = _File("replay")
+    curve = _File("curve.png")
+    tensorboard = _File("tensorboard")
+    worker_log = _File("worker.log")
+    cleaned = _File("cleaned")  # says that its checkpoints have been deleted on purpose
+    stop = _File("stop")
+    slurm_job = _File("slurm_job")
+    replaced = _File(".replaced")  # while it exists, the files here are what is left of a run in the trash
+    _lock = _File(".lock")
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.config = path / "config.yaml"
-        self.record = path / "run.json"
-        self.plugins = path / "plugins"
-        self.episodes = path / "episodes.csv"
-        self.metrics = path / "metrics.csv"
-        self.evaluations = path / "evaluations.csv"
-        self.scores = path / "eval.json"
-        self.checkpoint = path / "checkpoint.pt"
-        self.previous_checkpoint = path / "checkpoint.previous.pt"
-        self.damaged_checkpoint = path / "checkpoint.damaged.pt"
-        self.actions = path / "actions.bin"
-        self.seeds = path / "seeds.bin"
-        self.initial_weights = path / "initial.pt"
-        self.milestones = path / "checkpoints"
-        self.replay = path / "replay"
-        self.curve = path / "curve.png"
-        self.tensorboard = path / "tensorboard"
-        self.worker_log = path / "worker.log"
-        self.cleaned = path / "cleaned"  # says that its checkpoints have been deleted on purpose
-        self.stop = path / "stop"
-        self.slurm_job = path / "slurm_job"
-        self.replaced = path / ".replaced"  # while it exists, the files here are what is left of a run in the trash
-        self.logs = self.episodes, self.metrics, self.evaluations
-        self._lock = path / ".lock"
+
+    @property
+    def logs(self) -> tuple[Path, Path, Path]:
+        return self.episodes, self.metrics, self.evaluations
+
+    @property
+    def advice_if_busy(self) -> str:
+        """Returns what to do about a lock that nobody holds. Where files cannot be locked, a kill leaves one behind."""
+        return f"If it was killed, and this file system has no locks, delete {self._lock}."
 
     @classmethod
     def find_all(cls, path: Path) -> list["RunFolder"]:
         """Returns the run folders at or below `path`, with seeds in the order of their numbers."""
-        found = [cls(folder) for folder, files in walk(path) if "run.json" in files and ".replaced" not in files]
-        return sorted(found, key=lambda run: (run.path.parent, len(run.path.name), run.path.name))
+        return cls.among(walk(path))
+
+    @classmethod
+    def among(cls, folders: Iterable[tuple[Path, list[str]]]) -> list["RunFolder"]:
+        """Takes what `walk` yields."""
+        found = [cls(folder) for folder, files in folders if "run.json" in files and ".replaced" not in files]
+        return sorted(found, key=lambda run: (run.path.parts[:-1], len(run.path.name), run.path.name))
 
     @classmethod
     def find_one(cls, path: Path) -> "RunFolder":
@@ -150,7 +174,7 @@ class RunFolder:
             try:
                 lock.acquire(timeout=patience)  # `is_locked` elsewhere may hold it for an instant
             except Timeout:
-                raise BusyError(f"another process is already training {self.path}.") from None
+                raise BusyError(f"another process is already training {self.path}. {self.advice_if_busy}") from None
         try:
             yield
         finally:

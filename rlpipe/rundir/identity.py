@@ -35,6 +35,11 @@ FREE = (
     "loggers",
     "slurm",
 )
+# Besides the settings, these are all the fields of a record that `Identity.of` reads.
+_DECIDING_FIELDS = {
+    *("code", "files", "init_from", "budgets", "observations", "follows_budget"),
+    *("defaults", "inputs", "variables", "behaviour"),
+}
 INSTALLED = "the installed "  # begins the key of a difference in a distribution's version
 
 
@@ -86,6 +91,12 @@ class Identity:
             inputs=_inputs_by_name(record),
             behaviour=record.behaviour,
         )
+
+    @staticmethod
+    def key_but_for_seed(record: RunRecord) -> str:
+        """Returns text that is the same for records whose recipes are surely the same. It is quick to make."""
+        settings = record.settings and record.settings | {"seed": None}
+        return repr(settings) + record.model_dump_json(include=_DECIDING_FIELDS)
 
     def differences(self, other: "Identity") -> list[Difference]:
         """Lists why `other` is another run, and not this one at an earlier or later step."""

@@ -7,19 +7,22 @@ import csv
 import io
 import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
 from rlpipe.config.text import decode, read_bytes
-from rlpipe.errors import InputError
+from rlpipe.errors import InputError, RunError
 from rlpipe.rundir.files import write_atomically, writing
 from rlpipe.rundir.table import MAX_BYTES, Table, has_columns
 
 Row = Mapping[str, float | int | str]
 Columns = dict[str, np.ndarray]
+
+_OWN_HEADER = re.compile(rb"step,(score|seconds)(,[\w/.]+)*")
 
 EPISODE_COLUMNS = ("step", "score", "length", "truncated", "env", "seconds")
 
@@ -29,9 +32,11 @@ def read_log(path: Path) -> Columns:
 
     A user's notes are passed over.
     """
-    if (table := _read_table(path)) is None:
-        return {}
-    columns = _numeric(table)
+    columns = _read_untouched(path)
+    if columns is None:
+        if (table := _read_table(path)) is None:
+            return {}
+        columns = _numeric(table)
     order = _order(path, columns)
     return {name: values[order] for name, values in columns.items()}
 
@@ -64,36 +69,57 @@ class Log:
         rows = _as_written(table, step) if table is not None else []
         self._columns = list(dict.fromkeys(itertools.chain(columns, *rows[:1])))
         self.count = len(rows)
+        self._left: tuple[int, int] | None = None  # the file's size and time after our last write
         self._rewrite(rows)
 
     def append(self, rows: Sequence[Row]) -> None:
         """Appends rows. A column that is new widens the file, and is empty in the rows before."""
-        self._restore()
         if new := [key for row in rows for key in row if key not in self._columns]:
             self._columns += dict.fromkeys(new)
             self._rewrite(list(csv.DictReader(io.StringIO(self._text.decode()))))
-        if rows:
-            with writing(self.path), self.path.open("ab") as file:
-                file.write(text := self._format(rows))
-            self._text += text
-            self.count += len(rows)
-            self._left = _mark(self.path)
+        text = self._format(rows)
+        with self._unless_forbidden():
+            self._catch_up()
+            if rows:
+                with writing(self.path), self.path.open("ab") as file:
+                    file.write(text)
+                self._left = _mark(self.path)
+        self._text += text
+        self.count += len(rows)
 
     def sync(self) -> None:
-        self._restore()
-        with writing(self.path), self.path.open("ab") as file:
-            os.fsync(file.fileno())
+        with self._unless_forbidden():
+            self._catch_up()
+            with writing(self.path), self.path.open("ab") as file:
+                os.fsync(file.fileno())
+        if self._is_behind:
+            write_atomically(waiting_copy(self.path), memoryview(self._text))
 
-    def _restore(self) -> None:
-        """Puts our text back if another program has replaced it, and keeps that program's beside it."""
-        if _mark(self.path) != self._left:
-            write_atomically(self.path, memoryview(self._text), keep_as=self.path.with_suffix(".edited.csv"))
+    @contextmanager
+    def _unless_forbidden(self) -> Iterator[None]:
+        """On Windows, a spreadsheet that has the file open forbids writing to it. The rows then wait."""
+        try:
+            yield
+        except RunError as error:
+            if not isinstance(error.__context__, PermissionError):
+                raise
+            self._is_behind = True
+
+    def _catch_up(self) -> None:
+        """Writes our text if the file lacks some of it. What another program has saved there is kept beside it."""
+        is_edited = self._left is not None and _mark(self.path) != self._left
+        if is_edited or self._is_behind:
+            keep_as = self.path.with_suffix(".edited.csv") if is_edited else None
+            write_atomically(self.path, memoryview(self._text), keep_as)
             self._left = _mark(self.path)
+            self._is_behind = False
+            waiting_copy(self.path).unlink(missing_ok=True)
 
     def _rewrite(self, rows: Sequence[Row]) -> None:
         self._text = bytearray(self._format([dict(zip(self._columns, self._columns, strict=True)), *rows]))
-        write_atomically(self.path, memoryview(self._text))
-        self._left = _mark(self.path)
+        self._is_behind = True
+        with self._unless_forbidden():
+            self._catch_up()
 
     def _format(self, rows: Iterable[Row]) -> bytes:
         text = io.StringIO()
@@ -111,8 +137,35 @@ def _mark(path: Path) -> tuple[int, int] | None:
     return None
 
 
+def waiting_copy(log: Path) -> Path:
+    """Returns where the whole of a log is kept while another program forbids writing to the log itself."""
+    return log.with_suffix(".waiting.csv")
+
+
+def _contents(path: Path) -> bytes:
+    for file in (waiting_copy(path), path):
+        if file.exists():
+            return read_bytes(file, MAX_BYTES)
+    return b""
+
+
+def _read_untouched(path: Path) -> Columns | None:
+    """Reads a log that is still as rlpipe wrote it, and has no empty cell. That is several times quicker."""
+    header, _, body = _contents(path).partition(b"\n")
+    if not _OWN_HEADER.fullmatch(header) or not body.endswith(b"\n") or body.translate(None, b"0123456789+-.,e\n"):
+        return None
+    names = header.decode().split(",")
+    try:
+        values = np.loadtxt(body.decode().splitlines(), delimiter=",", ndmin=2) if body.strip() else None
+    except ValueError:
+        return None
+    if values is None or values.shape[1] != len(names) or not np.isfinite(values).all():
+        return None
+    return dict(zip(names, values.T, strict=True))
+
+
 def _read_table(path: Path) -> Table | None:
-    data = read_bytes(path, MAX_BYTES) if path.exists() else b""
+    data = _contents(path)
     if data.startswith((b"step,", b"\0")):
         data = data.partition(b"\0")[0]  # what a power cut can leave in place of the last writes
     header = has_columns("step") if path.stem == "metrics" else has_columns("step", "score")
@@ -120,8 +173,6 @@ def _read_table(path: Path) -> Table | None:
 
 
 def _numeric(table: Table) -> Columns:
-    if table.titles[:2] in (["step", "score"], ["step", "seconds"]) and (matrix := table.matrix()) is not None:
-        return dict(zip(table.titles, matrix.T, strict=True))
     own = ("step", "seconds") if table.path.stem == "metrics" else EPISODE_COLUMNS
     columns = {}
     for position, (name, title) in enumerate(zip(table.names, table.titles, strict=True)):

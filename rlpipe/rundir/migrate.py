@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from rlpipe import plugins
-from rlpipe.config.document import Node, Origin
-from rlpipe.config.experiment import read_experiment, without_secrets
+from rlpipe.config.document import Node
+from rlpipe.config.experiment import read_experiment
 from rlpipe.config.games import game_of_id
 from rlpipe.config.layers import load
 from rlpipe.config.merge import override, without
@@ -22,6 +22,7 @@ from rlpipe.config.schema import DEFAULT_CONDITION, Config
 from rlpipe.errors import InputError
 from rlpipe.rundir.fingerprint import meaning_of, words_of
 from rlpipe.rundir.record import OWN_FILE, RunRecord
+from rlpipe.system.secrets import hide_all
 
 # The options under which each built-in preprocessor does what it did in format 1.
 _EARLIER_BEHAVIOUR: dict[str, dict[str, Any]] = {
@@ -63,7 +64,7 @@ def _record_from_format_2(record: dict[str, Any]) -> dict[str, Any]:
     record.pop("kept_options", None)
     if not record.get("settings"):
         return record
-    settings = record["settings"] = without_secrets(Node.of(record["settings"], Origin("run.json", Path()))).plain()
+    settings = record["settings"] = hide_all(record["settings"])
     if settings["env"].get("game") and "noops_first" not in settings["env"]:  # FIRE came before the no-ops
         settings["env"]["noops_first"] = False
         record["protocol"] = _with_fire_first(record.get("protocol"))

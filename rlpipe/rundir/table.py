@@ -116,16 +116,6 @@ class Table:
     def keep_rows(self, kept: Sequence[bool]) -> None:
         self.rows[:], self.lines[:] = list(compress(self.rows, kept)), list(compress(self.lines, kept))
 
-    def matrix(self) -> np.ndarray | None:
-        """Returns [rows, columns], if the rows are as a program writes numbers. That is far quicker to read."""
-        if self._delimiter != "," or not re.fullmatch(r"\d[-+\d.,e\n]*\n", self._body, re.ASCII):
-            return None
-        try:
-            values = np.loadtxt(io.StringIO(self._body), delimiter=",", ndmin=2)
-        except ValueError:
-            return None
-        return values if values.shape[1] == len(self.names) and np.isfinite(values).all() else None
-
     def error(self, row: int, message: str) -> InputError:
         return InputError(f"{self.path}:{self.lines[row]}: {message}")
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rlpipe.rundir.files import write_atomically, writing
 from rlpipe.rundir.folder import TRASH, RunFolder
+from rlpipe.rundir.log import waiting_copy
 
 
 def new_bin(out: Path) -> Path:
@@ -39,6 +40,7 @@ def clear(folder: RunFolder) -> None:
     packages = sorted({folder.plugins / parent for name in copies for parent in name.parents}, reverse=True)
     own = [folder.plugins / name for name in copies]
     own += [*folder.replay.glob("rows-*.pt"), *folder.tensorboard.glob("events.out.tfevents.*"), *folder.logs]
+    own += map(waiting_copy, folder.logs)
     own += [folder.checkpoint, folder.previous_checkpoint, folder.damaged_checkpoint, folder.scores, folder.curve]
     own += [folder.actions, folder.seeds, folder.initial_weights, *map(folder.milestone, folder.kept_steps())]
     with writing(folder.path):

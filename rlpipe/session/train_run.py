@@ -1,14 +1,16 @@
 """Trains one run's folder. It holds the lock and the state, and logs, evaluates and saves between updates."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from signal import SIGINT
 
 import torch
 
 from rlpipe.agent.play import play_episodes
+from rlpipe.config.environment import EnvConfig
 from rlpipe.config.schema import Config
+from rlpipe.envs.interface import VectorEnv
 from rlpipe.envs.make import make_envs
 from rlpipe.errors import InputError, Interrupted, NonFiniteError, RunError
 from rlpipe.progress.output import Output
@@ -19,6 +21,7 @@ from rlpipe.rundir.provenance import kept_threads, record_machine
 from rlpipe.rundir.snapshot import read_stored
 from rlpipe.session.findings import Findings
 from rlpipe.system.devices import kernel_settings, pick_device
+from rlpipe.system.machine import automatic_threads
 from rlpipe.system.ranks import Ranks
 from rlpipe.system.signals import StopRequest
 from rlpipe.train.build import assemble
@@ -52,7 +55,7 @@ def train_run(folder: RunFolder, output: Output, cores: int, ranks: Ranks) -> No
         config, code = read_stored(folder)
         stack.enter_context(code.in_use(share=True))
         record = folder.read_record()
-        threads = kept_threads(record) or min(record.threads or cores, cores)
+        threads = kept_threads(record) or automatic_threads(min(record.threads or cores, cores))
         trainer = stack.enter_context(open_trainer(config, output, cores, ranks, threads))
         session = stack.enter_context(closing(Session(folder, trainer, code, output)))
         if ranks.leads:  # the loggers look at the state when they close
@@ -61,10 +64,18 @@ def train_run(folder: RunFolder, output: Output, cores: int, ranks: Ranks) -> No
 
 
 @contextmanager
-def open_trainer(config: Config, output: Output, cores: int, ranks: Ranks, threads: int) -> Iterator[Trainer]:
+def open_trainer(
+    config: Config,
+    output: Output,
+    cores: int,
+    ranks: Ranks,
+    threads: int,
+    make: Callable[[EnvConfig, int, int], VectorEnv] | None = None,
+) -> Iterator[Trainer]:
     """Builds a run with its environments, and sets torch up for it until the block ends.
 
     Under `threads: auto`, torch gets `threads`. The emulator gets all `cores`, since that changes no result.
+    `make` replaces `make_envs`.
     """
     with ExitStack() as stack:
         if config.threads != "auto":
@@ -86,7 +97,7 @@ def open_trainer(config: Config, output: Output, cores: int, ranks: Ranks, threa
         lanes = config.env.num_envs // ranks.size // groups
         if config.env.num_envs >= _MANY_ENVIRONMENTS and (config.env.game or config.env.subprocesses):
             output.note(f"Starting {config.env.num_envs} environments, which can take half a second each.")
-        envs = [stack.enter_context(closing(make_envs(config.env, lanes, cores))) for _ in range(groups)]
+        envs = [stack.enter_context(closing((make or make_envs)(config.env, lanes, cores))) for _ in range(groups)]
         yield Trainer(parts, envs, threads)
 
 

@@ -46,8 +46,9 @@ def read_path(path: Path) -> list[Run]:
 
 def _read_folder(path: Path) -> list[Run]:
     """Returns our runs, and other programs' in the first format that has any, since one run often writes several."""
-    files = [folder / name for folder, names in walk(path) if "run.json" not in names for name in names]
-    ours = [read_run(folder) for folder in RunFolder.find_all(path)]
+    folders = list(walk(path))
+    files = [folder / name for folder, names in folders if "run.json" not in names for name in names]
+    ours = [read_run(folder) for folder in RunFolder.among(folders)]
     for file in files:
         if file.name == plans.FILE:
             ours = _with_stored_baseline(file.parent, ours)

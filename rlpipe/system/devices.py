@@ -45,8 +45,11 @@ def kernel_settings(precision: str, deterministic: bool, device: torch.device) -
     choice_before = cudnn.deterministic, cudnn.benchmark
     with ExitStack() as stack:
         if deterministic and device.type == "cuda":  # a CPU's kernels are so already
-            stack.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
-            torch.set_deterministic_debug_mode(max(1, torch.get_deterministic_debug_mode()))  # it warns where it cannot
+            was_on = torch.are_deterministic_algorithms_enabled()
+            only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+            stack.callback(torch.use_deterministic_algorithms, was_on, warn_only=only_warned)
+            # Only this switch reaches the compiler too. It warns of an operation that has no deterministic kernel.
+            torch.use_deterministic_algorithms(True, warn_only=only_warned or not was_on)
         try:
             torch.set_float32_matmul_precision("highest")
             backends.cuda.matmul.allow_tf32 = cudnn.allow_tf32 = precision == "tf32"

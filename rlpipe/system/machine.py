@@ -5,9 +5,12 @@ import math
 import os
 import platform
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_MOST_THREADS = 8  # a step's batches are too small to keep more busy
 
 
 def usable_cores() -> int:
@@ -18,23 +21,24 @@ def usable_cores() -> int:
     return min([cores, *(math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2)])
 
 
+def automatic_threads(cores: int) -> int:
+    """Returns torch's threads under `threads: auto`. OMP_NUM_THREADS replaces the usual cap."""
+    wanted = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cores, int(wanted) if wanted.isdecimal() and int(wanted) else _MOST_THREADS)
+
+
 def usable_memory() -> int:
     """Returns the machine's memory in bytes, or a cgroup's limit if that is lower."""
     import psutil
 
-    files = [*(group / "memory.max" for group in _cgroups()), _CGROUP / "memory/memory.limit_in_bytes"]
-    return min([psutil.virtual_memory().total, *(limit for file in files for limit in _numbers(file))])
+    return min([psutil.virtual_memory().total, *(limit for limit, _ in _memory_limits())])
 
 
 def free_memory() -> int:
     """Returns the bytes that can still be taken. A cgroup's cached files do not count against it."""
     import psutil
 
-    free = [psutil.virtual_memory().available]
-    for group in _cgroups():
-        taken = re.search(r"^anon (\d+)", _read(group / "memory.stat"), re.MULTILINE)
-        free += [limit - int(taken[1]) for limit in _numbers(group / "memory.max") if taken]
-    return min(usable_memory(), *free)
+    return min([psutil.virtual_memory().available, *(limit - taken for limit, taken in _memory_limits())])
 
 
 def processor_name() -> str:
@@ -59,11 +63,25 @@ def prepare_process() -> None:
         libc.mallopt(m_mmap_threshold, 1 << 28)
 
 
-def _cgroups() -> list[Path]:
-    """Returns this process's cgroup (v2) and its ancestors, any of which may set a limit."""
-    own = [line[4:] for line in _read(Path("/proc/self/cgroup")).splitlines() if line.startswith("0::/")]
-    group = _CGROUP.joinpath(*own)
-    return [path for path in (group, *group.parents) if path.is_relative_to(_CGROUP)]
+def _memory_limits() -> Iterator[tuple[int, int]]:
+    """Yields each cgroup's limit on this process, with the bytes that are taken of it. Slurm may use either version."""
+    versions = (_cgroups(), "memory.max", "anon"), (_cgroups("memory"), "memory.limit_in_bytes", "total_rss")
+    for groups, limit_file, statistic in versions:
+        for group in groups:
+            taken = re.search(rf"^{statistic} (\d+)", _read(group / "memory.stat"), re.MULTILINE)
+            for limit in _numbers(group / limit_file):
+                yield limit, int(taken[1]) if taken else 0
+
+
+def _cgroups(controller: str = "") -> list[Path]:
+    """Returns this process's cgroup and its ancestors, any of which may set a limit. Version 1 has a `controller`."""
+    root = _CGROUP / controller
+    group = root
+    for line in _read(_OWN_CGROUPS).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controller in controllers.split(","):
+            group = root / path.lstrip("/")
+    return [path for path in (group, *group.parents) if path.is_relative_to(root)]
 
 
 def _numbers(file: Path) -> list[int]:

@@ -4,8 +4,10 @@ In settings, a secret becomes `<secret:NAME>`. The environment variable NAME has
 when a plugin is built. Workers inherit that variable.
 """
 
+import functools
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,16 +34,42 @@ def says_where(variable: str) -> bool:
     return bool(_PLACE.fullmatch(variable))
 
 
-def hide(text: str, option: str = "") -> str:
-    """Returns the value of an `option` with a mark in place of each secret, which it moves into the environment."""
-    text = _without_variables(text)
-    if _SECRET_OPTION.fullmatch(option) and len(text) >= _SHORTEST and not _MARK.search(text):
+def hide(text: str, option: str = "", variables: Mapping[str, str] | None = None) -> str:
+    """Returns the value of an `option` with a mark in place of each secret, which it moves into the environment.
+
+    `variables` are the `secret_variables`, for a caller with many texts.
+    """
+    if len(text) < _SHORTEST:
+        return text
+    text = _without_variables(text, variables)
+    if _SECRET_OPTION.fullmatch(option) and not _MARK.search(text):
         return _marked(f"RLPIPE_{option}", text)
     for pattern in _IN_A_URL:
         while found := pattern.search(text):
             mark = _marked(f"RLPIPE_{found['user']}_AT_{found['host']}", found["secret"])
             text = text[: found.start("secret")] + mark + text[found.end("secret") :]
     return text
+
+
+def hide_all(value: Any, option: str = "", variables: Mapping[str, str] | None = None) -> Any:
+    """Returns plain settings with a mark in place of each secret."""
+    if isinstance(value, str):
+        return hide(value, option, variables)
+    if not isinstance(value, dict | list):
+        return value
+    variables = secret_variables() if variables is None else variables
+    if isinstance(value, list):
+        return [hide_all(item, option, variables) for item in value]
+    holds_text = str | dict | list
+    return {
+        name: hide_all(item, name.rpartition(".")[2], variables) if isinstance(item, holds_text) else item
+        for name, item in value.items()
+    }
+
+
+def secret_variables() -> dict[str, str]:
+    names = filter(_is_secret_name, os.environ)
+    return {name: os.environ[name] for name in names if len(os.environ[name]) >= _SHORTEST}
 
 
 def redact(text: str) -> str:
@@ -76,11 +104,14 @@ def may_hold_secrets(path: Path, content: bytes) -> bool:
     return is_hidden or bool(_SECRET_NAME.search(path.name)) or path.suffix in (".env", ".pem") or redact(text) != text
 
 
-def _without_variables(text: str) -> str:
-    if len(text) >= _SHORTEST:
-        for name in filter(_SECRET_NAME.search, os.environ):
-            if len(value := os.environ[name]) >= _SHORTEST:
-                text = text.replace(value, f"<secret:{name}>")
+@functools.cache
+def _is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def _without_variables(text: str, variables: Mapping[str, str] | None = None) -> str:
+    for name, value in (secret_variables() if variables is None else variables).items():
+        text = text.replace(value, f"<secret:{name}>")
     return text
 
 

@@ -6,7 +6,7 @@ A stream is named by its purpose and position, such as the update's number, so a
 import random
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from enum import IntEnum
 
 import numpy as np
@@ -39,10 +39,13 @@ def seeded(stream: Stream, seed: int, *position: int, device: torch.device) -> I
     """
     own, shared = np.random.SeedSequence((stream, seed), spawn_key=position).generate_state(2, np.uint64).tolist()
     cuda = [device] if device.type == "cuda" else []
-    with _GLOBAL_STATE, torch.random.fork_rng(devices=cuda):
+    with _GLOBAL_STATE, torch.random.fork_rng(devices=cuda), ExitStack() as stack:
         torch.default_generator.manual_seed(shared)
         if cuda:
             torch.cuda.default_generators[device.index or 0].manual_seed(shared)
+        if device.type == "mps":
+            stack.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
+            torch.mps.manual_seed(shared)
         yield torch.Generator(device if cuda else "cpu").manual_seed(own)
 
 

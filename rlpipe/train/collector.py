@@ -17,6 +17,7 @@ from rlpipe.envs.episodes import OUTCOME, Episode, EpisodeTracker
 from rlpipe.envs.interface import Arrays, VectorEnv
 from rlpipe.envs.make import make_envs
 from rlpipe.errors import NonFiniteError, RunError, blame
+from rlpipe.learners.input_cache import InputCache
 from rlpipe.preprocess.filtering import Filtering
 from rlpipe.train.build import Assembly
 from rlpipe.train.metrics import require_finite_stages
@@ -60,6 +61,7 @@ class Collector:
         self.state = torch.zeros(lanes, self.learner.state_size, device=parts.device)
         self.filtering, self._perturb = Filtering(self.chain, lanes), parts.perturb(lanes)
         self.episodes: list[tuple[int, Episode]] = []
+        self.input_cache: InputCache | None = None  # only training's own collector gets the learner's
         self._unpaid = [stage.bonus_field for stage in self.chain.bonuses]  # until the rollout is complete
         self.no_bonus = torch.zeros(lanes, device=parts.device)
         self._groups = []
@@ -78,6 +80,8 @@ class Collector:
     @torch.no_grad()
     def collect(self, generator: Generator, *, greedy: bool = False, at_random: bool = False) -> Rollout:
         self.learner.eval()
+        if self.input_cache:
+            self.input_cache.begin(int(self.buffer.cursor[0]))
         for step in range(self.length):
             for group in self._groups:
                 arrived = self._receive(group) if step else {}
@@ -145,7 +149,10 @@ class Collector:
     def act(self, lanes: slice, arrived: Batch, generator: Generator, greedy: bool) -> Tensor:
         """Stores what has `arrived`, of which a rollout's first step has nothing, and returns the actions [N, size]."""
         self.store(lanes, arrived)
-        return self.keep(lanes, self.learner.act(self.current(lanes), generator, greedy))
+        batch = self.current(lanes)
+        if self.input_cache:
+            batch |= self.input_cache.preprocess(batch, int(self.buffer.cursor[lanes.start]), lanes)
+        return self.keep(lanes, self.learner.act(batch, generator, greedy))
 
     def _act_at_random(self, group: _EnvGroup, arrived: Batch, generator: Generator) -> Tensor:
         self.store(group.lanes, arrived)

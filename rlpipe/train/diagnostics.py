@@ -51,7 +51,8 @@ def dormant_share(layers: Sequence[Tensor]) -> Tensor:
 
 def effective_rank(features: Tensor) -> Tensor:
     """Returns how many singular values of `features` [B, F] make up 99% of their sum (Kumar et al. 2021)."""
-    values = torch.linalg.svdvals(features.nan_to_num(0, 0, 0))
+    features = features.nan_to_num(0, 0, 0)
+    values = torch.linalg.svdvals(features.cpu() if features.is_mps else features)  # MPS lacks it
     before = values.expand(len(values), -1).tril(-1).sum(1)  # CUDA's cumsum is not deterministic
     return (before < _RANK_SHARE * values.sum()).sum()
 

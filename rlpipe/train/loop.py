@@ -70,6 +70,7 @@ class Trainer:
         with blame(f"setup of {parts.culprit}"):
             self.learner.setup(self.collector.buffer)
         parts.attributes.notice_new()
+        self.collector.input_cache = None if self.config.compile else self.learner.input_cache
         compile_acting(self.collector)
         self.idle_stages = IdleStages(self.chain, self.collector.filtering)
         self.step = 0

@@ -7,6 +7,7 @@ import torch
 
 from rlpipe.errors import InputError
 from rlpipe.formatting import format_bytes
+from rlpipe.learners.input_cache import bytes_to_cache
 from rlpipe.preprocess.chain import BONUS_ROWS
 from rlpipe.preprocess.own_loss import passes
 from rlpipe.preprocess.played import STATISTICS_BATCH
@@ -64,7 +65,7 @@ def estimate_memory(parts: Assembly) -> MemoryEstimate:
     buffer = sum(field.nbytes(capacity, lanes) for field in fields.values())
     weights = sum(tensor.nbytes for tensor in (*learner.parameters(), *learner.buffers()))
 
-    learning = 4 * weights + _bytes_of_batches(parts, lanes)
+    learning = 4 * weights + _bytes_of_batches(parts, lanes) + bytes_to_cache(parts.chain, learner.rollout * lanes)
     if parts.chain.warms_up:  # the warm-up has a buffer of its own
         learning += math.ceil(buffer / (capacity * config.env.num_envs) * config.warmup_steps)
 

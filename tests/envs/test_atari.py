@@ -161,3 +161,15 @@ def test_both_emulators_play_fire_in_place_of_each_episodes_first_action_and_of_
 def test_the_list_of_games_without_fire_is_the_emulators():
     games = set(all_games()) - {"combat", "joust", "maze_craze", "warlords"}
     assert {game for game in games if "FIRE" not in bare_game(game).get_action_meanings()} == WITHOUT_FIRE
+
+
+@pytest.mark.slow
+def test_the_table_of_action_counts_is_the_emulators():
+    from ale_py import roms
+
+    from rlpipe.envs.action_counts import count_actions
+    from rlpipe.envs.make import action_meanings
+
+    games = set(roms.get_all_rom_ids()) - {"combat", "joust", "maze_craze", "warlords"}
+    for game in games:
+        assert count_actions(game, False) == len(action_meanings(EnvConfig(game=game))), game

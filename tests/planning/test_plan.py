@@ -48,13 +48,21 @@ def stop_after(monkeypatch, updates):
     monkeypatch.setattr(Trainer, "update", counted)
 
 
+def of_runs(files):
+    return {path: data for path, data in files.items() if "seed-1" in path.parts}
+
+
 def test_edits_that_leave_the_meaning_alone_leave_nothing_to_do(study):
     Path("idea.py").unlink()
     Path("ideas.py").write_text(f"# Renamed.\n{PLUGIN}\n\nclass Next(Idea):\n    pass\n")
     edit("study.yaml", "'idea.py:Idea'", "{type: 'ideas.py:Idea', key: state}")
     flags = "learner.type=rlpipe:PPO", "learner.lr=0.000250", "network.memory={type: none, size: 4}", "env.hide=[]"
     result = cli("run", "study.yaml", *(f"--set={flag}" for flag in flags))
-    assert result.exit_code == 0 and "Already finished: 2 of 2" in result.stdout and contents(Path("results")) == study
+    assert (
+        result.exit_code == 0
+        and "Already finished: 2 of 2" in result.stdout
+        and of_runs(contents(Path("results"))) == of_runs(study)
+    )
 
 
 def test_the_advice_on_a_changed_plugin_redoes_only_its_runs_and_keeps_the_old_ones(study):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import rlpipe
-from support import ROOT, TINY_CARTPOLE, TINY_PONG, cli, rows, settings
+from support import RLPIPE, ROOT, TINY_CARTPOLE, TINY_PONG, cli, rows, settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::rlpipe.errors.ResultWarning")
 
@@ -102,3 +102,10 @@ def test_every_tex_file_compiles_and_fits_one_page(study, columns):
         Path("paper.tex").write_text(f"{preamble}\\begin{{document}}\n{file.read_text()}\n\\end{{document}}")
         log = subprocess.run(["pdflatex", "-halt-on-error", "paper"], capture_output=True, text=True).stdout
         assert "(1 page," in log and "Overfull" not in log, f"{file.name}\n{log}"
+
+
+@pytest.mark.slow
+def test_the_command_which_draws_in_two_processes_writes_what_the_function_writes(study):
+    subprocess.run([*RLPIPE, "report", study, "-o", "forked"], check=True, capture_output=True)
+    for name in ("index.html", "curves.png", "iqm.png", "differences.png"):
+        assert Path("forked", name).read_bytes() == (study / "report" / name).read_bytes()

@@ -1,4 +1,4 @@
-"""`torch.compile` through Dynamo and AOTAutograd. benchmarks/gpu_check.py adds Inductor, whose builds take minutes."""
+"""`torch.compile` through Dynamo and AOTAutograd. `rlpipe gpu-check` adds Inductor, whose builds take minutes."""
 
 from contextlib import contextmanager
 from dataclasses import dataclass, field

@@ -1,0 +1,1 @@
+"""Holds the steps of `rlpipe gpu-check`, which compare a device with the CPU and then time it."""

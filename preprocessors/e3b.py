@@ -16,7 +16,7 @@ class E3B(Bonus):
     """
 
     channels_last = True
-    update_rows = 128
+    rows_at_once = 64
     inverse: Tensor
 
     def __init__(
@@ -43,7 +43,8 @@ class E3B(Bonus):
         return normalize(self.encoder(self.inputs(obs)), dim=1)
 
     def bonus(self, transitions: Transitions) -> Tensor:
-        features = self.embed(transitions.next_obs.flatten(0, 1)).unflatten(0, transitions.valid.shape)
+        parts = transitions.next_obs.flatten(0, 1).split(self.rows_at_once)
+        features = torch.cat([self.embed(part) for part in parts]).unflatten(0, transitions.valid.shape)
         features = features.where(transitions.valid.unsqueeze(2), 0)  # which leaves C as it is
         fresh, bonuses = torch.eye(self.features, device=features.device) / self.ridge, []
         for feature, first in zip(features, transitions.first, strict=True):

@@ -15,7 +15,7 @@ class RND(Bonus):
     """
 
     channels_last = True
-    update_rows = 128
+    rows_at_once = 64
     carry: Tensor
 
     def __init__(self, weight: float = 1.0, features: int = 128, gamma: float | None = None, lr: float = 1e-4) -> None:
@@ -40,7 +40,9 @@ class RND(Bonus):
         return (self.predictor(inputs) - self.target(inputs)).square().mean(1)
 
     def bonus(self, transitions: Transitions) -> Tensor:
-        errors, sums = self.error(transitions.next_obs.flatten(0, 1)).view(transitions.valid.shape), []
+        parts = transitions.next_obs.flatten(0, 1).split(self.rows_at_once)
+        errors = torch.cat([self.error(part) for part in parts]).view(transitions.valid.shape)
+        sums = []
         for error, valid in zip(errors, transitions.valid, strict=True):
             sums.append((error + self.discount * self.carry).where(valid, self.carry))
             self.carry.copy_(sums[-1])

@@ -63,3 +63,12 @@ class InputCache:
     def _storage_for(self, sample: Tensor) -> Tensor:
         layout = torch.channels_last if sample.ndim == 4 and not self._chain.contiguous else torch.contiguous_format
         return torch.empty(math.prod(self._shape), *sample.shape[1:], memory_format=layout).unflatten(0, self._shape)
+
+
+def take_rows(inputs: Tensor, time: Tensor, lane: Tensor) -> Tensor:
+    """Returns `inputs[time, lane]` of cached inputs [T, N, ...]. It copies whole rows, which is quicker."""
+    index = lane.add(time, alpha=inputs.shape[1])
+    rows = inputs.flatten(0, 1)
+    if rows.is_contiguous():
+        return rows.index_select(0, index.flatten()).unflatten(0, index.shape)
+    return rows.movedim(1, -1).index_select(0, index.flatten()).movedim(-1, 1).unflatten(0, index.shape)

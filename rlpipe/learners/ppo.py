@@ -15,7 +15,7 @@ from rlpipe.buffer.ring import Buffer, Field, Rollout
 from rlpipe.buffer.samplers import SAMPLERS
 from rlpipe.errors import InputError, PluginError
 from rlpipe.learners.base import BuiltInLearner, Task, one_step
-from rlpipe.learners.input_cache import PREPROCESSED, InputCache, bytes_to_cache
+from rlpipe.learners.input_cache import PREPROCESSED, InputCache, bytes_to_cache, take_rows
 from rlpipe.learners.losses import clipped_policy_loss, drac_loss, normalize_advantages, value_loss
 from rlpipe.learners.options import BonusStreamOptions, PPOOptions, default_sequence, scheduled
 from rlpipe.learners.prediction import FeaturePredictor, prediction_loss, prediction_targets
@@ -255,8 +255,9 @@ class PPO(BuiltInLearner):
 
     def _minibatch(self, rollout: Rollout, old: Batch, chunks: Tensor) -> Batch:
         time, lane = rollout.locate(chunks, self.sequence)
-        batch = batches.index(old, (time, lane))
-        if self.drac or PREPROCESSED + self.chain.keys[0] not in batch:
+        cached = {key: take_rows(old[key], time, lane) for key in old if key.startswith(PREPROCESSED)}
+        batch = cached | {key: old[key][time, lane] for key in old if key not in cached}
+        if self.drac or not cached:
             batch |= rollout.at(time, lane, self.chain.fields)
         return batch | rollout.at(time[0], lane, ["state"])
 

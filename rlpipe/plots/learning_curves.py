@@ -104,10 +104,10 @@ def _caption(plotted: Plotted, options: PlotOptions) -> str | None:
     parts = []
     if any(series.seeds > 1 for panel in plotted.panels for series in panel.series.values()):
         parts.append(f"mean {_BANDS[options.band]} over seeds")
-    if any(series.spread for panel in plotted.panels for series in panel.series.values()):
-        parts.append("grey: the range of the stored runs")
     if plotted.rule:
         parts.append(plotted.rule)
+    if any(series.spread for panel in plotted.panels for series in panel.series.values()):
+        parts.append("with the range of the stored runs in grey")
     return ", ".join(parts) if parts and options.captions else None
 
 

@@ -119,13 +119,14 @@ class Preprocessor(nn.Module):
         clips_rewards: Set it if `preprocess_rew` cuts rewards off. A run then warns of a reward stage after this one.
         update_options: The options that only say how its statistics move on, such as a half-life. `init_from` lets them
             differ, since the network gets the same inputs at first.
-        update_rows: The most observations that one call of `update_obs` is to get, up to 1,024. Fewer take less memory.
+        rows_at_once: Set it to save memory, if `update_obs` and any `loss` treat each row on its own. They then get
+            their batches in parts of this size.
     """
 
     channels_last = False
     clips_rewards = False
     update_options: tuple[str, ...] = ()
-    update_rows = 1024
+    rows_at_once: int | None = None
 
     def setup(self, context: Context) -> None:
         """Is called once, before anything else. Create here the state whose shape depends on the input."""

@@ -20,7 +20,7 @@ from rlpipe.preprocess.clock import Clock
 from rlpipe.preprocess.entries import StageEntry, Written, make_entry
 from rlpipe.preprocess.filtering import StackFiltering
 from rlpipe.preprocess.own_loss import OwnLoss
-from rlpipe.preprocess.played import STATISTICS_BATCH, Played, in_batches
+from rlpipe.preprocess.played import Played, in_batches
 from rlpipe.preprocess.stage_list import StageList
 from rlpipe.preprocess.state import AttributeState, find_helpers, load_helpers
 from rlpipe.system.devices import pick_device
@@ -308,8 +308,7 @@ class Chain(StageList):
         for position, stage in enumerate(self.stages):
             if stage.updates_obs:
                 for batch in batches(stage.key):
-                    is_small = stage.plugin.update_rows < STATISTICS_BATCH
-                    for stored in batch.split(stage.plugin.update_rows) if is_small else [batch]:
+                    for stored in stage.in_parts(batch):
                         stage.update_obs(self.observe(stage.key, stored, position), stored)
             if is_warmup and stage.fits_after_warmup:
                 stage.update("after_warmup")

@@ -3,9 +3,9 @@
 import torch
 from torch import Generator, Tensor
 
-from rlpipe.buffer.moments import masked_mean
 from rlpipe.buffer.samplers import permuted_batches
 from rlpipe.errors import InputError, PluginError
+from rlpipe.preprocess.base import Transitions
 from rlpipe.preprocess.played import Played
 from rlpipe.preprocess.stage import Stage
 from rlpipe.preprocess.stage_list import StageList
@@ -32,15 +32,27 @@ class OwnLoss:
         losses = []
         for _ in range(epochs):
             for rows in permuted_batches(length * lanes, minibatch, generator):
-                rows = rows.to(chain.device)
-                transitions = played.transitions(chain, self._stage, rows // lanes, rows % lanes, for_loss=True)
                 self.optimizer.zero_grad()
-                loss = masked_mean(self._stage.loss(transitions), transitions.valid)
-                loss.backward()
+                losses.append(self._backward(chain, played, rows.to(chain.device)))
                 self.optimizer.step()
-                losses.append(loss.detach())
         self._stage.plugin.zero_grad()  # the training loop's own optimiser may hold these parameters too
         return torch.stack(losses).mean()
+
+    def _backward(self, chain: StageList, played: Played, rows: Tensor) -> Tensor:
+        """Returns the mean loss of a minibatch [B], and leaves its gradient. A stage may ask for it in parts."""
+        lanes = played.rows["reward"].shape[1]
+
+        def transitions_of(rows: Tensor) -> Transitions:
+            return played.transitions(chain, self._stage, rows // lanes, rows % lanes, for_loss=True)
+
+        valid_rows = transitions_of(rows).valid.sum().clamp(min=1)
+        total = torch.zeros((), device=chain.device)
+        for part in self._stage.in_parts(rows):
+            transitions = transitions_of(part)
+            loss = self._stage.loss(transitions).where(transitions.valid, 0).sum() / valid_rows
+            loss.backward()
+            total += loss.detach()
+        return total
 
 
 def passes(stage: Stage) -> tuple[int, int]:

@@ -96,6 +96,10 @@ class Stage:
             result = result.contiguous(memory_format=torch.channels_last)
         return result.detach() if self.detached else result
 
+    def in_parts(self, rows: Tensor) -> Sequence[Tensor]:
+        """Splits a batch [B, ...] if the plugin has asked for fewer `rows_at_once`."""
+        return rows.split(self.plugin.rows_at_once) if self.plugin.rows_at_once else [rows]
+
     def laid_out(self, value: Tensor) -> Tensor:
         return value if self.channels_last else value.contiguous()
 

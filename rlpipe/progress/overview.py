@@ -47,6 +47,13 @@ class Overview:
     verdict: str = ""
     error: str | None = None
 
+    @contextmanager
+    def noting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.error = str(error)
+
     def progress(self, in_detail: bool) -> str:
         others = [f"{count} {state}" for state, count in self.states.items() if state != "finished" and in_detail]
         return ", ".join([f"{self.states['finished']}/{self.states.total()} runs", *others])
@@ -70,30 +77,28 @@ def find_experiments(path: Path) -> list[Path]:
 def summarise(homes: Sequence[Path]) -> list[Overview]:
     """An experiment that is damaged gets its error, and hides no other."""
     overviews = []
-    runs_to_spare = _MOST_JUDGED
+    unjudged = []
     for home in homes:
         runs, size = _scan(home)
         overview = Overview(home, states=Counter(run.state for run in runs), size=size)
         overview.date = min((run.started[:10] for run in runs if run.started), default="")
         overviews.append(overview)
-        try:
+        with overview.noting_damage():
             record = ExperimentFolder(home).read_record()
             if record:
                 overview.description = record.description
                 overview.date = overview.date or record.began
             if record and record.judged_at == _digest(home, runs):
                 overview.verdict = _in_one_line(record.verdicts)
-            elif overview.states["unreadable"]:
-                overview.error = (
-                    f"{overview.states['unreadable']} of its runs cannot be read. See: rlpipe status {home}"
-                )
-            elif _has_something_to_judge(home, runs) and len(runs) > runs_to_spare:
-                overview.verdict = f"see rlpipe compare {home}"
+            elif unreadable := overview.states["unreadable"]:
+                overview.error = f"{unreadable} of its runs cannot be read. See: rlpipe status {home}"
             elif _has_something_to_judge(home, runs):
-                runs_to_spare -= len(runs)
-                overview.verdict = _judge(home)
-        except InputError as error:
-            overview.error = str(error)
+                unjudged.append(overview)
+
+    is_quick = sum(overview.states.total() for overview in unjudged) <= _MOST_JUDGED
+    for overview in unjudged:
+        with overview.noting_damage():
+            overview.verdict = _judge(overview.path) if is_quick else f"see rlpipe compare {overview.path}"
     return overviews
 
 

@@ -153,8 +153,11 @@ def _analyses(verdicts: Sequence[Verdict], plan: Plan | None) -> Iterator[str]:
     alphas = ", ".join(f"{look.alpha:g}" for look in plan.looks[:-1]) + f" and {plan.looks[-1].alpha:g}"
     shared = f", each divided among {plan.comparisons} methods (Bonferroni)" if plan.comparisons > 1 else ""
     yield f"The plan had analyses after {seeds} seeds of a method, at two-sided alphas of {alphas}{shared}."
-    reached = _listed(f"{verdict.variant} reached analysis {verdict.look}" for verdict in verdicts)
-    yield f"A method was trained no further once an analysis had decided it; {reached}."
+    ended: dict[int | None, list[str]] = {}
+    for verdict in verdicts:
+        ended.setdefault(verdict.look, []).append(verdict.variant)
+    reached = "; ".join(f"{_listed(names)} reached analysis {look}" for look, names in ended.items())
+    yield f"A method was trained no further once an analysis had decided it: {reached}."
 
 
 def _listed(items: Iterable[str]) -> str:

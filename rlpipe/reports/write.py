@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from rlpipe import tables
 from rlpipe.comparison.study import Study
@@ -79,7 +79,9 @@ def _make_report(study: Study, out: Path, captions: bool) -> WrittenReport:
 
 
 def _draw_against_steps(study: Study, paths: Mapping[str, charts.Target]) -> None:
-    options = PlotOptions(captions=paths["curves"].captions)
+    # An interval from a screen's one or two seeds would cover the band of the stored runs.
+    band: Literal["range", "ci"] = "range" if any(run.is_stored for run in study.runs) else "ci"
+    options = PlotOptions(captions=paths["curves"].captions, band=band)
     draw_curves([_cut(run, study.steps) for run in study.runs], paths["curves"].paths, options, study.places)
     if study.rated:
         charts.draw_iqm_curves(study, paths["iqm"])

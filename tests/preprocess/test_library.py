@@ -174,3 +174,30 @@ def test_calls_out_of_order_are_refused():
 def test_a_mistake_is_named(mistake, cause):
     with pytest.raises(InputError, match=cause):
         mistake()
+
+
+def test_a_large_batch_comes_out_as_its_rows_do_alone():
+    chain = warm("standardize_obs", "frame_difference", {"type": "crop", "top": 3})
+    obs = frames(2500)
+    assert chain(obs).equal(torch.cat([chain(part) for part in obs.split(50)]))
+
+
+def test_a_loss_in_parts_takes_the_step_that_the_whole_minibatch_takes():
+    class Linear(rlpipe.Bonus):
+        def setup(self, context):
+            self.weight = torch.nn.Parameter(torch.ones(()))
+
+        def optimizer(self):
+            return torch.optim.SGD(self.parameters(), lr=0.1)
+
+        def loss(self, transitions):
+            return (self.weight * transitions.obs / 255).square().mean((1, 2, 3))
+
+    def weight_and_loss(rows_at_once):
+        stage = Linear()
+        stage.rows_at_once = rows_at_once
+        chain = warm(stage)
+        chain.rewards(**rollout())
+        return chain.update(**rollout())["Linear/loss"], stage.weight
+
+    torch.testing.assert_close(weight_and_loss(3), weight_and_loss(None))

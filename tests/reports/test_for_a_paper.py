@@ -65,7 +65,7 @@ def test_the_paragraph_of_methods_has_the_planned_analyses():
     rlpipe.compare(settings(TINY_CARTPOLE, variants=variants, steps=128), max_seeds=4, quiet=True)
     text = rlpipe.report("results/experiment").with_name("methods.txt").read_text()
     assert "after 2 and 4 seeds of a method, at two-sided alphas of 0.0125 and 0.0375, each divided among 2" in text
-    assert "one reached analysis 2" in text and "4 seeds (1 to 4)" in text
+    assert "one and other reached analysis 2" in text and "4 seeds (1 to 4)" in text
 
 
 def test_the_appendix_gives_a_shared_setting_once_and_then_what_differs(study):

@@ -137,6 +137,10 @@ def standard(inputs: Inputs, steps: int, *stages: str) -> Command:
     return inputs.run(extends="standard", env={"game": "qbert"}, steps=steps, preprocessors=["...", *stages])
 
 
+def screens(inputs: Inputs, games: list[str]) -> Command:
+    return inputs.run(extends="sprint2", steps="100k", sweep={"env.game": games}, preprocessors=SQUASH)
+
+
 def dry_run(inputs: Inputs, games: object, seeds: int) -> Command:
     variants = {"baseline": {}, "squash": {"preprocessors": SQUASH}}
     sweep = {"env.game": games, "seed": list(range(1, seeds + 1))}
@@ -152,9 +156,8 @@ CASES: dict[str, Callable[[Inputs], Command]] = {
     "run, standard for 2k steps": lambda inputs: standard(inputs, 2048),
     "run, the same with rnd": lambda inputs: standard(inputs, 2048, "rnd"),
     "run, the same with e3b": lambda inputs: standard(inputs, 2048, "e3b"),
-    "run, 8 screens of Squash": lambda inputs: inputs.run(
-        extends="sprint2", steps="100k", sweep={"env.game": SCREEN}, preprocessors=SQUASH
-    ),
+    "run, 2 screens of Squash": lambda inputs: screens(inputs, ["breakout", "qbert"]),
+    "run, 8 screens of Squash": lambda inputs: screens(inputs, SCREEN),
     "dry run, 4 runs": lambda inputs: dry_run(inputs, ["seaquest"], 2),
     "dry run, 228 runs": lambda inputs: dry_run(inputs, "atari57", 2),
     "dry run, 2,280 runs": lambda inputs: dry_run(inputs, "atari57", 20),

@@ -19,7 +19,6 @@ from rlpipe.system.machine import prepare_process
 RECIPES = {
     "`standard`": ours(256, learner={"rollout": 32}),
     "`sprint`": ours(512, extends="sprint", learner={"rollout": 32}),
-    "`sprint2`": ours(512, extends="sprint2", learner={"rollout": 32}),
     "`sprint2` on one thread": ours(512, extends="sprint2", learner={"rollout": 32}, threads=1),
     "An LSTM on vectors": ours(**VECTORS),
 }
@@ -57,9 +56,8 @@ TRICKS = {
     "Sums in memory order": Trick(
         IMAGES[1:], replacing("rlpipe.buffer.moments.sum_samples", lambda values: values.sum(0))
     ),
-    "A life penalty gets no frames": Trick(
-        ["`sprint2`", "`sprint2` on one thread"],
-        replacing("rlpipe_preprocessors.adaptive_life_penalty.AdaptiveLifePenalty._ignores_obs", False),
+    "Learning reuses the inputs of acting": Trick(
+        ["`sprint2` on one thread"], replacing("rlpipe.learners.input_cache._MOST_BYTES", 0)
     ),
     "The fused LSTM": Trick(SMALL, replacing("rlpipe.networks.recurrent.fused_lstm", lambda *arguments: None)),
     "malloc keeps its memory": Trick(IMAGES[:1], keep_malloc),
@@ -73,10 +71,13 @@ TRICKS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=21)
-    rounds, table = parser.parse_args().rounds, [["Trick", "Recipe", "Gain"]]
+    parser.add_argument("tricks", nargs="*", default=list(TRICKS), help="By default, all.")
+    options = parser.parse_args()
+    rounds = options.rounds
+    table = [["Trick", "Recipe", "Gain"]]
     for busy in (False, True):
         for recipe, whole in RECIPES.items():
-            names = [name for name, trick in TRICKS.items() if recipe in trick.recipes and trick.busy == busy]
+            names = [name for name in options.tricks if recipe in TRICKS[name].recipes and TRICKS[name].busy == busy]
             if others := {name: whole.without(name) for name in names}:
                 race([whole, *others.values()], rounds, busy)
             where = f"{recipe}, beside a busy process" if busy else recipe

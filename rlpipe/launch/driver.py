@@ -88,6 +88,10 @@ class Driver:
         tell_warnings(planned, self.output)
         return planned
 
+    def require_trainable(self, planned: Sequence[PlannedRun]) -> None:
+        """Refuses what the engine cannot run."""
+        self.engine.check([Training(run.folder, run.config) for run in planned if run.is_due])
+
     def at_once(self, runs: Sequence[PlannedRun]) -> int:
         """Returns how many of these runs would share this machine at once, or 0 if they would train elsewhere."""
         if self.options.jobs or self.options.engine != "local" or self._ranks.size > 1:
@@ -125,7 +129,7 @@ class Driver:
 
     def _train(self, planned: Sequence[PlannedRun]) -> Failures:
         """Prepares the runs' folders, and hands those that are due to the engine, which may only submit them."""
-        self.engine.check([Training(run.folder, run.config) for run in planned if run.is_due])
+        self.require_trainable(planned)
         queued = self._already_queued([run for run in planned if run.is_due])
         at_once = self.at_once([run for run in planned if run.needs_training])
         threads = max(1, machine.usable_cores() // at_once) if at_once else None

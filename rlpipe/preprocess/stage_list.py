@@ -24,8 +24,6 @@ from rlpipe.preprocess.state import move_attributes
 from rlpipe.system.devices import move
 from rlpipe.system.seeds import Stream, seeded
 
-_VALUES_IN_CACHE = 2**18  # a megabyte of float32, for each thread
-
 
 class Cast(nn.Module):
     """Makes an observation float32 without rescaling it: images in channels_last, categories as one-hot vectors."""
@@ -153,30 +151,6 @@ class StageList(nn.Module):
 
     def observe(self, key: str, stored: Tensor, stages: int | None = None, *, augment: bool = False) -> Tensor:
         """Preprocesses one stored observation [B, ...], which may be a hidden one."""
-        rows = None if augment and self.augments else self._rows_at_once(key, stored, stages)
-        if rows is None:
-            return self._observe(key, stored, stages, augment)
-        first = self._observe(key, stored[:rows], stages, augment=False)
-        layout = torch.channels_last if first.ndim == 4 and not first.is_contiguous() else torch.contiguous_format
-        whole = torch.empty(len(stored), *first.shape[1:], memory_format=layout)
-        whole[:rows] = first
-        for start in range(rows, len(stored), rows):
-            whole[start : start + rows] = self._observe(key, stored[start : start + rows], stages, augment=False)
-        return whole
-
-    def _rows_at_once(self, key: str, stored: Tensor, stages: int | None) -> int | None:
-        """Returns the rows of each part of a large batch, so that all stages work within the CPU's cache.
-
-        Each stage treats every row on its own, so the result is the same. One with weights needs large batches.
-        """
-        if not stored.is_cpu or torch.compiler.is_compiling() or stored.numel() < 4 * _VALUES_IN_CACHE:
-            return None
-        changing = [stage for stage in self.stages[:stages] if stage.key == key and stage.changes_obs]
-        if not changing or any(next(stage.plugin.parameters(), None) is not None for stage in changing):
-            return None
-        return max(1, _VALUES_IN_CACHE * torch.get_num_threads() // stored[0].numel())
-
-    def _observe(self, key: str, stored: Tensor, stages: int | None, augment: bool) -> Tensor:
         obs = self.cast(key)(stored)
         for stage in self.stages[:stages]:
             if stage.key == key and stage.changes_obs:

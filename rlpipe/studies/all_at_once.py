@@ -25,6 +25,7 @@ def run_all(
         list_runs(planned, output)
         tell_duration(planned, driver.at_once([run for run in planned if run.needs_training]), output)
     else:
+        driver.require_trainable(planned)  # before anything is created
         homes = {out / spec.config.name for spec in specs} if isinstance(out, Path) else set()
         for home in homes:
             own = [spec for spec in specs if spec.config.name == home.name]

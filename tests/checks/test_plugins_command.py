@@ -78,7 +78,7 @@ def test_a_new_plugin_and_its_experiment_work_as_written(kind):
     short = ["--set=env.num_envs=2", "--set=steps=32", "--set=learner.rollout=16", "--set=warmup_steps=32"]
     result = cli("run", "my_idea.yaml", *frames, *short)
     assert (result.exit_code, result.stderr) == (0, "")
-    assert {path.name for path in Path("results/my_idea").iterdir()} == {"baseline", "my_idea", "compare.json"}
+    assert {path.parts[2] for path in Path().glob("results/my_idea/*/*/seed-1")} == {"baseline", "my_idea"}
 
 
 def test_a_new_plugin_never_replaces_a_file():

@@ -107,10 +107,10 @@ def test_calls_that_would_hang_the_emulator_never_reach_it():
             envs.send(np.array([[0]]))
 
 
-def test_a_games_spaces_are_probed_once_for_each_of_its_settings():
+def test_a_games_spaces_are_known_without_an_emulator(monkeypatch):
+    monkeypatch.delattr("rlpipe.envs.atari.AtariVectorEnv")
     first = probe_spaces(EnvConfig(game="pong", size=[20, 30]))
     other = probe_spaces(EnvConfig(game="pong", size=[20, 30], full_action_space=True))
-    assert probe_spaces(EnvConfig(game="pong", size=[20, 30])) is first
     assert (first.actions.classes, other.actions.classes) == ((6,), (18,))
     assert first.observations["pixels"].shape == (1, 20, 30)
 

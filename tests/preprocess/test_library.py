@@ -176,12 +176,6 @@ def test_a_mistake_is_named(mistake, cause):
         mistake()
 
 
-def test_a_large_batch_comes_out_as_its_rows_do_alone():
-    chain = warm("standardize_obs", "frame_difference", {"type": "crop", "top": 3})
-    obs = frames(2500)
-    assert chain(obs).equal(torch.cat([chain(part) for part in obs.split(50)]))
-
-
 def test_a_loss_in_parts_takes_the_step_that_the_whole_minibatch_takes():
     class Linear(rlpipe.Bonus):
         def setup(self, context):

@@ -146,14 +146,14 @@ def test_the_report_has_every_setting_of_every_variant_and_what_made_them():
     methods = Methods(Study(read_sources(["study", "published:SPR"])))
     _, _, fast, spr = methods.table()
     assert fast[1:4] == ["learner.lr: 0.001 → 0.5", "1, 2", "100k"] and "Agarwal" in spr[4]
-    cells = {row[0]: row[1:] for table in methods.settings() for row in table}
+    cells = {row[0]: row[1:] for table in methods.settings for row in table}
     assert cells["learner.lr"] == ["0.001", "0.5"] and cells["runs"] == ["1", "2"]
     assert cells["protocol"] == ["classic"] * 2 and cells["rlpipe"] == ["9.9"] * 2
     assert cells["commit"] == ["abc123 with uncommitted changes"] * 2
 
 
 def test_the_table_of_settings_has_all_that_sprint_does_besides_ppo():
-    tables = Methods(Study(read_sources([str(ROOT / "results/published/kinds")]))).settings()
+    tables = Methods(Study(read_sources([str(ROOT / "results/published/kinds")]))).settings
     cells = {row[0]: row[1] for table in tables for row in table}
     assert cells["learner.optimizer.type"] == "muon" and cells["learner.normalize_values"] == "true"
     assert float(cells["learner.inverse_weight"]) > 0 and cells["warm-up steps, besides those"].startswith("2048")
@@ -166,7 +166,7 @@ def latex_table(label):
             write_run(name, seed, default=level + offset)
     study = Study(read_sources(["study"]), condition="default")
     overview = summaries.overview(study, summaries.estimate(study)[0])
-    settings = map(tables.as_wrapping_latex, Methods(study).settings())
+    settings = [tables.as_latex_list(*part) for part in Methods(study).appendix()]
     return "\n".join([tables.as_latex(summaries.game_table(study), summaries.transposed(overview)[1:]), *settings])
 
 

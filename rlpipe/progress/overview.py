@@ -122,7 +122,9 @@ def remember_verdicts(home: Path) -> Iterator[list["Verdict"]]:
     verdicts: list[Verdict] = []
     yield verdicts
     folder = ExperimentFolder(home)
-    with suppress(InputError, RunError):  # `status` can do without
+    if not folder.record.exists():
+        return
+    with suppress(InputError, RunError), RunFolder(home).locked():  # `status` can do without
         if record := folder.read_record():
             folder.write_record(record.model_copy(update={"verdicts": _in_words(verdicts), "judged_at": digest}))
 

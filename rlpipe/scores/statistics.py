@@ -15,6 +15,8 @@ from rlpipe.verdict.interval import Interval, Level, Scores, degrees_of_freedom
 RESAMPLES = 2000
 ATARI_5 = {"battle_zone": 0.3820, "double_dunk": 0.0679, "name_this_game": 0.3108, "phoenix": 0.1241, "qbert": 0.0805}
 
+_RESAMPLES_AT_ONCE = 50  # all resamples of a large study's curves would take gigabytes
+
 
 def iqm(scores: Scores) -> np.ndarray:
     """Returns the mean of all runs, less the lowest and the highest quarter (rounded down)."""
@@ -127,10 +129,12 @@ def _standard_error(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Redraws the seeds within each game. Also returns the degrees of freedom, by each game's share of the variance."""
     rng, seeds = np.random.default_rng(0), np.array([game.shape[-1] for game in scores])
-    redrawn = [
-        _picked(game, rng.integers(count, size=(resamples, count))) for game, count in zip(scores, seeds, strict=True)
-    ]
-    variance = statistic(redrawn).var(0, ddof=1)
+    picks = [rng.integers(count, size=(resamples, count)) for count in seeds]
+    values = []
+    for start in range(0, resamples, _RESAMPLES_AT_ONCE):
+        part = slice(start, start + _RESAMPLES_AT_ONCE)
+        values.append(statistic([_picked(game, own[part]) for game, own in zip(scores, picks, strict=True)]))
+    variance = np.concatenate(values).var(0, ddof=1)
 
     shares = []  # by the jackknife
     for position, count in enumerate(seeds):

@@ -21,6 +21,7 @@ from rlpipe.planning.planner import Planner
 from rlpipe.rundir.copies import CodeCopies
 from rlpipe.rundir.experiment_folder import EXPERIMENT, FILES, ExperimentFolder, ExperimentRecord
 from rlpipe.rundir.files import write_atomically
+from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.outputs import Outputs
 
 _HEADER = "# The experiment of this folder, with its presets and sweeps written out. To go on: rlpipe run FOLDER\n"
@@ -30,6 +31,15 @@ def keep_experiment(
     specs: Sequence[RunSpec], home: Path, planner: Planner, warn: Callable[[str], None], is_partial: bool = False
 ) -> None:
     """Keeps the experiment that `specs` come from. If it `is_partial`, the variants kept earlier stay beside them."""
+    if home.exists() and not os.access(home, os.W_OK):  # its runs have all finished, or planning would have refused it
+        return
+    with RunFolder(home).locked(patience=30):  # a command for each variant may start at the same moment
+        _write(specs, home, planner, warn, is_partial)
+
+
+def _write(
+    specs: Sequence[RunSpec], home: Path, planner: Planner, warn: Callable[[str], None], is_partial: bool
+) -> None:
     folder = ExperimentFolder(home)
     record = folder.read_record() or ExperimentRecord()
     copies = CodeCopies()

@@ -39,7 +39,8 @@ class Chain(StageList):
 
     Args:
         stages: Names, classes, maps with `type`, or objects.
-        observation_space, action_space: Gymnasium's, of one environment. The observations are whole stacks.
+        observation_space: Gymnasium's, of one environment. The observations are whole stacks.
+        action_space: Gymnasium's, of one environment.
         stack: How many frames an observation joins.
         gamma: The learner's discount.
         steps: The budget of training over all environments, for stages that read `clock.fraction`.
@@ -210,7 +211,8 @@ class Chain(StageList):
 
         Args:
             obs: [T + 1, N, ...]. The last row is what the next rollout begins with.
-            action, reward: [T, N, ...] and [T, N], as the environments took and gave them.
+            action: [T, N, ...], as the environments took it.
+            reward: [T, N], as the environments gave it.
             done: [T, N], true where the step ended an episode, at a game over or at a time limit.
             terminated: [T, N], true where the step ended the return. By default it is `done`.
             life_lost: [T, N], for the stages that read it.

@@ -113,7 +113,8 @@ class Log:
             write_atomically(self.path, memoryview(self._text), keep_as)
             self._left = _mark(self.path)
             self._is_behind = False
-            waiting_copy(self.path).unlink(missing_ok=True)
+            with writing(waiting_copy(self.path)):
+                waiting_copy(self.path).unlink(missing_ok=True)
 
     def _rewrite(self, rows: Sequence[Row]) -> None:
         self._text = bytearray(self._format([dict(zip(self._columns, self._columns, strict=True)), *rows]))

@@ -13,6 +13,7 @@ from torch.nn.functional import adaptive_avg_pool2d, pad
 import rlpipe
 from rlpipe import plugins
 from rlpipe.checks.monitor import _ratio_errors
+from rlpipe.errors import RunError
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.log import Log, read_log
 from rlpipe.system import machine
@@ -192,3 +193,9 @@ def test_a_lock_that_a_kill_has_left_behind_is_named(monkeypatch):
     RunFolder(folder).update_record(state="running")
     with SoftFileLock(folder / ".lock"):
         assert f"delete {folder / '.lock'}" in cli("run", folder).stderr
+
+
+def test_a_waiting_copy_that_cannot_be_deleted_is_named_in_a_clear_error(tmp_path):
+    failing = mock.patch.object(Path, "unlink", side_effect=OSError(errno.EIO, "Input/output error"))
+    with failing, pytest.raises(RunError, match=r"cannot write .*episodes.*: Input/output error"):
+        Log(tmp_path / "episodes.csv", ["step", "score"], 0)

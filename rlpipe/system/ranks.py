@@ -1,6 +1,7 @@
 """Connects the processes that share one run under `torchrun`. With one process, nothing here does anything."""
 
 import atexit
+import importlib
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -101,6 +102,9 @@ def join_ranks() -> Ranks:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or not dist.is_torchelastic_launched():
         return ALONE
     if not dist.is_initialized():
+        # Torch imports this module with the first optimiser, and its default arguments keep the group of that moment.
+        # That group's threads would then outlive `destroy_process_group`, and could abort the process as it exits.
+        importlib.import_module("torch.distributed.nn.functional")
         if torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
         dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")

@@ -129,7 +129,9 @@ def test_two_ranks_keep_identical_weights_and_statistics_and_resume_exactly():
     values["learner"]["bonus_stream"] = {}
     values = settings(values, learner__anneal_steps=256, learner__normalize_values=True, learner__target_kl=1)
     Path("script.py").write_text(
-        "import os, torch, rlpipe\n"
+        "import atexit, os, pathlib, torch, rlpipe\n"
+        "threads = lambda: [path.read_text() for path in pathlib.Path('/proc/self/task').glob('*/comm')]\n"
+        "atexit.register(lambda: print('Threads at the exit:', threads()))\n"
         "from rlpipe.train.loop import Trainer\n"
         "state_dict = Trainer.state_dict\n"
         "def spy(trainer):\n"
@@ -159,6 +161,8 @@ def test_two_ranks_keep_identical_weights_and_statistics_and_resume_exactly():
     )
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("Results are in") == 3
+    # A thread of gloo's that is still running can abort the process.
+    assert result.stdout.count("Threads at the exit") == 2 and "pt_gloo" not in result.stdout
     states = [torch.load(f"rank{rank}.pt") for rank in (0, 1)]
     torch.testing.assert_close(*states, rtol=0, atol=0)
     moments = [

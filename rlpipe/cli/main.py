@@ -1,5 +1,6 @@
 """Defines the `rlpipe` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import io
 import sys
 import warnings
@@ -50,6 +51,7 @@ def main() -> None:
     The exit status is 0 when done, 1 if a run or a check failed, 2 for bad input, and 128 plus the signal's number
     when interrupted.
     """
+    gc.set_threshold(50_000)  # frequent collections take a tenth of the time of reading thousands of runs
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the locale lacks must not end a command
     if click.get_current_context().invoked_subcommand not in _ONLY_READ:

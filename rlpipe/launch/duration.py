@@ -58,7 +58,8 @@ def time_a_step(config: Config, cores: int) -> float:
     ) as trainer:
         trainer.start()
         began = time.perf_counter()
-        trainer.update()  # the first update includes the start-up of a GPU and of torch's kernels
+        if trainer.parts.device.type != "cpu":
+            trainer.update()  # the first update includes the start-up of the GPU
         while True:
             saved_before = sum(group.seconds_saved for group in groups)
             update = trainer.update()

@@ -64,8 +64,9 @@ def write_report(study: Study, out: Path, captions: bool = True) -> WrittenRepor
 def _make_report(study: Study, out: Path, captions: bool) -> WrittenReport:
     paths = {name: charts.Target([out / f"{name}.png", out / f"{name}.pdf"], captions) for name in FIGURES}
     methods = Methods(study)
-    with done_aside(lambda: _draw_against_steps(study, paths)):  # which is half of all the work
+    with done_aside(lambda: _draw_curves_and_profiles(study, paths)) as finish_drawing:  # half of all the work
         contents = _write_tables_and_charts(study, methods, out, paths)
+        finish_drawing()
     contents = contents._replace(figures=[name for name in FIGURES if paths[name].paths[0].exists()])
     page = out / "index.html"
     write_atomically(page, render_page(study, methods, contents))
@@ -78,13 +79,14 @@ def _make_report(study: Study, out: Path, captions: bool) -> WrittenReport:
     return WrittenReport(page, "\n".join(filter(None, lines)), contents.caveats)
 
 
-def _draw_against_steps(study: Study, paths: Mapping[str, charts.Target]) -> None:
+def _draw_curves_and_profiles(study: Study, paths: Mapping[str, charts.Target]) -> None:
     # An interval from a screen's one or two seeds would cover the band of the stored runs.
     band: Literal["range", "ci"] = "range" if any(run.is_stored for run in study.runs) else "ci"
     options = PlotOptions(captions=paths["curves"].captions, band=band)
     draw_curves([_cut(run, study.steps) for run in study.runs], paths["curves"].paths, options, study.places)
     if study.rated:
         charts.draw_iqm_curves(study, paths["iqm"])
+        charts.draw_profiles(study, paths["profiles"])
 
 
 def _write_tables_and_charts(study: Study, methods: Methods, out: Path, paths: Mapping[str, charts.Target]) -> Contents:
@@ -126,7 +128,6 @@ def _write_tables_and_charts(study: Study, methods: Methods, out: Path, paths: M
         draw_sweeps(study, with_changes, paths["sweep"])
     if study.rated:
         charts.draw_aggregates(study, summary, paths["aggregates"])
-        charts.draw_profiles(study, paths["profiles"])
     if extra.get("improvement"):
         charts.draw_improvement(study, extra["improvement"], paths["improvement"])
     if robustness:

@@ -15,7 +15,7 @@ from rlpipe.sources.json_scores import read_json
 from rlpipe.sources.log_table import is_log_header, read_log_table
 from rlpipe.sources.paper_table import is_paper_header, read_paper_table
 from rlpipe.sources.run import Run
-from rlpipe.sources.run_folder import read_run
+from rlpipe.sources.run_folder import read_run, read_runs
 from rlpipe.sources.sb3_evaluations import read_evaluations
 from rlpipe.sources.score_table import COLUMNS, read_score_table
 from rlpipe.sources.stored import SIGNATURE, read_stored_runs
@@ -48,7 +48,7 @@ def _read_folder(path: Path) -> list[Run]:
     """Returns our runs, and other programs' in the first format that has any, since one run often writes several."""
     folders = list(walk(path))
     files = [folder / name for folder, names in folders if "run.json" not in names for name in names]
-    ours = [read_run(folder) for folder in RunFolder.among(folders)]
+    ours = read_runs(RunFolder.among(folders))
     for file in files:
         if file.name == plans.FILE:
             ours = _with_stored_baseline(file.parent, ours)

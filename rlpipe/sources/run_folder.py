@@ -1,7 +1,7 @@
 """Reads our own run folders."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,8 +17,18 @@ from rlpipe.rundir.log import Columns, read_log
 from rlpipe.rundir.record import RunRecord
 from rlpipe.rundir.snapshot import read_settings
 from rlpipe.sources.run import EVALUATION, TRAINING, Run
+from rlpipe.system.aside import done_aside
 
 _NO_EPISODES = {"step": np.empty(0), "score": np.empty(0)}
+_WORTH_A_SECOND_PROCESS = 200  # runs
+
+
+def read_runs(folders: Sequence[RunFolder]) -> list[Run]:
+    if len(folders) < _WORTH_A_SECOND_PROCESS:
+        return [read_run(folder) for folder in folders]
+    middle = len(folders) // 2
+    with done_aside(lambda: [read_run(folder) for folder in folders[middle:]]) as second_half:
+        return [read_run(folder) for folder in folders[:middle]] + second_half()
 
 
 def read_run(folder: RunFolder, log: Path | None = None) -> Run:

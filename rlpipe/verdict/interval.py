@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy  # which loads a submodule when that is first used
 
 Scores = Sequence[np.ndarray]
 
@@ -33,7 +33,7 @@ class Level(NamedTuple):
         less than its equal share.
         """
         share = self.alpha / self.comparisons ** (1 + 3 / np.maximum(freedom, 4))
-        return stdtrit(freedom, 1 - share / 2)
+        return scipy.special.stdtrit(freedom, 1 - share / 2)
 
 
 USUAL = Level()

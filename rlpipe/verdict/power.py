@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.special import ndtri
+import scipy  # which loads a submodule when that is first used
 
 from rlpipe.verdict.change import Effects, Reference
 from rlpipe.verdict.decide import ByGame, decide
@@ -52,4 +52,4 @@ def runs_with(effects: Effects, seeds: int) -> np.ndarray:
 def _detectable(effects: Effects, runs: np.ndarray, level: Level) -> float:
     """Returns the smallest effect that a look at `runs` [2, games] finds with the chance `POWER`."""
     error = np.sqrt((effects.run_variances() / runs).sum()) / len(effects.values)
-    return effects.reach(level, runs) + float(ndtri(POWER) * error)
+    return effects.reach(level, runs) + float(scipy.special.ndtri(POWER) * error)

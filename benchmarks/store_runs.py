@@ -1,4 +1,4 @@
-"""Adds finished runs of one recipe to a table of stored runs.
+"""Adds finished runs of one recipe to the table of a stored baseline.
 
 It takes every finished run, and refuses one that diverged or that has other settings than the table's.
 """
@@ -20,7 +20,7 @@ from rlpipe.studies.stored_check import trace_miniature, trace_start
 
 _SHARED = {
     *("format", "state", "name", "variant", "game", "seed", "protocol", "frame_skip", "steps", "settings"),
-    *("observations", "code", "budgets", "warmup_steps", "follows_budget", "defaults"),
+    *("observations", "code", "budgets", "warmup_steps", "follows_budget", "defaults", "git_commit"),
 }
 
 
@@ -61,13 +61,13 @@ def store(results: list[str], path: Path, renew_checks: bool = False) -> None:
         if run.has_diverged:
             sys.exit(f"{run.name} diverged. Leaving it out would flatter the recipe.")
         if run.is_finished and run.complete and not run.is_stored:
-            by_place[run.game, run.seed] = replace(run, scales=scales_of(run))
+            by_place[run.game, run.seed] = replace(run, scales=scales_of(run), read_log=lambda name: {})
     runs = [by_place[place] for place in sorted(by_place)]
     record = shared_record(runs)
     checks = table.checks if table else {}
     if renew_checks:
         checks = make_checks(runs, record)
-    write_stored_runs(path, record, checks, runs)
+    write_stored_runs(path, [record], checks, runs)
     print(f"{path} has {len(runs)} runs.")
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def gaussian_blur(images: Tensor, sigma: Tensor) -> Tensor:
-    """Blurs float32 [B, C, H, W] by a Gaussian whose deviation in pixels is the 0-d `sigma`. At 0 nothing changes."""
+    """Blurs float32 [B, C, H, W] by a Gaussian. `sigma` is its 0-d standard deviation in pixels, and may be 0."""
     down, across = (_weights(side, sigma) for side in images.shape[2:])
     return down @ images @ across.T
 

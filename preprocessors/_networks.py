@@ -40,7 +40,7 @@ class Deviation(RunningMoments):
     def forward(self, bonus: Tensor, valid: Tensor) -> Tensor:
         """Returns the scaled bonus.
 
-        It and both arguments are [T, N]. The mean stands in for the deviation while the bonuses are all alike.
+        It and both arguments are [T, N]. While the bonuses are all alike, they are divided by their mean.
         """
         self.update(bonus, valid)
         return bonus / (self.std.where(self.std > self.mean / 100, self.mean) + 1e-8)

@@ -6,7 +6,7 @@ from rlpipe_preprocessors._images import gaussian_blur, in_dtype_of, require_ima
 
 
 class Blur(FrameFilter):
-    """Blurs each frame by a Gaussian whose deviation is `sigma` pixels. It also serves as a perturbation."""
+    """Blurs each frame by a Gaussian whose standard deviation is `sigma` pixels. It also serves as a perturbation."""
 
     channels_last = True
     sigma: Tensor

@@ -12,7 +12,7 @@ class E3B(Bonus):
     weight * f' C^-1 f, where C starts each episode at ridge * I and then gains f f'
 
     f is the next observation's features, of length 1. They are trained to tell the action between two observations.
-    With `normalize`, f' C^-1 f is divided by its running deviation.
+    With `normalize`, f' C^-1 f is divided by its running standard deviation.
     """
 
     channels_last = True

@@ -7,7 +7,7 @@ from rlpipe_preprocessors._images import gaussian_blur, require_image
 class FadingBlur(Preprocessor):
     """Blurs observations at first, and less and less as training goes on (after Sinha et al. 2020).
 
-    the Gaussian's deviation in pixels = sigma * max(0, 1 - the share of training that has passed / until)
+    the Gaussian's standard deviation in pixels = sigma * max(0, 1 - the share of training that has passed / until)
     """
 
     channels_last = True

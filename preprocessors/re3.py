@@ -9,7 +9,7 @@ from rlpipe_preprocessors._networks import Deviation, Inputs, encoder
 class RE3(Bonus):
     """Pays for being far from recent states, in the features of a frozen random encoder (Seo et al. 2021).
 
-    weight * log(1 + the distance to the k-th nearest other state), over its running deviation if `normalize`
+    weight * log(1 + the distance to the k-th nearest other state), over its running standard deviation if `normalize`
 
     The neighbours are the last `memory` next observations, those of the same call included. With fewer than k, it is 0.
     """

@@ -7,7 +7,7 @@ from rlpipe import Context, Preprocessor, RunningMoments
 
 
 class ScaleReward(Preprocessor):
-    """Divides rewards by the running deviation of the discounted return, or of the reward (Engstrom et al. 2020).
+    """Divides rewards by the running standard deviation of the return or the reward (Engstrom et al. 2020).
 
     clamp(r / sqrt(var(G) + 1e-8), -clip, clip), where G[t] = r[t] + gamma * nonterminal[t-1] * G[t-1], or G = r
     """

@@ -69,7 +69,7 @@ def _augmentation_mistakes(chain: Chain, update: Update) -> Iterator[Mistake]:
         change = float((augmented - clean).square().mean().sqrt())
         spread = float(clean.std(correction=0))
         if change < 0.005 * spread:  # as is noise for 0..1 that meets 0..255
-            sizes = f"by {change:.2g}, where their deviation is {spread:.3g}"
+            sizes = f"by {change:.2g}, where their standard deviation is {spread:.3g}"
             advice = "Check its strength, and its place in the list."
             yield stage.name, f"{stage.name} changes observations {sizes}. {advice}"
         cut = _is_within_0_and_1(augmented) & ~_is_within_0_and_1(clean, slack=0.02)

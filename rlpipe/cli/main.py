@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
+from rlpipe import __version__
 from rlpipe.cli.authoring import plugins
 from rlpipe.cli.checking import gpu_check
 from rlpipe.cli.parameters import find_modules_here
@@ -44,7 +45,7 @@ def _exit(code: int, message: str, cause: BaseException) -> NoReturn:
     commands=[compare, run, tune, status, clean, plot, report, evaluate, replay, export, plugins, gpu_check],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-@click.version_option(package_name="rlpipe")
+@click.version_option(__version__, prog_name="rlpipe")
 def main() -> None:
     """Atari reinforcement learning with pluggable preprocessors.
 

@@ -41,11 +41,12 @@ def evaluations(run: Run, steps: int | None) -> dict[str, Played]:
         if later.start >= earlier.steps
     }
     ends |= dict.fromkeys((None, run.budget), record.checkpoint_step)
-    for entry in read_scores(RunFolder(run.path)):
+    entries = run.eval_entries if run.is_in_table else read_scores(RunFolder(run.path))
+    for entry in entries:
         wanted = entry["step"] == ends.get(steps) or (steps and entry.get("milestone") == steps)
         if wanted and _is_of_the_run(entry, record):
             by_condition.setdefault(entry["condition"], []).append(entry)
-    return {name: _chosen(entries) for name, entries in by_condition.items()}
+    return {name: _chosen(played) for name, played in by_condition.items()}
 
 
 def _is_of_the_run(entry: EvaluationEntry, record: RunRecord) -> bool:

@@ -159,10 +159,10 @@ class ScoredRuns:
         flags = f" --steps {self.steps}" if self.steps else ""
         unplayed = [run for run in own if not self.played(run)]
         self._note(
-            f"Left out until rlpipe eval{flags} has played them", (run.name for run in unplayed if not run.is_stored)
+            f"Left out until rlpipe eval{flags} has played them", (run.name for run in unplayed if not run.is_in_table)
         )
         self._note(
-            "Left out, since stored runs have no evaluations", {run.variant for run in unplayed if run.is_stored}
+            "Left out, since stored runs have no evaluations", {run.variant for run in unplayed if run.is_in_table}
         )
         return [run for run in runs if self.played(run) or not run.record]
 

@@ -112,7 +112,7 @@ class Study(ScoredRuns):
         return max(planned, key=self._planned_runs, default=None)
 
     def is_planned(self, variant: str, baseline: str) -> bool:
-        """Returns whether a plan with looks sets these two against each other."""
+        """Returns whether a plan with interim analyses sets these two against each other."""
         return baseline == self.baseline_beside(variant) and self._planned_runs(variant) > 0
 
     def in_planned_order(self) -> list[str]:
@@ -186,7 +186,7 @@ class Study(ScoredRuns):
         return [run for run in runs if is_current(run) or run.home not in homes]
 
     def _is_in_plan(self, run: Run) -> bool:
-        """Returns whether a look of a current plan takes this run."""
+        """Returns whether an interim analysis of a current plan takes this run."""
         return run.home is not None and self._planned_steps[run.home].get(planned_key(run), 0) == run.budget
 
     def _planned_score(self) -> str:
@@ -195,7 +195,7 @@ class Study(ScoredRuns):
         return scores.pop() if len(scores) == 1 else "train"
 
     def _planned_runs(self, variant: str) -> int:
-        """Counts the runs of a variant or a baseline that the looks of the current plans take."""
+        """Counts the runs of a variant or a baseline that the interim analyses of the current plans take."""
         if variant not in self._origins:
             return 0
         return sum(self._is_in_plan(run) for run in self.candidates if run.variant == variant)

@@ -1,4 +1,4 @@
-"""Gives each variant of a study its verdict: by its own experiment's plan where it has one, and else in one look."""
+"""Gives each variant of a study its verdict: by its experiment's plan where it has one, and else in one analysis."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -109,7 +109,7 @@ def _departures(planned: Plan, asked: Plan, study: Study) -> Iterator[str]:
 
 
 def _gaps(entry: Entry, evidence: Evidence, at_hand: dict[RunKey, Run]) -> Iterator[str]:
-    """Names the runs that an earlier look had and that are gone, and counts those that this look does not take."""
+    """Names the runs that an earlier analysis had and that are gone, and counts those that this one leaves out."""
     name = evidence.variant
     if evidence.seeds_looked_at < entry.reached.get(name, 0) and (lacking := evidence.next_runs()):
         names = ", ".join(f"{key.variant}/{key.game}/seed-{key.seed}" for key in lacking)
@@ -117,7 +117,7 @@ def _gaps(entry: Entry, evidence: Evidence, at_hand: dict[RunKey, Run]) -> Itera
     taken = set(evidence.plan.runs(name, evidence.seeds_looked_at))
     later = [key for key, run in at_hand.items() if key.variant == name and key not in taken and run.is_finished]
     if later and evidence.seeds_looked_at:
-        yield f"The plan's last look did not take {counted(len(later), 'other run')} of it."
+        yield f"The plan's last analysis did not take {counted(len(later), 'other run')} of it."
 
 
 def _earlier_plans(history: History, name: str) -> Iterator[str]:
@@ -161,7 +161,7 @@ def _unplanned(study: Study, variant: str, baseline: str, asked: Plan) -> Iterat
     history = study.history_of(variant)
     question = history.question
     if question is None:
-        yield f"{NOT_PLANNED}: no compare.json comes with these runs, so it does not allow for earlier looks."
+        yield f"{NOT_PLANNED}: no compare.json comes with these runs, so it does not allow for interim analyses."
     elif history.has_looked or study.baseline_beside(variant) != baseline:
         yield f"{NOT_PLANNED}: the experiment's plan does not set these runs against each other."
     else:

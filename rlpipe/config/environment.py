@@ -23,6 +23,7 @@ _ATARI_ONLY = {
     "full_action_space": False,
     "max_frames": 108_000,
     "frame_skip": FRAME_SKIP,
+    "max_pool": True,
     "mode": None,
     "difficulty": None,
 }
@@ -60,6 +61,7 @@ class EnvConfig(Settings):
     observe: Annotated[list[Literal["pixels", "ram", "lives"]], Field(min_length=1)] | None = None
     color: bool | None = None
     frame_skip: Annotated[int, Field(ge=1, le=1000)] | None = None
+    max_pool: bool | None = None
     mode: Annotated[int, Field(ge=0, le=10**6)] | None = None
     difficulty: Annotated[int, Field(ge=0, le=10**6)] | None = None
 
@@ -152,6 +154,9 @@ class EnvConfig(Settings):
         self._fill({"size": 84, "stack": 4, **_ATARI_ONLY})
         self._fill(PROTOCOLS[str(self.protocol)])
         self.observe = list(dict.fromkeys(self.observe or ()))
+        if not self.max_pool and self.frame_skip != 1 and self.needs_single_emulators:
+            message = "with ram, a mode, a difficulty or wrappers, the emulator always max-pools. Remove one of them."
+            raise InputError(message, ("max_pool",))
         if (self.max_frames or 0) <= (self.noop_max or 0):
             raise InputError(f"episodes would end during their {self.noop_max} no-ops. Raise it.", ("max_frames",))
 

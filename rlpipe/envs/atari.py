@@ -36,7 +36,7 @@ class AtariEnvs(VectorEnv):
             img_width=width,
             grayscale=not config.color,
             frameskip=config.frame_skip or 1,
-            maxpool=config.frame_skip != 1,
+            maxpool=bool(config.max_pool) and config.frame_skip != 1,
             stack_num=1,
             reward_clipping=False,
             # ale-py's own life options restart the whole episode at a lost life.

@@ -13,7 +13,7 @@ _LINEAR_TERM = 1e-3
 
 
 def normalize_advantages(advantage: Tensor, valid: Tensor) -> Tensor:
-    """Gives the valid rows a mean of 0 and a deviation of 1, unless there is only one. All are [T, B]."""
+    """Gives the valid rows a mean of 0 and a standard deviation of 1, unless there is only one. All are [T, B]."""
     normalized = (advantage - masked_mean(advantage, valid)) / (masked_var(advantage, valid).sqrt() + 1e-8)
     return normalized.where(valid.sum() > 1, advantage)
 

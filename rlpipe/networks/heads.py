@@ -77,7 +77,7 @@ class CategoricalHead(nn.Module):
 
 
 class GaussianHead(nn.Module):
-    """Gives a diagonal Gaussian whose deviation is learnt but does not depend on the observation."""
+    """Gives a diagonal Gaussian whose standard deviation is learnt but does not depend on the observation."""
 
     def __init__(self, features: int, size: int) -> None:
         super().__init__()

@@ -12,12 +12,12 @@ from rlpipe.reports.charts import Target
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.sources.run import Run
 
-_METRICS = {
+METRICS = {
     "dormant_units": "dormant units",
     "feature_rank": "feature rank",
     "feature_norm": "feature norm",
     "weight_norm": "weight norm",
-    "obs_std": "input's deviation",
+    "obs_std": "input's std",
     "reward_scale": "reward's scale",
     "entropy": "entropy",
     "explained_variance": "explained variance",
@@ -28,7 +28,7 @@ _COLUMNS = 4
 def draw_diagnostics(study: Study, target: Target) -> None:
     """Draws a panel for each metric that the runs have logged, on each of the study's `diagnosed` games."""
     runs = [_with_metrics(run, study.steps) for run in study.runs if run.game in study.diagnosed and _has_metrics(run)]
-    metrics = [name for name in _METRICS if any(name in run.table("metrics") for run in runs)]
+    metrics = [name for name in METRICS if any(name in run.table("metrics") for run in runs)]
     if not metrics:
         return
     plotted = Plotted(runs, "steps", metrics, window=None, band="ci", normalized=False)
@@ -42,11 +42,11 @@ def draw_diagnostics(study: Study, target: Target) -> None:
             for variant, series in panel.series.items():
                 draw_series(axes, series, styles[variant])
             if not several:
-                axes.set_title(_METRICS[panel.metric])
+                axes.set_title(METRICS[panel.metric])
             elif number < columns:
                 axes.set_title(wrapped(game_title(panel.game), PAGE / columns))
             if several and number % columns == 0:
-                axes.set_ylabel(wrapped(_METRICS[panel.metric], 0.9))
+                axes.set_ylabel(wrapped(METRICS[panel.metric], 0.9))
             if number + columns >= len(plotted.panels):
                 axes.set_xlabel("agent steps")
             axes.set_xlim(left=0)
@@ -61,6 +61,8 @@ def _styles(study: Study, runs: Sequence[Run]) -> dict[str, dict[str, object]]:
 
 
 def _has_metrics(run: Run) -> bool:
+    if run.is_in_table:
+        return bool(run.table("metrics"))
     return run.record is not None and RunFolder(run.path).metrics.exists()
 
 

@@ -88,6 +88,8 @@ def as_in_stored_digests(settings: dict[str, Any]) -> dict[str, Any]:
     settings = copy.deepcopy(settings)
     if not settings.get("env", {}).get("noops_first", True):
         del settings["env"]["noops_first"]
+    if settings.get("env", {}).get("max_pool") is not False:
+        settings.get("env", {}).pop("max_pool", None)
     for options in [settings.get("learner", {}), *(stage for _, stage in _stages(settings))]:
         for name in _at_first_default(options):
             del options[name]

@@ -10,13 +10,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from rlpipe import __version__
 from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.record import Machine, RunRecord
 from rlpipe.system import machine
 
 SOURCE = "rlpipe's source"
 
-_LIBRARIES = ("rlpipe", "torch", "ale-py", "gymnasium", "numpy")
+_LIBRARIES = ("torch", "ale-py", "gymnasium", "numpy")
 
 
 def record_machine(folder: RunFolder, step: int, used: dict[str, Any]) -> list[str]:
@@ -45,7 +46,8 @@ def library_versions() -> dict[str, str]:
         for folder in importlib.import_module(package).__path__:
             for file in sorted(Path(folder).rglob("*.py")):
                 source.update(file.read_bytes())
-    versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+    versions = {"python": platform.python_version(), "rlpipe": __version__}
+    versions |= {name: version(name) for name in _LIBRARIES}
     return versions | {SOURCE: source.hexdigest()[:12]}
 
 

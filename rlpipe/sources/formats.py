@@ -18,7 +18,7 @@ from rlpipe.sources.run import Run
 from rlpipe.sources.run_folder import read_run, read_runs
 from rlpipe.sources.sb3_evaluations import read_evaluations
 from rlpipe.sources.score_table import COLUMNS, read_score_table
-from rlpipe.sources.stored import SIGNATURE, read_stored_runs
+from rlpipe.sources.stored import SIGNATURE, STUDY_TABLE, is_stored_table, read_stored_runs
 from rlpipe.sources.wandb_export import is_chart_header, read_chart
 
 _TABLES: list[tuple[IsHeader, Callable[[Table], list[Run]]]] = [
@@ -49,6 +49,9 @@ def _read_folder(path: Path) -> list[Run]:
     folders = list(walk(path))
     files = [folder / name for folder, names in folders if "run.json" not in names for name in names]
     ours = read_runs(RunFolder.among(folders))
+    for file in files:
+        if file.name == STUDY_TABLE and is_stored_table(file):
+            ours += read_stored_runs(file).runs
     for file in files:
         if file.name == plans.FILE:
             ours = _with_stored_baseline(file.parent, ours)

@@ -47,8 +47,10 @@ class Run:
         kind: Whether its scores are of `TRAINING` or of `EVALUATION`, where that is known.
         citation: Of a published score that comes with rlpipe.
         record: The run.json of one of rlpipe's own runs.
-        is_stored: It has no folder, but is a row in a table of stored runs.
-        scales: For such a run, the size of its observations and rewards, since it has no metrics.
+        is_in_table: It has no folder, but is a row in a table of stored runs.
+        is_stored: That table is a stored baseline, which came with rlpipe.
+        scales: For a run in a table, the size of its observations and rewards, since it lacks its full metrics.
+        eval_entries: For a run in a table, what its eval.json had.
     """
 
     variant: str
@@ -73,8 +75,10 @@ class Run:
     kind: str | None = None
     citation: str = ""
     record: RunRecord | None = None
+    is_in_table: bool = False
     is_stored: bool = False
     scales: dict[str, float] = field(default_factory=dict)
+    eval_entries: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -93,7 +97,7 @@ class Run:
     def home(self) -> Path | None:
         """Returns the folder of its experiment, if it is one of rlpipe's own runs and lies in one."""
         path = Path(os.path.abspath(self.path))  # noqa: PTH100 - a linked run belongs where its link is
-        if self.is_stored:
+        if self.is_in_table:
             return path.parent
         return path.parents[2] if self.record and path.name.startswith("seed-") and len(path.parents) > 2 else None
 

@@ -1,7 +1,7 @@
-"""Reads and writes a table of stored runs: many seeds of one recipe, with every episode's step and score.
+"""Reads and writes a table of stored runs, which has every episode's step and score without the runs' folders.
 
-The first line has the SHA-256 of all that follows. The second has, as JSON, the record that the runs share and the
-checks that tell whether they can be repeated. Then comes CSV, with a row for each run.
+The first line has the SHA-256 of all that follows. The second has, as JSON, the record that each variant's runs share.
+A stored baseline also has there the checks that tell whether it can be repeated. Then comes CSV, with a row a run.
 """
 
 import csv
@@ -24,9 +24,10 @@ from rlpipe.scores.final_score import LAST_HALF, final_score
 from rlpipe.sources.run import TRAINING, Run
 
 SIGNATURE = "# rlpipe's stored runs, sha256 "
+STUDY_TABLE = "runs.csv"  # stands in an experiment's folder for the folders of its runs
 
 _SCALES = ("obs_std", "reward_scale")
-_COLUMNS = ("game", "seed", "last_half", "end", *_SCALES, "steps_between_episodes", "scores")
+_LONGEST_CELL = 10**8  # characters
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,12 @@ class StoredRuns:
     """Holds a table that has been read and found whole.
 
     Attributes:
-        record: That of one of its runs. `machines` lists those of all.
-        checks: What `studies/stored_check.py` must reproduce.
+        records: For each variant, that of one of its runs. `machines` lists those of all.
+        checks: What `studies/stored_check.py` must reproduce. Only a stored baseline has them.
     """
 
     text: str
-    record: RunRecord
+    records: list[RunRecord]
     checks: dict[str, Any]
     runs: list[Run]
 
@@ -59,6 +60,11 @@ class StoredRuns:
         ]
 
 
+def is_stored_table(path: Path) -> bool:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(len(SIGNATURE)) == SIGNATURE
+
+
 def read_stored_runs(path: Path) -> StoredRuns:
     try:
         text = path.read_text(encoding="utf-8-sig", errors="replace")
@@ -69,17 +75,27 @@ def read_stored_runs(path: Path) -> StoredRuns:
         raise InputError(f"{path} is damaged: it does not have the checksum in its first line.")
     header, _, table = body.partition("\n")
     facts = json.loads(header.removeprefix("# "))
-    require_known_format(path, facts["record"]["format"])
-    record = RunRecord.model_validate(migrate_record(facts["record"], path.parent))
-    return StoredRuns(
-        text, record, facts["checks"], [_run(row, record, path) for row in csv.DictReader(io.StringIO(table))]
-    )
+    records = {}
+    for values in facts["records"]:
+        require_known_format(path, values["format"])
+        records[values["variant"]] = RunRecord.model_validate(migrate_record(values, path.parent))
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    runs = [
+        _run(row, records[row["variant"]], path, is_baseline=bool(facts["checks"]))
+        for row in csv.DictReader(io.StringIO(table))
+    ]
+    return StoredRuns(text, list(records.values()), facts["checks"], runs)
 
 
-def write_stored_runs(path: Path, record: RunRecord, checks: dict[str, Any], runs: Sequence[Run]) -> None:
+def write_stored_runs(path: Path, records: Sequence[RunRecord], checks: dict[str, Any], runs: Sequence[Run]) -> None:
+    """Writes all of each run's `eval_entries` and metrics, so thin those first."""
+    facts = {"records": [record.model_dump(mode="json") for record in records], "checks": checks}
+    rows = [_row(run) for run in runs]
     body = io.StringIO()
-    body.write(f"# {json.dumps({'record': record.model_dump(mode='json'), 'checks': checks})}\n")
-    csv.writer(body, lineterminator="\n").writerows([_COLUMNS, *map(_row, runs)])
+    body.write(f"# {json.dumps(facts)}\n")
+    writer = csv.DictWriter(body, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
     write_atomically(path, f"{_signature(body.getvalue())}\n{body.getvalue()}")
 
 
@@ -87,28 +103,49 @@ def _signature(body: str) -> str:
     return SIGNATURE + hashlib.sha256(body.encode()).hexdigest()
 
 
-def _row(run: Run) -> list[object]:
-    steps, scores = run.episodes["step"], run.episodes["score"]
-    score = final_score(steps, scores, run.end, share=LAST_HALF)
-    scales = [f"{run.scales[name]:.3g}" if name in run.scales else "" for name in _SCALES]
-    episodes = [" ".join(f"{number:.15g}" for number in column) for column in (np.diff(steps, prepend=0), scores)]
-    return [run.game, run.seed, f"{score:.2f}", int(run.end), *scales, *episodes]
+def _row(run: Run) -> dict[str, object]:
+    steps = run.episodes["step"]
+    scores = run.episodes["score"]
+    metrics = {name: column.tolist() for name, column in run.table("metrics").items()}
+    return {
+        "variant": run.variant,
+        "game": run.game,
+        "seed": run.seed,
+        "final_score": f"{final_score(steps, scores, run.end):.2f}",
+        "last_half": f"{final_score(steps, scores, run.end, share=LAST_HALF):.2f}",
+        "end": int(run.end),
+        **{name: f"{run.scales[name]:.3g}" if name in run.scales else "" for name in _SCALES},
+        "steps_between_episodes": _spaced(np.diff(steps, prepend=0)),
+        "scores": _spaced(scores),
+        "evaluations": json.dumps(run.eval_entries) if run.eval_entries else "",
+        "metrics": json.dumps(metrics) if metrics else "",
+    }
 
 
-def _run(row: dict[str, str], shared: RunRecord, path: Path) -> Run:
+def _spaced(numbers: np.ndarray) -> str:
+    return " ".join(f"{number:.15g}" for number in numbers)
+
+
+def _run(row: dict[str, str], shared: RunRecord, path: Path, is_baseline: bool) -> Run:
     game = row["game"]
     seed = int(row["seed"])
-    settings = shared.settings or {}
-    settings = settings | {"seed": seed, "env": settings["env"] | {"game": game}}
+    end = int(row["end"])
+    settings = (shared.settings or {}) | {"seed": seed}
+    if settings["env"]["game"]:
+        settings["env"] = settings["env"] | {"game": game}
     episodes = {
         "step": np.array(row["steps_between_episodes"].split(), float).cumsum(),
         "score": np.array(row["scores"].split(), float),
     }
+    metrics = {name: np.array(column, float) for name, column in json.loads(row["metrics"] or "{}").items()}
     return Run(
-        *(shared.variant, game, seed, episodes, float(row["end"]), path, shared.name, shared.steps, shared.protocol),
+        *(shared.variant, game, seed, episodes, end, path, shared.name, shared.steps, shared.protocol),
+        read_log=lambda name: metrics if name == "metrics" else {},
         frame_skip=shared.frame_skip or FRAME_SKIP,
         kind=TRAINING,
-        record=shared.model_copy(update={"game": game, "seed": seed, "settings": settings}),
-        is_stored=True,
+        record=shared.model_copy(update={"game": game, "seed": seed, "settings": settings, "checkpoint_step": end}),
+        is_in_table=True,
+        is_stored=is_baseline,
         scales={name: float(row[name]) for name in _SCALES if row[name]},
+        eval_entries=json.loads(row["evaluations"] or "[]"),
     )

@@ -16,7 +16,7 @@ from rlpipe.studies.question import Question
 from rlpipe.verdict import Arm, Plan, RunKey, plan_looks
 from rlpipe.verdict.history import Entry, History
 
-_WELL_KNOWN = 4  # runs of the baseline on each game allow a look at a variant's first seed
+_WELL_KNOWN = 4  # runs of the baseline on each game allow an interim analysis at a variant's first seed
 
 
 class PlanChooser:
@@ -32,7 +32,8 @@ class PlanChooser:
         previous = history.question
         if self._driver.options.overwrite is True and not history.has_looked:
             history.entries.clear()
-        for entry in history.entries:  # its copy of the table is damaged or stale, so its looks cannot be repeated
+        for entry in history.entries:
+            # A plan whose copy of the table is damaged or stale cannot repeat its analyses.
             if self._stored and entry.plan.stored not in (None, self._wanted.stored):
                 entry.closed = True
         unplanned = history.follow(self._wanted)
@@ -49,7 +50,7 @@ class PlanChooser:
         return [RunKey(variant, game, seed) for (variant, game), records in self._in_folder.items() for seed in records]
 
     def _extend(self, entry: Entry, history: History) -> None:
-        """Lets a plan go on to `max_seeds`. The looks that it has taken stay as they are."""
+        """Lets a plan go on to `max_seeds`. The interim analyses that it has taken stay as they are."""
         plan = entry.plan
         reached = max(entry.reached.values(), default=0)
         looks = plan_looks(self._question.max_seeds, reached, plan.looks, from_one_seed=_knows_baseline(plan))
@@ -148,6 +149,7 @@ def _announcement(plan: Plan, previous: Plan, history: History) -> str:
             else "the variants"
         )
     return (
-        f"This starts a new plan, since an earlier one has had a look, and it differs in {' and '.join(changed)}. "
+        "This starts a new plan, since an earlier one has been analysed, "
+        f"and it differs in {' and '.join(changed)}. "
         f"It judges {', '.join(names)} on fresh seeds, from {plan.seeds[0]} on."
     )

@@ -85,7 +85,7 @@ class Question:
     def record_terms(self) -> None:
         """Tells later reports how to judge what `rlpipe run` trains, unless they would do so anyway.
 
-        A plan that has had a look stays as it is.
+        A plan that has had an interim analysis stays as it is.
         """
         stored = read_history(self.home)
         names = sorted(arm.name for arm in (self.plan.baseline, *self.plan.variants))

@@ -39,6 +39,8 @@ def compare_in_rounds(
     if open_verdicts := [verdict for verdict in found if verdict.more_seeds_help]:
         seeds = max(verdict.seeds for verdict in open_verdicts)
         output.note(f"That is all of the {seeds} seeds that compare.max_seeds allows. Raise it to go on.")
+    if question.stored_baseline == "screen" and any(verdict.verdict in ("better", "worse") for verdict in found):
+        output.note("To see whether this holds on other games and at 500k steps, write `extends: confirm`.")
     output.note(f"Results are in {question.home}")
     advise(output, report=question.home)
     return found

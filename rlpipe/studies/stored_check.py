@@ -33,9 +33,8 @@ def why_not_reproduced(table: StoredRuns, game: str) -> str | None:
     config = Config.of(first.record.settings or {})
     if difference := first_difference(table.checks["starts"][game], trace_start(config)):
         return f"the start of its run {game}/seed-{first.seed} has {difference}"
-    if difference := first_difference(
-        table.checks["miniature"], trace_miniature(Config.of(table.record.settings or {}))
-    ):
+    miniature = trace_miniature(Config.of(table.records[0].settings or {}))
+    if difference := first_difference(table.checks["miniature"], miniature):
         return f"a miniature of its recipe has {difference}"
     return None
 

@@ -129,7 +129,7 @@ class _ClampCounter(TorchFunctionMode):
         return result
 
     def _clips(self, name: str, args: Any, kwargs: Any) -> bool:
-        """Clamping a statistic, such as a deviation, is not clipping an observation. Nor is a rectifier."""
+        """Clamping a statistic, such as a standard deviation, is not clipping an observation. Nor is a rectifier."""
         values, *limits = args
         if not isinstance(values, Tensor) or values.ndim < 2 or len(values) != self.rows:
             return False

@@ -1,4 +1,4 @@
-"""Decides one look, from the scores that it takes. This is the one test of whether two methods differ."""
+"""Decides one analysis, from the scores that it takes. This is the one test of whether two methods differ."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

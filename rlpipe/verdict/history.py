@@ -1,4 +1,4 @@
-"""Keeps all the plans that an experiment has had. A plan is fixed at its first look, and is never dropped after it."""
+"""Keeps all the plans that an experiment has had. Its first analysis fixes a plan, which is then never dropped."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,7 @@ class Entry:
     """Holds a plan, and how far it has come.
 
     Attributes:
-        reached: For each variant that has been looked at, the seeds of its latest look.
+        reached: For each variant that has been analysed, the seeds of its latest analysis.
         closed: Whether its baseline has been replaced, so that it cannot go on.
     """
 
@@ -82,7 +82,7 @@ class History:
         }
 
     def current_runs(self) -> dict[RunKey, int | None]:
-        """Returns the runs that the looks of the current plans can take, each with its steps."""
+        """Returns the runs that the interim analyses of the current plans can take, each with its steps."""
         runs: dict[RunKey, int | None] = {}
         for variant in self.current:
             plan = self.entry(variant).plan

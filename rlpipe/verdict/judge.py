@@ -1,4 +1,4 @@
-"""Takes a variant through the looks of its plan. The first look that decides gives the verdict."""
+"""Takes a variant through the interim analyses of its plan. The first analysis that decides gives the verdict."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,7 +18,7 @@ References = Mapping[str, Reference]  # by game
 
 
 class Analysis(NamedTuple):
-    """Holds one look at a variant: the scores that it took, and what it decided. A plan without looks has None."""
+    """Holds the scores that one analysis of a variant took, and what it decided. `look` is None if none is planned."""
 
     look: Look | None
     level: Level
@@ -28,7 +28,7 @@ class Analysis(NamedTuple):
 
 
 def judge(plan: Plan, variant: str, scores: Scores, references: References) -> Verdict:
-    """Returns the verdict of the look that decides, or else of the latest look that has all its scores."""
+    """Returns the verdict of the analysis that decides, or else of the latest analysis that has all its scores."""
     games = comparable_games(plan, variant, references)
     verdict = Verdict(variant, plan.baseline.name, "undecided", margin=plan.margin, steps=plan.arm(variant).steps)
     if not games:
@@ -60,14 +60,14 @@ def judge(plan: Plan, variant: str, scores: Scores, references: References) -> V
 
 
 def next_runs(plan: Plan, variant: str, scores: Scores, references: References) -> list[RunKey]:
-    """Returns the runs that the variant's next look lacks. There are none once it is decided, or the plan is done."""
+    """Returns the runs that the variant's next analysis lacks: none, once it is decided or the plan is done."""
     return take_looks(plan, variant, scores, references)[1]
 
 
 def take_looks(
     plan: Plan, variant: str, scores: Scores, references: References
 ) -> tuple[Analysis | None, list[RunKey]]:
-    """Returns the look that the variant has come to, and the runs that the look after it lacks."""
+    """Returns the analysis that the variant has come to, and the runs that the analysis after it lacks."""
     games = comparable_games(plan, variant, references)
 
     def analyse(look: Look | None) -> Analysis:
@@ -95,7 +95,7 @@ def comparable_games(plan: Plan, variant: str, references: References) -> list[s
 
 
 def _scores_of(plan: Plan, variant: str, scores: Scores, games: list[str], look: Look | None) -> tuple[ByGame, ByGame]:
-    """Returns the variant's and the baseline's scores that a look takes. Without a look, that is all of them."""
+    """Returns the variant's and the baseline's scores that `look` takes. Without one, that is all of them."""
     ours = {}
     theirs = {}
     for game in games:

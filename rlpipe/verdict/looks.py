@@ -1,13 +1,14 @@
-"""Plans after how many seeds a study looks at its results, and divides the 5% chance of a false verdict among them."""
+"""Plans a study's interim analyses, or looks, and spends the alpha of 5% among them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rlpipe.verdict.interval import ALPHA
 
-_EARLY = 0.0125  # for all looks before the last
+_EARLY = 0.0125  # for all interim analyses before the last
 _LAST = 0.0375
-_FURTHER = 0.005  # for a look past the planned ones, and half as much for each after it. Their overlap pays for these
+# For the first analysis past the planned ones. Each further one has half as much, and their overlap pays for these.
+_FURTHER = 0.005
 
 
 class Look(NamedTuple):
@@ -20,12 +21,12 @@ class Look(NamedTuple):
 def plan_looks(
     max_seeds: int, have: int = 0, earlier: Sequence[Look] = (), *, from_one_seed: bool = False
 ) -> tuple[Look, ...]:
-    """Returns the looks of a study. Each round about doubles the seeds.
+    """Returns the interim analyses of a study. Each round about doubles the seeds.
 
     Args:
         have: The seeds that are finished already.
         earlier: The study's looks so far. Those that it has reached stay as they are.
-        from_one_seed: Whether the baseline is known well enough for a look at one seed.
+        from_one_seed: Whether the baseline is known well enough for an interim analysis at one seed.
     """
     taken = tuple(look for look in earlier if look.seeds <= have)
     max_seeds = max(max_seeds, have)
@@ -45,7 +46,7 @@ def plan_looks(
 
 
 def further_look(looks: Sequence[Look], seeds: int) -> Look:
-    """Returns a look at more seeds than the study was planned for."""
+    """Returns an interim analysis at more seeds than the study was planned for."""
     last = max((position for position, look in enumerate(looks) if look.alpha >= _LAST), default=len(looks) - 1)
     return Look(seeds, _FURTHER / 2 ** (len(looks) - 1 - last))
 

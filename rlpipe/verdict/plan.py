@@ -1,4 +1,4 @@
-"""Defines a study's plan: the question that it asks, and the runs that each look takes."""
+"""Defines a study's plan: the question that it asks, and the runs that each analysis takes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -35,9 +35,9 @@ class Plan:
     Attributes:
         score: The name of the score, which means nothing to this package.
         margin: The smallest relative change that matters, as a fraction.
-        seeds: Those of the variants, in the order of the looks.
-        looks: Without any, there is one look at all the scores that are given.
-        known: For each game, the seeds of the baseline's runs that were finished beforehand. Every look takes them all.
+        seeds: Those of the variants, in the order of the interim analyses.
+        looks: Without any, there is one analysis of all the scores that are given.
+        known: For each game, the seeds of the baseline's runs that were finished beforehand. Every analysis takes all.
         stored: The name of the table that has some of those runs, if they came with rlpipe.
         rivals: The variants of other plans that share the chance of a false verdict with these.
         named: Whether the user chose the seeds.
@@ -66,7 +66,7 @@ class Plan:
         return sorted(set(self.arm(variant).games) & set(self.baseline.games))
 
     def runs(self, variant: str, seeds: int) -> list[RunKey]:
-        """Returns the runs that a look at the first `seeds` seeds of a variant takes, with those of the baseline."""
+        """Returns the baseline's and the variant's runs that the analysis of its first `seeds` seeds takes."""
         games = self.shared_games(variant)
         theirs = [RunKey(self.baseline.name, game, seed) for game in games for seed in self.baseline_seeds(game, seeds)]
         ours = [RunKey(variant, game, seed) for seed in self.seeds[:seeds] for game in games]

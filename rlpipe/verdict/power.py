@@ -15,7 +15,7 @@ _MOST_DOUBLINGS = 12
 
 
 def smallest_change(plan: Plan, baseline: ByGame, references: Mapping[str, Reference]) -> tuple[float, float] | None:
-    """Returns the loss and the gain that the plan's last look finds four times in five, going by the baseline's runs.
+    """Estimates from the baseline's runs the loss and the gain that the last analysis finds four times in five.
 
     None if those runs cannot tell, since they are too few, all alike, or no better than random play.
     """
@@ -50,6 +50,6 @@ def runs_with(effects: Effects, seeds: int) -> np.ndarray:
 
 
 def _detectable(effects: Effects, runs: np.ndarray, level: Level) -> float:
-    """Returns the smallest effect that a look at `runs` [2, games] finds with the chance `POWER`."""
+    """Returns the smallest effect that an interim analysis at `runs` [2, games] finds with the chance `POWER`."""
     error = np.sqrt((effects.run_variances() / runs).sum()) / len(effects.values)
     return effects.reach(level, runs) + float(scipy.special.ndtri(POWER) * error)

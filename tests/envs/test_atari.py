@@ -8,10 +8,12 @@ import pytest
 from gymnasium.wrappers import AtariPreprocessing
 
 from rlpipe.config.environment import EnvConfig
+from rlpipe.config.experiment import read_experiment
 from rlpipe.config.games import WITHOUT_FIRE, all_games
 from rlpipe.envs.atari import bare_game
 from rlpipe.envs.episodes import EpisodeTracker
 from rlpipe.envs.make import make_envs, probe_spaces
+from rlpipe.errors import InputError
 
 
 def tracker(lanes=1, threads=1, entropy=(1, 1), **env):
@@ -131,6 +133,26 @@ def first_serves(**env):
             courses.add((columns[0] < 37, columns[3] > columns[0]))  # its side, and its direction
             columns = []
     return courses
+
+
+def test_without_max_pooling_a_frame_is_the_last_of_its_step():
+    def frames(**env):
+        tracked = tracker(game="breakout", noop_max=0, fire_reset=False, **env)
+        seen = []
+        for _ in range(160 // env.get("frame_skip", 4)):
+            tracked.send(np.ones((1, 1), int))  # FIRE
+            tracked.recv()
+            seen.append(tracked.now["obs/pixels"].copy())
+        return np.array(seen)
+
+    every_fourth = frames(frame_skip=1)[3::4]
+    assert np.array_equal(frames(max_pool=False), every_fourth)
+    assert not np.array_equal(frames(), every_fourth)
+
+
+def test_an_emulator_that_always_max_pools_refuses_to_be_told_otherwise():
+    with pytest.raises(InputError, match="always max-pools"):
+        read_experiment({"env": {"game": "pong", "max_pool": False, "observe": ["pixels", "ram"]}})
 
 
 @EMULATORS

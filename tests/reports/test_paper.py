@@ -153,7 +153,7 @@ def test_the_report_has_every_setting_of_every_variant_and_what_made_them():
 
 
 def test_the_table_of_settings_has_all_that_sprint_does_besides_ppo():
-    tables = Methods(Study(read_sources([str(ROOT / "results/published/kinds")]))).settings
+    tables = Methods(Study(read_sources([str(ROOT / "tests/fixtures/evaluated")]))).settings
     cells = {row[0]: row[1] for table in tables for row in table}
     assert cells["learner.optimizer.type"] == "muon" and cells["learner.normalize_values"] == "true"
     assert float(cells["learner.inverse_weight"]) > 0 and cells["warm-up steps, besides those"].startswith("2048")

@@ -110,10 +110,10 @@ def test_a_diverged_run_is_named_and_counts_with_the_worst_score():
 
 def test_a_game_on_which_a_variant_diverged_stays_in_every_aggregate():
     for variant in ("a", "b"):
-        for game in ("alien", "amidar"):
-            run = ROOT / "results/published/atari100k/sprint" / game / "seed-61"
+        for game in ("breakout", "frostbite"):
+            run = ROOT / "tests/fixtures/evaluated/plain" / game / "seed-61"
             shutil.copytree(run, Path("results/x", variant, game, run.name))
-    RunFolder(Path("results/x/b/alien/seed-61")).update_record(state="failed", diverged=True)
+    RunFolder(Path("results/x/b/breakout/seed-61")).update_record(state="failed", diverged=True)
     for flags in ((), ("--score", "eval")):
         scores = {(row["variant"], row["game"]): float(row["human_normalized"]) for row in reported(*flags)[0]}
         means = {
@@ -122,8 +122,8 @@ def test_a_game_on_which_a_variant_diverged_stays_in_every_aggregate():
             if row["metric"] == "mean"
         }
         assert (
-            scores["b", "alien"] == 0
-            and means["b"] == pytest.approx(scores["b", "amidar"] / 2)
+            scores["b", "breakout"] == 0
+            and means["b"] == pytest.approx(scores["b", "frostbite"] / 2)
             and means["a"] > means["b"]
         )
 
@@ -143,7 +143,7 @@ def test_each_set_of_weights_has_its_own_scores_and_a_report_uses_only_the_runs(
 
 
 def test_one_extra_evaluation_hides_no_variant_from_the_robustness_table():
-    shutil.copytree(ROOT / "results/published/kinds", "results/kinds", ignore=shutil.ignore_patterns("report"))
+    shutil.copytree(ROOT / "tests/fixtures/evaluated", "results/kinds")
     reported("--score", "eval")
     before, file = rows(Path("results/report/robustness.csv")), Path("results/kinds/plain/breakout/seed-61/eval.json")
     entries = json.loads(file.read_text())

@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 
 import rlpipe
+from rlpipe.comparison.study import read_study
+from rlpipe.config.commands import StudyOptions
+from rlpipe.config.experiment import read_experiment
 from rlpipe.config.games import SUITES
 from rlpipe.config.layers import PRESET_FOLDER
 from rlpipe.config.schema import Config
@@ -147,3 +150,36 @@ def test_the_packages_table_is_small_and_has_an_unbroken_row_of_seeds_on_every_g
 
 def test_the_games_of_screen_and_confirm_are_apart_and_among_those_of_atari_100k():
     assert len({*SUITES["screen"], *SUITES["confirm"]} & set(SUITES["atari100k"])) == 16
+
+
+def test_confirm_is_the_whole_recipe_on_the_games_that_were_set_aside():
+    configs = [spec.config for spec in read_experiment({"extends": "confirm"})]
+    (usual,) = read_experiment({"extends": "sprint2", "env": {"game": configs[0].env.game}})
+    assert [config.env.game for config in configs] == SUITES["confirm"]
+    assert configs[0].model_copy(update={"variant": usual.config.variant}) == usual.config
+
+
+@pytest.mark.parametrize(("outcome", "is_advised"), [("worse", True), ("equivalent", False)])
+def test_a_screen_that_finds_a_change_points_to_confirm(table, monkeypatch, outcome, is_advised):
+    monkeypatch.setattr("rlpipe.studies.rounds.verdicts", lambda study: [rlpipe.Verdict("mine", "baseline", outcome)])
+    printed = cli("compare", write_idea(), "--max-seeds", 2).stdout
+    assert f"mine against baseline: {outcome}" in printed and ("write `extends: confirm`" in printed) == is_advised
+
+
+def test_a_published_table_gives_the_verdict_of_the_folders_that_it_replaces(table, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    from publish_study import publish
+
+    rlpipe.compare(write_idea(), overrides={"compare.max_seeds": 2})
+    cli("eval", "results/idea", "--episodes", 2)
+    publish(Path("results/idea"), Path("published/idea"))
+    assert not list(Path("published").rglob("run.json"))
+    (ours,) = rlpipe.compare("published/idea")
+    (theirs,) = rlpipe.compare("results/idea")
+    assert (ours.runs, ours.baseline_runs, ours.games, ours.notes) == (4, 8, theirs.games, theirs.notes)
+
+    def evaluated(folder):
+        scores = read_study([folder], StudyOptions(score="eval"))
+        return {(run.game, run.seed): scores.score(run) for run in scores.runs}
+
+    assert evaluated("published/idea") == evaluated("results/idea") != {}

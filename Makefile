@@ -3,10 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := -m pytest --numprocesses 2 --dist worksteal
-PUBLISHED := results/published
-RIVALS := published:PPO@500k published:PPO@1M published:Rainbow@500k
 
-.PHONY: run test test-all test-oldest lint format docs benchmark gpu-check figures
+.PHONY: run test test-all test-oldest lint format docs reference benchmark gpu-check figures
 
 run: .venv/installed
 	$(BIN)/rlpipe run experiments/pong.yaml
@@ -35,6 +33,9 @@ format: .venv/installed-dev
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build
 
+reference: .venv/installed-dev
+	$(BIN)/python docs/write_reference.py
+
 benchmark: .venv/installed-dev
 	$(BIN)/python benchmarks/speed.py
 
@@ -43,15 +44,7 @@ gpu-check: .venv/installed
 
 figures: .venv/installed
 	$(BIN)/python benchmarks/score_tables.py
-	$(BIN)/rlpipe plot sprint2=$(PUBLISHED)/pong --band range -o $(PUBLISHED)/pong.png
-	$(BIN)/rlpipe report $(PUBLISHED)/atari100k $(RIVALS) --score eval --baseline sprint
-	$(BIN)/rlpipe report $(PUBLISHED)/kinds --score eval --baseline plain
-	$(BIN)/rlpipe plot standard=$(PUBLISHED)/parity $(PUBLISHED)/rl_zoo_1m.csv -o $(PUBLISHED)/parity.png
-	$(BIN)/rlpipe report $(PUBLISHED)/ablation
-	$(BIN)/rlpipe report $(PUBLISHED)/squash
-	$(BIN)/rlpipe plot $(foreach seed,1 2,default=$(PUBLISHED)/squash/baseline/breakout/seed-$(seed)) --band range -o docs/start/curves.png
-	$(BIN)/rlpipe plugins preview experiments/squash.yaml -o docs/start/preview.png
-	$(BIN)/rlpipe plugins preview docs/how-to/preview.yaml -o docs/how-to/preview.png
+	$(BIN)/python benchmarks/figures.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

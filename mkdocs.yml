@@ -2,7 +2,7 @@ site_name: rlpipe
 site_description: Atari reinforcement learning for researchers with a preprocessing idea
 site_dir: build/site
 strict: true
-exclude_docs: hooks.py
+exclude_docs: "/*.py"
 hooks: [docs/hooks.py]
 extra_css: [style.css]
 
@@ -18,25 +18,11 @@ theme:
   features: [navigation.sections, navigation.footer, content.code.copy, search.highlight]
 
 markdown_extensions:
-  - mkdocs-click
   - pymdownx.superfences
   - toc: {permalink: true}
 
 plugins:
   - search
-  - mkdocstrings:
-      handlers:
-        python:
-          options:
-            heading_level: 3
-            separate_signature: true
-            show_bases: false
-            show_root_full_path: false
-            show_root_heading: true
-            show_source: false
-            members_order: source
-            docstring_section_style: list
-            docstring_options: {warn_missing_types: false}
 
 nav:
   - Overview: index.md
@@ -50,6 +36,7 @@ nav:
       - how-to/kinds.md
       - how-to/memory-and-time.md
       - how-to/other-plugins.md
+      - how-to/design-a-study.md
       - how-to/experiments.md
       - how-to/evaluate.md
       - how-to/diagnose.md

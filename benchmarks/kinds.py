@@ -12,7 +12,7 @@ from common import finish, machine, print_table, start
 
 from rlpipe.system.machine import prepare_process, usable_cores
 
-ROUNDS = 15
+ROUNDS = 7
 BONUSES = ("count_bonus", "rnd", "e3b", "re3")
 CONTENDERS = {
     "Without": {},

@@ -1,7 +1,7 @@
-"""Rebuilds the manual's tables of scores, and the scores of `published:`, from the logs in results/published.
+"""Rebuilds the manual's tables of scores, and the scores of `published:sprint2`, from results/published.
 
 In a page, the comment `<!-- table: NAME -->` marks the table below it as that of the function NAME here.
-A console block that compares published results gets what that command prints.
+A console block that compares published results gets what that command prints, and so does the verdict on `coarse`.
 """
 
 import contextlib
@@ -26,17 +26,15 @@ from rlpipe.reports.summaries import format_estimate
 from rlpipe.scores.human import reference_scores
 from rlpipe.scores.statistics import bootstrap, iqm_of_means
 from rlpipe.tables import as_csv
-from rlpipe.verdict import Verdict
 from rlpipe.verdict.interval import Interval
 
 PUBLISHED = ROOT / "results/published"
-PAGES = [ROOT / "README.md", ROOT / "docs/evidence/scores.md", ROOT / "docs/explanation/verdict.md"]
+PAGES = ["README.md", "docs/start/first-verdict.md", "docs/evidence/scores.md", "docs/explanation/verdict.md"]
 SHIPPED_SCORES = ROOT / "rlpipe/sources/published_runs.csv"
 
 SCREEN = ROOT / "rlpipe/config/presets/screen.csv"
 SUITE = PUBLISHED / "atari100k"
-PRESETS = ("sprint2", "sprint")
-# The games of the suite on which either preset was tuned.
+# The games of the suite on which sprint2 was tuned, or sprint, from which it started.
 TUNED_ON = ("asterix", "breakout", "demon_attack", "gopher", "jamesbond", "kangaroo", "pong", "qbert", "seaquest")
 RIVALS = {"PPO@500k": "PPO at 500k", "PPO@1M": "PPO at 1M", "Rainbow@500k": "Rainbow at 500k"}
 
@@ -60,10 +58,6 @@ def number(value: float, style: str = ".2f") -> str:
 
 def with_interval(estimate: Interval, style: str = ".2f") -> str:
     return format_estimate(estimate, style).replace("-", "\N{MINUS SIGN}")
-
-
-def change_of(verdict: Verdict) -> str:
-    return with_interval(Interval(verdict.change, verdict.change_low, verdict.change_high), "+.0%")
 
 
 def each_seed(study: Study, variant: str, game: str) -> str:
@@ -119,12 +113,13 @@ def pong() -> Table:
 def suite_iqm() -> Table:
     study = suite()
     untuned = [game for game in study.games if game not in TUNED_ON]
-    groups = {f"All {len(study.games)} games": study.games, f"The {len(untuned)} that neither was tuned on": untuned}
-    rows = [["IQM of the human-normalised scores", *(f"`{preset}`" for preset in PRESETS), *RIVALS.values()]]
+    groups = {f"The {len(untuned)} games that it was not tuned on": untuned, f"All {len(study.games)}": study.games}
+    agents = ("sprint2", *RIVALS)
+    rows = [["IQM of the human-normalised scores", "`sprint2` at 500k", *RIVALS.values()]]
     for label, games in groups.items():
-        rows.append([label, *(iqm(study, agent, games) for agent in (*PRESETS, *RIVALS))])
+        rows.append([label, *(iqm(study, agent, games) for agent in agents)])
     # A paper gives only each game's mean, whose IQM is not quite that over runs.
-    of_means = [number(bootstrap(iqm_of_means, study.normalized(agent)).value) for agent in (*PRESETS, *RIVALS)]
+    of_means = [number(bootstrap(iqm_of_means, study.normalized(agent)).value) for agent in agents]
     rows.append([f"All {len(study.games)}, from each game's mean", *of_means])
     return rows
 
@@ -132,62 +127,25 @@ def suite_iqm() -> Table:
 @table
 def suite_games() -> Table:
     study = suite()
-    rows = [["Game", *(f"`{preset}`" for preset in PRESETS), *RIVALS.values(), "Random play"]]
+    rows = [["Game", "`sprint2`", *RIVALS.values(), "Random play"]]
     for game in study.games:
         title = game_title(game)
         if game in TUNED_ON:
             title += " (tuned on)"
-        ours = [each_seed(study, preset, game) for preset in PRESETS]
         rivals = [number(study.raw(rival, game).item(), ".1f") for rival in RIVALS]
         random_play, _ = reference_scores()[game]
-        rows.append([title, *ours, *rivals, number(random_play, ".1f")])
-    return rows
-
-
-@table
-def suite_verdicts() -> Table:
-    questions = {
-        "Evaluation, as above": ("eval", ()),
-        "The area under the training curve": ("auc", ()),
-        "The last tenth of training": ("train", ()),
-        "Evaluation, without Up N Down": ("eval", ("up_n_down",)),
-        "Evaluation, without Up N Down and Boxing": ("eval", ("up_n_down", "boxing")),
-    }
-    rows = [["Score", "Verdict on `sprint2`", "Change, with its 95% interval"]]
-    for label, (score, further_games) in questions.items():
-        (found,) = verdicts(read(SUITE, baseline="sprint", score=score, without=TUNED_ON + further_games))
-        rows.append([label, f"`{found.verdict}`", change_of(found)])
+        rows.append([title, each_seed(study, "sprint2", game), *rivals, number(random_play, ".1f")])
     return rows
 
 
 @table
 def breakout_noise() -> Table:
-    runs = [SUITE / preset / "breakout" for preset in PRESETS]
-    clean, noisy = read(*runs, score="eval"), read(*runs, condition="noisy")
-    kept = measure_robustness(clean).kept["noisy"]
-    rows = [["Preset", "As trained", "With noise", "Share kept"]]
-    for preset in PRESETS:
-        scores = [each_seed(study, preset, "breakout") for study in (clean, noisy)]
-        rows.append([f"`{preset}`", *scores, number(kept[preset].value, ".0%")])
-    return rows
-
-
-@table
-def fast_games() -> Table:
-    study = read(f"fast={PUBLISHED / 'fast_untuned'}", SUITE, score="eval")
-    rows = [["Preset", *map(game_title, study.common), "IQM"]]
-    for preset in study.variants:
-        scores = [each_seed(study, preset, game) for game in study.common]
-        rows.append([f"`{preset}`", *scores, number(study.aggregate("iqm", preset).value)])
-    return rows
-
-
-@table
-def ablation_verdicts() -> Table:
-    rows = [["Variant", "Verdict", "Change in the score above random play, with its 95% interval"]]
-    for found in verdicts(read(PUBLISHED / "ablation")):
-        rows.append([f"`{found.variant}`", f"`{found.verdict}`", change_of(found)])
-    return rows
+    other_games = tuple(game for game in suite().games if game != "breakout")
+    clean = read(SUITE, score="eval", without=other_games)
+    noisy = read(SUITE, condition="noisy", without=other_games)
+    kept = measure_robustness(clean).kept["noisy"]["sprint2"]
+    scores = [each_seed(study, "sprint2", "breakout") for study in (clean, noisy)]
+    return [["As trained", "With noise", "Share kept"], [*scores, number(kept.value, ".0%")]]
 
 
 @table
@@ -199,39 +157,6 @@ def ablation_scores() -> Table:
             mean = number(study.raw(variant, game).mean(), ".1f")
             rows.append([game_title(game), f"`{variant}`", mean, each_seed(study, variant, game)])
     return rows
-
-
-@table
-def kinds_scores() -> Table:
-    columns = {"In training": read(PUBLISHED / "kinds")}
-    conditions = {"Evaluated as trained": "default", "With sticky actions": "sticky", "With noise": "noisy"}
-    for title, condition in conditions.items():
-        columns[title] = read(PUBLISHED / "kinds", condition=condition)
-    rows = [["Game", "Variant", *columns]]
-    for game in columns["In training"].games:
-        for variant in columns["In training"].variants:
-            cells = [each_seed(study, variant, game) for study in columns.values()]
-            rows.append([game_title(game), f"`{variant}`", *cells])
-    return rows
-
-
-@table
-def kinds_robustness() -> Table:
-    study = read(PUBLISHED / "kinds", score="eval")
-    kept = measure_robustness(study).kept
-    return [
-        ["Over both games, with 95% intervals", *(f"`{variant}`" for variant in study.variants)],
-        ["Human-normalised IQM, as trained", *(iqm(study, variant) for variant in study.variants)],
-        ["Share kept with sticky actions", *(with_interval(share, ".0%") for share in kept["sticky"].values())],
-        ["Share kept with noise", *(with_interval(share, ".0%") for share in kept["noisy"].values())],
-    ]
-
-
-@table
-def squash() -> Table:
-    study = read(PUBLISHED / "squash")
-    rows = [["Variant", "Final score of each seed"]]
-    return rows + [[f"`{variant}`", each_seed(study, variant, "breakout")] for variant in study.variants]
 
 
 @table
@@ -247,17 +172,26 @@ def other_learners() -> Table:
     }
     rows = [["Experiment", "Task", "Steps", "Seeds", "Final score"]]
     for (name, variant), task in tasks.items():
-        study = read(PUBLISHED / name / variant)
-        link, steps = f"[{name}](../../experiments/{name}.yaml)", format_count(study.length(study.runs[0]))
-        seeds = ", ".join(map(str, sorted(run.seed for run in study.runs)))
-        rows.append([link, task, steps, seeds, each_seed(study, *study.variants, *study.games)])
+        study = read(PUBLISHED / name)
+        (game,) = study.games
+        runs = study.cells[variant, game]
+        link = f"[{name}](../../experiments/{name}.yaml)"
+        seeds = ", ".join(map(str, sorted(run.seed for run in runs)))
+        rows.append([link, task, format_count(study.length(runs[0])), seeds, each_seed(study, variant, game)])
     return rows
 
 
 def shipped_scores() -> str:
+    """The rows of `sprint` stay as they are, since its runs are not kept."""
     study = read(SUITE, score="eval")
-    rows = sorted((run.variant, run.game, run.seed, round(study.score(run), 2)) for run in study.runs)
-    return as_csv([("agent", "game", "seed", "score"), *rows])
+    lines = SHIPPED_SCORES.read_text(encoding="utf-8").splitlines(keepends=True)
+    ours = sorted((run.variant, run.game, run.seed, round(study.score(run), 2)) for run in study.runs)
+    return "".join(line for line in lines if not line.startswith("sprint2,")) + as_csv(ours)
+
+
+def printed_by(command: str) -> str:
+    with contextlib.chdir(ROOT):
+        return CliRunner().invoke(main, command.split(), catch_exceptions=False).stdout
 
 
 def rebuilt_files() -> dict[Path, str]:
@@ -267,15 +201,15 @@ def rebuilt_files() -> dict[Path, str]:
         return f"<!-- table: {marked[1]} -->\n\n{markdown_table(TABLES[marked[1]]())}\n"
 
     def run_again(block: re.Match) -> str:
-        with contextlib.chdir(ROOT):
-            return (
-                f"$ rlpipe {block[1]}\n{CliRunner().invoke(main, block[1].split(), catch_exceptions=False).stdout}```"
-            )
+        return f"$ rlpipe {block[1]}\n{printed_by(block[1])}```"
 
+    coarse = printed_by("compare results/published/coarse")
     files = {SHIPPED_SCORES: shipped_scores()}
     for page in PAGES:
-        text = re.sub(r"<!-- table: (\w+) -->\n\n(?:\|.*\n)*", rebuild, page.read_text(encoding="utf-8"))
-        files[page] = re.sub(r"\$ rlpipe (compare results/published/.*)\n(?s:.*?)```", run_again, text)
+        text = (ROOT / page).read_text(encoding="utf-8")
+        text = re.sub(r"<!-- table: (\w+) -->\n\n(?:\|.*\n)*", rebuild, text)
+        text = re.sub(r"\$ rlpipe (compare results/published/.*)\n(?s:.*?)```", run_again, text)
+        files[ROOT / page] = re.sub(r"coarse against baseline: .*\n(?:  .*\n)*", lambda _: coarse, text)
     return files
 
 

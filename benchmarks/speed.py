@@ -48,7 +48,7 @@ def beside_peers() -> list[Line]:
         Line("With an LSTM", lstm, "sb3-contrib", Contender("peer", "lstm"), lstm.bare()),
         Line("`recurrent_q` as DQN", dqn, "Stable-Baselines3's DQN", Contender("peer", "dqn", rows=128), dqn.bare()),
         Line("`fast`, which does less work", fast, "Stable-Baselines3", peer, fast.bare()),
-        Line("`sprint`", ours(extends="sprint"), "`fast`", fast),
+        Line("`sprint2`", ours(extends="sprint2"), "`fast`", fast),
         Line("With `standardize_obs`", ours(preprocessors=["standardize_obs", "clip_reward"]), "`standard`", standard),
         Line("Two runs at once, together", ours(copies=2), "`standard`", standard),
     ]

@@ -18,7 +18,7 @@ from rlpipe.system.machine import prepare_process
 # Shorter rollouts than the presets' keep the turns close in time, and the work for each step the same.
 RECIPES = {
     "`standard`": ours(256, learner={"rollout": 32}),
-    "`sprint`": ours(512, extends="sprint", learner={"rollout": 32}),
+    "`sprint2`": ours(512, extends="sprint2", learner={"rollout": 32}),
     "`sprint2` on one thread": ours(512, extends="sprint2", learner={"rollout": 32}, threads=1),
     "An LSTM on vectors": ours(**VECTORS),
 }
@@ -51,7 +51,7 @@ def keep_malloc() -> None:
         prepare_process()
 
 
-IMAGES, SMALL = ["`standard`", "`sprint`"], ["An LSTM on vectors"]
+IMAGES, SMALL = ["`standard`", "`sprint2`"], ["An LSTM on vectors"]
 TRICKS = {
     "Sums in memory order": Trick(
         IMAGES[1:], replacing("rlpipe.buffer.moments.sum_samples", lambda values: values.sum(0))

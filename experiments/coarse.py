@@ -10,4 +10,4 @@ class Coarse(Preprocessor):  # does the agent need so much detail?
         self.block = block
 
     def preprocess_obs(self, obs):
-        return avg_pool2d(obs, self.block) * self.block  # the factor roughly keeps the scale
+        return avg_pool2d(obs, self.block) * self.block  # averaging alone would leave the values faint

@@ -1,4 +1,3 @@
-# squash.py
 from rlpipe import Preprocessor
 
 

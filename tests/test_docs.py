@@ -1,5 +1,6 @@
 """The manual's links lead somewhere, and its tables match the code. test_examples.py runs its examples."""
 
+import json
 import re
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from rlpipe.config.numbers import parse_number
 from rlpipe.config.schema import Config, NetworkConfig, SlurmConfig
 from rlpipe.config.sections import CompareConfig, Tuning
 from rlpipe.learners.options import PPOOptions, RecurrentQOptions
-from support import ROOT, TINY_FRAMES, TINY_Q, rows, settings
+from support import ROOT, TINY_FRAMES, TINY_Q, cli, rows, settings
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -89,6 +90,23 @@ def test_every_command_is_listed_and_every_flag_is_explained():
     for command in commands.values():
         for flag in command.params:
             assert not isinstance(flag, click.Option) or re.match(r"[^\[]", flag.help or ""), flag.name
+
+
+def test_the_reference_is_what_make_reference_writes(monkeypatch):
+    pytest.importorskip("stable_baselines3")
+    monkeypatch.syspath_prepend(ROOT / "docs")
+    from write_reference import pages
+
+    for page, text in pages().items():
+        assert page.read_text(encoding="utf-8") == text
+
+
+def test_the_version_is_that_of_the_changelog_the_command_and_a_new_run():
+    version = re.search(r"(?m)^## (\S+)", (ROOT / "CHANGELOG.md").read_text())[1]
+    (run,) = rlpipe.run(TINY_FRAMES)
+    assert json.loads((run / "run.json").read_text())["versions"]["rlpipe"] == version
+    assert cli("--version").stdout.split()[-1] == version
+    assert f"rlpipe, version {version}" in (ROOT / "docs/start/install.md").read_text()
 
 
 def test_the_logged_columns_are_those_in_the_manual():

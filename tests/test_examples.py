@@ -44,6 +44,8 @@ def as_in_the_repository(monkeypatch):
     Path("paper.csv").write_text("Game,Theirs\nPong,20.1\nBreakout,380\n")
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.delitem(sys.modules, "my_idea", raising=False)
+    yield
+    sys.modules.pop("coarse", None)
 
 
 def blocks(*pages):
@@ -61,7 +63,7 @@ def save_files(examples):
 
 
 def run_program(code):
-    exec(code, names := {"__name__": "example"})
+    exec(code.replace("1_000_000", "128"), names := {"__name__": "example"})
     for name, value in names.items():
         if name.startswith("test_"):
             value()
@@ -74,9 +76,10 @@ def shortened(arguments):
     if not target.endswith(".yaml"):
         return arguments
     extra = list(SHORT_FLAGS)
+    is_of_a_suite = re.search("extends: (screen|confirm)", Path(target).read_text())
     if any(argument.startswith("steps=") for argument in arguments):
         extra.append("--set=steps=128")  # the example extends a run
-    if target.startswith("experiments/") or (command == "compare" and "extends: screen" in Path(target).read_text()):
+    if target.startswith("experiments/") or (command == "compare" and is_of_a_suite):
         extra.append("--set=env.game=breakout")
     if command == "compare":
         extra.append("--max-seeds=2")
@@ -85,7 +88,7 @@ def shortened(arguments):
     return [*arguments, *extra]
 
 
-def run_command(line):
+def run_command(line, exit_code=0):
     """Returns what an rlpipe command printed. What needs a cluster is only parsed, and .ci/run tries installing."""
     words = shlex.split(line, comments=True)
     if words[0] == "make":
@@ -97,15 +100,15 @@ def run_command(line):
         assert main.commands[arguments[0]].make_context(arguments[0], arguments[1:]).params["file"].exists()
         return None
     result = cli(*(arguments if len(arguments) == 1 else shortened(arguments)))
-    assert result.exit_code == 0, f"{line}\n{result.stderr}"
+    assert result.exit_code == exit_code, f"{line}\n{result.stderr}"
     return result.stdout
 
 
 @pytest.mark.parametrize("pages", [TUTORIAL, *([page] for page in OTHERS)], ids=lambda pages: pages[-1])
 def test_every_example_runs(pages):
     save_files(examples := blocks(*pages))
-    for language, _, code in examples:
-        if language == "python":
+    for language, file, code in examples:
+        if language == "python" and file != "broken.py":
             run_program(code)
         elif language == "yaml":
             Path("example.yaml").write_text(code)
@@ -116,7 +119,8 @@ def test_every_example_runs(pages):
                 run_command(line)
         elif language == "console":
             for line, shown in re.findall(r"(?ms)^\$ (.*?)\n(.*?)(?=^\$ |\Z)", code):
-                printed = run_command(line)
+                printed = run_command(line, exit_code=int("FAIL" in shown))
+                assert all(failure in printed for failure in re.findall("FAIL.*", shown))
                 if "results/published" in line:
                     assert printed == shown
 

@@ -78,7 +78,7 @@ class SequenceReplay:
         Before rewards are summed, `rewards` computes them from the rows. By default they are the stored ones.
 
         Returns:
-            Each field of the buffer: [burn_in + length + n, B, ...], or [B, ...] if it has `every`.
+            Each field of the buffer, as [burn_in + length + n, B, ...], or [B, ...] if it has `every`.
             returns, discount, horizon, mask: [length, B]. The target for position t is
                 `returns[t] + discount[t] * V[burn_in + t + horizon[t]]`, where `mask[t]` is true.
             index, time, lane: [B]. Which windows these are, and where each starts.

@@ -28,8 +28,8 @@ class NStep(NamedTuple):
 def gae(reward: Tensor, value: Tensor, nonterminal: Tensor, valid: Tensor, *, gamma: float, lam: float) -> Tensor:
     """Returns generalised advantage estimates (Schulman et al. 2016), [T, N].
 
-    delta[t] = reward[t] + gamma * nonterminal[t] * V[t+1] - V[t]
-    A[t] = valid[t] * (delta[t] + gamma * lam * nonterminal[t] * A[t+1])
+        delta[t] = reward[t] + gamma * nonterminal[t] * V[t+1] - V[t]
+        A[t] = valid[t] * (delta[t] + gamma * lam * nonterminal[t] * A[t+1])
 
     Args:
         reward: [T, N].

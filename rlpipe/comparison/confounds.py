@@ -69,14 +69,20 @@ def _emulator(run: Run) -> str | None:
 def _unlike_scales(ours: Sequence[Run], theirs: Sequence[Run]) -> Iterator[str]:
     """Compares one seed of each on a few games. A scale that differs acts as another learning rate would."""
     one, other = ({run.game: run for run in reversed(side)} for side in (ours, theirs))
-    pairs = [(scales_of(one[game]), scales_of(other[game])) for game in sorted(one)[:_GAMES_READ]]
+    by_game = {game: (scales_of(one[game]), scales_of(other[game])) for game in sorted(one)[:_GAMES_READ]}
     for metric, what in (("obs_std", "observations"), ("reward_scale", "rewards")):
-        known = [(own[metric], base[metric]) for own, base in pairs if metric in own and metric in base]
-        own, base = max(known, key=_factor, default=(1, 1))
-        if _factor((own, base)) > _SCALE_FACTOR:
+        known = {
+            game: (own[metric], base[metric])
+            for game, (own, base) in by_game.items()
+            if metric in own and metric in base
+        }
+        unlike = [game for game in known if _factor(known[game]) > _SCALE_FACTOR]
+        if unlike:
+            game = max(unlike, key=lambda game: _factor(known[game]))
+            own, base = known[game]
             yield (
-                f"They differ in the scale of the {what} that the network receives: {metric} is {own:.2g} for "
-                f"{ours[0].variant} and {base:.2g} for {theirs[0].variant}. That alone may explain a difference."
+                f"The scale of the network's {what} differs, most on {game}: {metric} is {own:.2g} for "
+                f"{ours[0].variant} and {base:.2g} for {theirs[0].variant}. That alone may change a score."
             )
 
 

@@ -106,7 +106,8 @@ def test_the_verdict_says_what_else_differs():
     variants = {"baseline": {}, "longer": {"steps": 128}, "richer": paying(5), "same": ALIKE}
     longer, richer, same = rlpipe.compare(write_study(variants), max_seeds=2, quiet=True)
     assert "They differ in budget: longer has 128 steps, and baseline has 64 steps." in longer.notes
-    assert "reward_scale is 5 for richer and 1 for baseline" in richer.notes[0] and not same.notes
+    assert f"most on {richer.games[0].game}: reward_scale is 5 for richer and 1 for baseline" in richer.notes[0]
+    assert not same.notes
 
 
 def test_with_the_score_eval_each_round_is_evaluated():

@@ -130,7 +130,7 @@ def _run(row: dict[str, str], shared: RunRecord, path: Path, is_baseline: bool) 
     game = row["game"]
     seed = int(row["seed"])
     end = int(row["end"])
-    settings = (shared.settings or {}) | {"seed": seed}
+    settings: dict[str, Any] = (shared.settings or {}) | {"seed": seed}
     if settings["env"]["game"]:
         settings["env"] = settings["env"] | {"game": game}
     episodes = {

@@ -1,0 +1,4 @@
+# Shows red, green and blue, and not grey.
+extends: screen
+variants:
+  color: {env: {color: true}}

@@ -68,6 +68,7 @@ nav:
       - explanation/resume.md
       - explanation/architecture.md
   - Evidence:
+      - evidence/atlas.md
       - evidence/scores.md
       - evidence/speed.md
       - evidence/calibration.md

@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from atlas import ATLAS, draw_atlas
 from common import RLPIPE, ROOT
 from PIL import Image
 
@@ -21,6 +22,7 @@ def main() -> None:
     rlpipe("plot", f"sprint2={PUBLISHED / 'pong'}", "--band", "range", "-o", PUBLISHED / "pong.png")
     rlpipe("plot", f"standard={PUBLISHED / 'parity'}", PUBLISHED / "rl_zoo_1m.csv", "-o", PUBLISHED / "parity.png")
     rlpipe("plot", PUBLISHED / "breakout", "--band", "range", "-o", "docs/start/curves.png")
+    draw_atlas(ATLAS / "atlas.png")
     for study, names in FROM_REPORTS.items():
         with tempfile.TemporaryDirectory() as report:
             rlpipe("report", PUBLISHED / study, "-o", report)

@@ -1,7 +1,8 @@
 """Rebuilds the manual's tables of scores, and the scores of `published:sprint2`, from results/published.
 
 In a page, the comment `<!-- table: NAME -->` marks the table below it as that of the function NAME here.
-A console block that compares published results gets what that command prints, and so does the verdict on `coarse`.
+A console block that compares published results gets what that command prints, and so do the verdicts on `coarse`
+and those in the atlas.
 """
 
 import contextlib
@@ -30,6 +31,7 @@ from rlpipe.verdict.interval import Interval
 
 PUBLISHED = ROOT / "results/published"
 PAGES = ["README.md", "docs/start/first-verdict.md", "docs/evidence/scores.md", "docs/explanation/verdict.md"]
+ATLAS_PAGE = ROOT / "docs/evidence/atlas.md"
 SHIPPED_SCORES = ROOT / "rlpipe/sources/published_runs.csv"
 
 SCREEN = ROOT / "rlpipe/config/presets/screen.csv"
@@ -194,6 +196,13 @@ def printed_by(command: str) -> str:
         return CliRunner().invoke(main, command.split(), catch_exceptions=False).stdout
 
 
+def with_verdicts(text: str, study: Path) -> str:
+    """Restates each of a study's verdicts where the text quotes it."""
+    by_variant = {verdict.variant: f"{verdict}\n" for verdict in verdicts(read(study))}
+    quoted = re.compile(r"^(\w+) against baseline: .*\n(?:  .*\n)*", re.MULTILINE)
+    return quoted.sub(lambda found: by_variant.get(found[1], found[0]), text)
+
+
 def rebuilt_files() -> dict[Path, str]:
     """Returns the text that each file should have."""
 
@@ -203,13 +212,13 @@ def rebuilt_files() -> dict[Path, str]:
     def run_again(block: re.Match) -> str:
         return f"$ rlpipe {block[1]}\n{printed_by(block[1])}```"
 
-    coarse = printed_by("compare results/published/coarse")
     files = {SHIPPED_SCORES: shipped_scores()}
+    files[ATLAS_PAGE] = with_verdicts(ATLAS_PAGE.read_text(encoding="utf-8"), PUBLISHED / "atlas")
     for page in PAGES:
         text = (ROOT / page).read_text(encoding="utf-8")
         text = re.sub(r"<!-- table: (\w+) -->\n\n(?:\|.*\n)*", rebuild, text)
         text = re.sub(r"\$ rlpipe (compare results/published/.*)\n(?s:.*?)```", run_again, text)
-        files[ROOT / page] = re.sub(r"coarse against baseline: .*\n(?:  .*\n)*", lambda _: coarse, text)
+        files[ROOT / page] = with_verdicts(text, PUBLISHED / "coarse")
     return files
 
 

@@ -12,6 +12,7 @@ from rlpipe.config.components import settings_at_default
 from rlpipe.config.experiment import read_experiment
 from rlpipe.config.layers import PRESET_FOLDER
 from rlpipe.rundir.identity import Identity
+from rlpipe.rundir.plans import read_history
 from rlpipe.rundir.record import RunRecord
 from rlpipe.sources.stored import read_stored_runs
 from rlpipe.train.build import assemble
@@ -50,7 +51,7 @@ def place_in_the_manual(study, run):
     return [line for line in lines if re.match(rf"\| {label}", line, re.IGNORECASE)]
 
 
-@pytest.mark.parametrize("study", sorted(set(STUDIES) - {"breakout", "coarse", "mirror"}))
+@pytest.mark.parametrize("study", sorted(set(STUDIES) - {"atlas", "breakout", "coarse", "mirror"}))
 def test_the_manual_gives_each_runs_score_in_that_runs_row(study):
     assert runs_of(study)
     for run in runs_of(study):
@@ -80,6 +81,19 @@ def test_the_readmes_verdict_is_decided_and_rests_on_the_baseline_that_a_user_ge
     assert copy.read_text() == (PRESET_FOLDER / "screen.csv").read_text()
 
 
+def test_the_atlas_quotes_every_verdict_and_names_every_idea():
+    page = (ROOT / "docs/evidence/atlas.md").read_text()
+    verdicts = rlpipe.compare(PUBLISHED / "atlas")
+    assert verdicts and all(str(verdict) in page for verdict in verdicts)
+    assert all(f"experiments/atlas/{file.name}" in page for file in ROOT.glob("experiments/atlas/*.yaml"))
+
+
+def test_each_idea_of_the_atlas_is_judged_alone_against_the_baseline_that_a_user_gets():
+    for entry in read_history(PUBLISHED / "atlas").entries:
+        assert len(entry.plan.variants) == 1 and not entry.plan.rivals
+        assert (PUBLISHED / "atlas" / entry.plan.stored).read_text() == (PRESET_FOLDER / "screen.csv").read_text()
+
+
 def test_the_shipped_scores_of_sprint2_are_those_of_its_committed_evaluations():
     shipped = rlpipe.load_results("published:sprint2")
     played = {(run.game, run.seed): final_score(run) for run in runs_of("atari100k")}
@@ -96,7 +110,8 @@ def test_the_shipped_scores_stay_apart_from_a_variant_of_their_name():
 @pytest.mark.parametrize("study", STUDIES)
 def test_no_experiment_or_preset_has_changed_since_its_runs(study, monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
-    configs = [spec.config for spec in read_experiment(ROOT / f"experiments/{study}.yaml")]
+    files = [*ROOT.glob(f"experiments/{study}.yaml"), *ROOT.glob(f"experiments/{study}/*.yaml")]
+    configs = [spec.config for file in files for spec in read_experiment(file)]
     games = {(config.variant, config.env.game) for config in configs}
     variants = {
         config.variant: assemble(config, torch.device("cpu")).config

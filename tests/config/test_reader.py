@@ -221,7 +221,7 @@ def test_set_and_variant_narrow_a_sweep():
     assert cli("run", "exp.yaml", "--set=learner.l=1").stderr.startswith('--set learner.l=1: unknown key "learner.l"')
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "experiments").glob("*.yaml")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted((ROOT / "experiments").rglob("*.yaml")), ids=lambda path: path.name)
 def test_every_ready_experiment_passes_a_dry_run(path, monkeypatch):
     if path.stem == "pretrained":
         pytest.skip("needs timm, and downloads its weights")

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from common import ROOT
+from common import PUBLISHED
 from matplotlib.ticker import PercentFormatter
 
 import rlpipe
 from rlpipe.plots.figures import PAGE, figure
 from rlpipe.plots.palette import COLOURS
 
-ATLAS = ROOT / "results/published/atlas"
+ATLAS = PUBLISHED / "atlas"
 LABELS = {
     "no_standardizing": "No standardising",
     "no_difference": "No frame differences",

@@ -10,6 +10,7 @@ from pathlib import Path
 from rlpipe.system.machine import processor_name, usable_cores
 
 ROOT = Path(__file__).resolve().parents[1]
+PUBLISHED = ROOT / "results/published"
 RLPIPE = [sys.executable, "-m", "rlpipe"]
 
 

@@ -6,10 +6,9 @@ import tempfile
 from pathlib import Path
 
 from atlas import ATLAS, draw_atlas
-from common import RLPIPE, ROOT
+from common import PUBLISHED, RLPIPE, ROOT
 from PIL import Image
 
-PUBLISHED = ROOT / "results/published"
 FROM_REPORTS = {"ablation": ("differences", "diagnostics"), "coarse": ("curves",)}
 ROWS_OF_FRAMES = 0.675  # of the preview's height. The rest is about rewards
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from common import ROOT
+from common import PUBLISHED
 from store_runs import shared_record
 
 from rlpipe.comparison.confounds import scales_of
@@ -25,7 +25,6 @@ from rlpipe.sources.run import Run
 from rlpipe.sources.stored import STUDY_TABLE, read_stored_runs, write_stored_runs
 from rlpipe.verdict.history import History
 
-PUBLISHED = ROOT / "results/published"
 POINTS = 20
 OF_AN_EVALUATION = ("condition", "protocol", "changes", "step", "greedy", "seed", "own", "scores", "truncated")
 
@@ -53,7 +52,7 @@ def as_row(run: Run) -> Run:
     )
 
 
-def read_experiment(experiment: Path) -> tuple[list[RunRecord], list[Run]]:
+def records_and_rows(experiment: Path) -> tuple[list[RunRecord], list[Run]]:
     """Returns the record that each variant's runs share, and the runs as rows."""
     runs = [run for run in read_sources([experiment]) if not run.is_stored]
     if unfit := [run.name for run in runs if not (run.is_finished and run.complete)]:
@@ -78,12 +77,12 @@ def write_study(target: Path, records: list[RunRecord], runs: list[Run], history
 
 
 def publish(experiment: Path, target: Path) -> None:
-    records, runs = read_experiment(experiment)
+    records, runs = records_and_rows(experiment)
     write_study(target, records, runs, read_history(experiment), experiment)
 
 
 def publish_into(experiment: Path, target: Path) -> None:
-    records, runs = read_experiment(experiment)
+    records, runs = records_and_rows(experiment)
     records = [record.model_copy(update={"name": target.name}) for record in records]
     own = read_history(experiment)
     history = read_history(target)

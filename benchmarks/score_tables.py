@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import fmean
 
 from click.testing import CliRunner
-from common import ROOT, markdown_table
+from common import PUBLISHED, ROOT, markdown_table
 from time_to_score import ZOO_STEPS
 
 from rlpipe.cli.main import main
@@ -29,7 +29,6 @@ from rlpipe.scores.statistics import bootstrap, iqm_of_means
 from rlpipe.tables import as_csv
 from rlpipe.verdict.interval import Interval
 
-PUBLISHED = ROOT / "results/published"
 PAGES = ["README.md", "docs/start/first-verdict.md", "docs/evidence/scores.md", "docs/explanation/verdict.md"]
 ATLAS_PAGE = ROOT / "docs/evidence/atlas.md"
 SHIPPED_SCORES = ROOT / "rlpipe/sources/published_runs.csv"

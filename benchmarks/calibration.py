@@ -27,6 +27,7 @@ GAMES = (1, 2, 5, 26)
 SEEDS = (2, 3, 5, 10)
 BATCH = 100  # trials whose intervals are computed at once
 RESAMPLES = 300  # fewer than a report's, which makes an interval a little less reliable
+FEWEST_TRIALS = 30  # that must count, for a rate to be given
 LARGEST_STUDY = 8  # times the seeds of a pilot. A verdict prints no forecast beyond that
 
 
@@ -112,20 +113,20 @@ def finds_better(rng: np.random.Generator, population: Population, seeds: int) -
 
 
 def decides_with_seeds_needed(rng: np.random.Generator, population: Population, seeds: int) -> bool | None:
-    """Makes the change that a pilot saw the true one, and runs a new study of the size that the pilot asks for."""
-    plan, scores = study_of(*(draw(rng, population.theirs, seeds) for _ in range(2)))
-    pilot = judge(plan, "idea", scores, NORMALIZED)
-    if not pilot.seeds_needed or pilot.seeds_needed > LARGEST_STUDY * seeds or not np.isfinite(pilot.change):
+    """Goes on from an undecided study to the seeds that it asks for, and keeps the runs that it has."""
+    ours, theirs = (draw(rng, side, LARGEST_STUDY * seeds) for side in population)
+    plan, scores = study_of(ours[:, :seeds], theirs[:, :seeds])
+    needed = judge(plan, "idea", scores, NORMALIZED).seeds_needed
+    if not needed or needed > LARGEST_STUDY * seeds:
         return None
-    ours, theirs = (draw(rng, population.theirs, pilot.seeds_needed) for _ in range(2))
-    return outcome(ours * (1 + pilot.change), theirs)[0] != "undecided"
+    return outcome(ours[:, :needed], theirs[:, :needed])[0] != "undecided"
 
 
 def rate(trial: Trial, population: Population, games: int, seeds: int, trials: int) -> float:
     rng = np.random.default_rng([games, seeds])
     results = [trial(rng, population.on_games(rng, games), seeds) for _ in range(trials)]
     counted = [each for each in results if each is not None]
-    return float(np.mean(counted)) if counted else np.nan
+    return float(np.mean(counted)) if len(counted) >= FEWEST_TRIALS else np.nan
 
 
 def by_game(scores: np.ndarray) -> list[np.ndarray]:

@@ -128,10 +128,12 @@ class Effects:
             return smaller_by_larger - 1
         return 1 / smaller_by_larger - 1 if smaller_by_larger > 1e-9 else math.inf
 
-    def of_gain(self, change: float) -> float:
-        """Returns the value that stands for a relative gain."""
+    def as_value(self, change: float) -> float:
+        """Returns the value that stands for a relative change. It is the inverse of `as_change`."""
         if not self.logarithmic:
             return change
+        if change < 0:
+            return math.log((max(0.0, 1 + change) + _FLOOR) / (1 + _FLOOR))
         return math.log((1 + _FLOOR) / (1 / (1 + change) + _FLOOR))
 
     @property

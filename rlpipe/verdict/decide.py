@@ -122,7 +122,7 @@ def _disagreement(effects: Effects, games: Sequence[str], margin: float, outcome
     variances = effects.game_variances()
     errors = np.sqrt(variances) * USUAL.critical_value(np.array((effects.runs - 1).sum()))
     # Many games can together show a spread beyond the margin, where none of them is clear alone.
-    if outcome == "equivalent" and np.mean(effects.values**2 - variances) > effects.of_gain(margin) ** 2:
+    if outcome == "equivalent" and np.mean(effects.values**2 - variances) > effects.as_value(margin) ** 2:
         errors = np.zeros(len(games))
     rows = list(zip(games, effects.values, errors, strict=True))
     gains = [game for game, value, error in rows if effects.as_change(value - error) > margin]

@@ -158,7 +158,7 @@ class Verdict:
         if not self.more_seeds_help:
             return
         if not self.seeds_needed or not self.runs_needed or self.seeds_needed > _FURTHEST_FORECAST * self.seeds:
-            yield f"Even {_FURTHEST_FORECAST} times the seeds would probably not settle it."
+            yield f"Even {_FURTHEST_FORECAST} times the seeds might not settle it."
             return
         cost = counted(self.runs_needed, "more run")
         if self.seconds_needed:

@@ -129,7 +129,24 @@ def test_one_run_on_one_game_has_no_interval():
 
 def test_a_forecast_that_is_far_off_gives_no_number():
     found = verdict([MANY[[1, 30]]] * 3, [MANY[[1, 30]]] * 3, margin=0.02)
-    assert found.seeds_needed > 100 and "Even 8 times the seeds would probably not settle it." in found.details
+    assert found.seeds_needed > 100 and "Even 8 times the seeds might not settle it." in found.details
+
+
+def test_a_change_halfway_to_the_margin_is_soon_settled_one_way_or_the_other():
+    def study(seeds):
+        runs = 100 * np.exp(0.25 * stats.norm.ppf((np.arange(seeds) + 0.5) / seeds))
+        return verdict([0.93 * runs] * 8, [100 * (MANY / 100) ** (0.25 / 0.15)] * 8, margin=0.15)
+
+    first = study(3)
+    assert first.verdict == "undecided" and first.seeds_needed <= 12
+    assert study(first.seeds_needed).verdict != "undecided"
+
+
+def test_the_forecast_does_not_count_on_equivalence_where_the_games_disagree():
+    runs = MANY[[4, 12, 19, 27]]
+    agreeing = verdict([runs] * 4, [MANY] * 4, margin=0.05)
+    disagreeing = verdict([1.5 * runs, runs / 1.5] * 2, [MANY] * 4, margin=0.05)
+    assert agreeing.seeds_needed < disagreeing.seeds_needed
 
 
 def rounds(ours, theirs, **terms):

@@ -34,7 +34,8 @@ ATLAS_PAGE = ROOT / "docs/evidence/atlas.md"
 SHIPPED_SCORES = ROOT / "rlpipe/sources/published_runs.csv"
 
 SCREEN = ROOT / "rlpipe/config/presets/screen.csv"
-SUITE = PUBLISHED / "atari100k"
+# Where the order of FIRE and the no-ops changes only the timing, the runs with FIRE first stand for the classic ones.
+SUITE = (f"sprint2={PUBLISHED / 'atari100k'}", f"sprint2={PUBLISHED / 'atari100k_fire_first'}")
 # The games of the suite on which sprint2 was tuned, or sprint, from which it started.
 TUNED_ON = ("asterix", "breakout", "demon_attack", "gopher", "jamesbond", "kangaroo", "pong", "qbert", "seaquest")
 RIVALS = {"PPO@500k": "PPO at 500k", "PPO@1M": "PPO at 1M", "Rainbow@500k": "Rainbow at 500k"}
@@ -71,7 +72,7 @@ def iqm(study: Study, variant: str, games: Sequence[str] | None = None) -> str:
 
 
 def suite() -> Study:
-    return read(SUITE, *(f"published:{name}" for name in RIVALS), score="eval")
+    return read(*SUITE, *(f"published:{name}" for name in RIVALS), score="eval")
 
 
 @table
@@ -142,8 +143,8 @@ def suite_games() -> Table:
 @table
 def breakout_noise() -> Table:
     other_games = tuple(game for game in suite().games if game != "breakout")
-    clean = read(SUITE, score="eval", without=other_games)
-    noisy = read(SUITE, condition="noisy", without=other_games)
+    clean = read(*SUITE, score="eval", without=other_games)
+    noisy = read(*SUITE, condition="noisy", without=other_games)
     kept = measure_robustness(clean).kept["noisy"]["sprint2"]
     scores = [each_seed(study, "sprint2", "breakout") for study in (clean, noisy)]
     return [["As trained", "With noise", "Share kept"], [*scores, number(kept.value, ".0%")]]
@@ -184,9 +185,9 @@ def other_learners() -> Table:
 
 def shipped_scores() -> str:
     """The rows of `sprint` stay as they are, since its runs are not kept."""
-    study = read(SUITE, score="eval")
+    study = read(*SUITE, score="eval")
     lines = SHIPPED_SCORES.read_text(encoding="utf-8").splitlines(keepends=True)
-    ours = sorted((run.variant, run.game, run.seed, round(study.score(run), 2)) for run in study.runs)
+    ours = sorted((run.variant, run.game, run.seed, round(study.score(run), 2), run.protocol) for run in study.runs)
     return "".join(line for line in lines if not line.startswith("sprint2,")) + as_csv(ours)
 
 

@@ -14,16 +14,22 @@ from rlpipe.config.layers import PRESET_FOLDER
 from rlpipe.rundir.identity import Identity
 from rlpipe.rundir.plans import read_history
 from rlpipe.rundir.record import RunRecord
+from rlpipe.sources.load import read_sources
 from rlpipe.sources.stored import read_stored_runs
 from rlpipe.train.build import assemble
 from support import ROOT, rows
 
 PUBLISHED = ROOT / "results" / "published"
+SUITE = ("atari100k", "atari100k_fire_first")
 STUDIES = sorted(table.parent.name for table in PUBLISHED.glob("*/runs.csv"))
 
 
 def runs_of(study):
     return read_stored_runs(PUBLISHED / study / "runs.csv").runs
+
+
+def experiment_of(study):
+    return "atari100k" if study in SUITE else study
 
 
 def final_score(run):
@@ -37,6 +43,7 @@ def final_score(run):
 
 def place_in_the_manual(study, run):
     """Returns the lines of the manual that are about this run: of its section, those that name its seed or game."""
+    study = experiment_of(study)
     page = (ROOT / "docs/evidence/scores.md").read_text().replace("\N{MINUS SIGN}", "-")
     sections = re.split(r"\n#+ ", page)
     lines = [line for section in sections if f"experiments/{study}.yaml" in section for line in section.split("\n")]
@@ -96,10 +103,17 @@ def test_each_idea_of_the_atlas_is_judged_alone_against_the_baseline_that_a_user
 
 def test_the_shipped_scores_of_sprint2_are_those_of_its_committed_evaluations():
     shipped = rlpipe.load_results("published:sprint2")
-    played = {(run.game, run.seed): final_score(run) for run in runs_of("atari100k")}
+    played = {(run.game, run.seed): final_score(run) for study in SUITE for run in runs_of(study)}
     assert len(played) == 26 * 2
     listed = zip(shipped["game"], shipped["seed"], shipped["score"], strict=True)
     assert {(game, int(seed)): score for game, seed, score in listed} == pytest.approx(played, abs=0.005)
+
+
+def test_the_shipped_scores_have_the_classic_start_where_fire_first_gives_another_game():
+    runs = read_sources(["published:sprint2"])
+    classic = sorted(run.game for run in runs if run.protocol == "classic")
+    assert classic == sorted(2 * ["alien", "breakout", "jamesbond", "krull", "private_eye"])
+    assert {run.protocol for run in runs} == {"classic", "classic with noops_first=false"}
 
 
 def test_the_shipped_scores_stay_apart_from_a_variant_of_their_name():
@@ -110,7 +124,7 @@ def test_the_shipped_scores_stay_apart_from_a_variant_of_their_name():
 @pytest.mark.parametrize("study", STUDIES)
 def test_no_experiment_or_preset_has_changed_since_its_runs(study, monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
-    files = [*ROOT.glob(f"experiments/{study}.yaml"), *ROOT.glob(f"experiments/{study}/*.yaml")]
+    files = [*ROOT.glob(f"experiments/{experiment_of(study)}.yaml"), *ROOT.glob(f"experiments/{study}/*.yaml")]
     configs = [spec.config for file in files for spec in read_experiment(file)]
     games = {(config.variant, config.env.game) for config in configs}
     variants = {

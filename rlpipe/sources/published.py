@@ -1,7 +1,7 @@
 """Reads `published:NAME`: the scores that papers give, and those of rlpipe's presets.
 
 published_agents.csv says where each agent's scores are from, and what they measured. published_scores.csv has a paper's
-mean for each game, and published_runs.csv has a preset's score for each game and seed.
+mean for each game, and published_runs.csv has a preset's score and protocol for each game and seed.
 """
 
 import csv
@@ -33,13 +33,13 @@ def read_published(name: str) -> list[Run]:
             path=Path(PREFIX + label),
             experiment="published",
             budget=steps,
-            protocol=agent["protocol"],
+            protocol=protocol,
             averages=True,
             is_mean=seed is None,
             kind=agent["kind"] or None,
             citation=f"{agent['citation']}. {how_many}{agent['note']}.",
         )
-        for game, seed, score in _scores(agent)
+        for game, seed, score, protocol in _scores(agent)
     ]
 
 
@@ -71,13 +71,13 @@ def _find(name: str) -> dict[str, str]:
     raise InputError(f"{PREFIX}{name}: pick a budget, in agent steps, from {budgets}.")
 
 
-def _scores(agent: dict[str, str]) -> list[tuple[str, int | None, float]]:
-    """Returns the game, the seed and the score of each of an agent's results. A mean over runs has no seed."""
+def _scores(agent: dict[str, str]) -> list[tuple[str, int | None, float, str]]:
+    """Returns the game, seed, score and protocol of each of an agent's results. A mean over runs has no seed."""
     runs = [row for row in _table("runs") if row["agent"] == agent["agent"]]
     if runs:
-        return [(row["game"], int(row["seed"]), float(row["score"])) for row in runs]
+        return [(row["game"], int(row["seed"]), float(row["score"]), row["protocol"]) for row in runs]
     column = f"{agent['agent']}@{agent['steps']}"
-    return [(row["game"], None, float(row[column])) for row in _table("scores") if row[column]]
+    return [(row["game"], None, float(row[column]), agent["protocol"]) for row in _table("scores") if row[column]]
 
 
 def _table(name: str) -> list[dict[str, str]]:

@@ -70,7 +70,7 @@ def test_a_published_preset_is_reported_as_its_runs():
     study = Study(read_sources(["published:sprint2"]))
     iqm = summaries.estimate(study)[0]["iqm"]
     (row,) = csv.DictReader(summaries.estimates_csv(study, {"iqm": iqm}).splitlines())
-    assert [float(row[key]) for key in ("low", "value", "high")] == pytest.approx([0.43, 0.76, 1.09], abs=0.005)
+    assert [float(row[key]) for key in ("low", "value", "high")] == pytest.approx([0.45, 0.75, 1.05], abs=0.005)
     assert not study.means
 
 
@@ -78,7 +78,7 @@ def test_one_seed_leaves_the_ends_of_the_interval_empty():
     study = Study([run for run in read_sources(["published:sprint2"]) if run.seed == 61])
     iqm = summaries.estimate(study)[0]["iqm"]
     (row,) = csv.DictReader(summaries.estimates_csv(study, {"iqm": iqm}).splitlines())
-    assert float(row["value"]) == pytest.approx(0.744, abs=0.005) and row["low"] == row["high"] == ""
+    assert float(row["value"]) == pytest.approx(0.760, abs=0.005) and row["low"] == row["high"] == ""
 
 
 @pytest.mark.parametrize(

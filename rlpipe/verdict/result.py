@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from rlpipe.formatting import counted, format_count, format_roughly
@@ -67,7 +67,7 @@ class Verdict:
     games: tuple[GameDifference, ...] = ()
     normalized: bool = True
     runs_needed: int | None = None
-    seconds_needed: float | None = None
+    seconds_needed: float | None = field(default=None, compare=False)  # equal runs take different times
     notes: tuple[str, ...] = ()
     change: float | None = None
     change_low: float | None = None

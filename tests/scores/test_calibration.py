@@ -39,7 +39,7 @@ def test_the_interval_covers_the_change_and_is_narrow_enough_to_find_it(calibrat
 
 
 def test_the_seeds_needed_decide_most_studies(calibration, population):
-    assert calibration.rate(calibration.decides_with_seeds_needed, population, 5, 10, 200) >= 0.7
+    assert calibration.rate(calibration.decides_with_seeds_needed, population, 5, 5, 500) >= 0.7
 
 
 @pytest.mark.parametrize(

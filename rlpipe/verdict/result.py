@@ -162,7 +162,7 @@ class Verdict:
             return
         cost = counted(self.runs_needed, "more run")
         if self.seconds_needed:
-            cost += f", or about {format_roughly(self.seconds_needed)} of training"
+            cost += f", which take about {format_roughly(self.seconds_needed)} one at a time"
         yield f"Going on to {self.seeds_needed:,} seeds would probably settle it: {cost}."
 
     def _scope(self) -> Iterator[str]:

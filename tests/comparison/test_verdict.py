@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -80,6 +81,12 @@ def test_the_command_prints_the_change_what_is_ruled_out_the_noise_and_the_cost(
         "  This holds for these 2 games, and says little about others.",
     ]
     assert [path.name for path in Path().iterdir()] == ["scores.csv"]
+
+
+def test_the_forecasts_time_is_said_to_be_of_one_run_after_another():
+    (found,) = rlpipe.compare(table(("pong", "qbert"), old=0.5 + 10 * SPREAD, new=0.58 + 10 * SPREAD))
+    timed = replace(found, seconds_needed=7200)
+    assert "84 more runs, which take about 2 hours one at a time." in str(timed)
 
 
 def test_a_table_of_means_gets_a_change_but_no_verdict():

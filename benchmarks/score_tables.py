@@ -20,6 +20,7 @@ from rlpipe.cli.main import main
 from rlpipe.comparison.study import Study, read_study
 from rlpipe.comparison.verdicts import verdicts
 from rlpipe.config.commands import StudyOptions
+from rlpipe.config.layers import PRESET_FOLDER
 from rlpipe.formatting import format_count
 from rlpipe.plots.figures import game_title
 from rlpipe.reports.robustness import measure_robustness
@@ -33,7 +34,6 @@ PAGES = ["README.md", "docs/start/first-verdict.md", "docs/evidence/scores.md", 
 ATLAS_PAGE = ROOT / "docs/evidence/atlas.md"
 SHIPPED_SCORES = ROOT / "rlpipe/sources/published_runs.csv"
 
-SCREEN = ROOT / "rlpipe/config/presets/screen.csv"
 # Where the order of FIRE and the no-ops changes only the timing, the runs with FIRE first stand for the classic ones.
 SUITE = (f"sprint2={PUBLISHED / 'atari100k'}", f"sprint2={PUBLISHED / 'atari100k_fire_first'}")
 # The games of the suite on which sprint2 was tuned, or sprint, from which it started.
@@ -75,9 +75,8 @@ def suite() -> Study:
     return read(*SUITE, *(f"published:{name}" for name in RIVALS), score="eval")
 
 
-@table
-def screen_runs() -> Table:
-    study = read(SCREEN, score="last_half")
+def stored_runs(preset: str) -> Table:
+    study = read(PRESET_FOLDER / f"{preset}.csv", score="last_half")
     rows = [["Game", "Stored runs", "Mean score", "Random play", "Spread of a run"]]
     for game in study.games:
         scores = study.raw("baseline", game)
@@ -87,6 +86,16 @@ def screen_runs() -> Table:
             [game_title(game), str(len(scores)), number(scores.mean(), ".1f"), number(random_play, ".1f"), spread]
         )
     return rows
+
+
+@table
+def screen_runs() -> Table:
+    return stored_runs("screen")
+
+
+@table
+def confirm_runs() -> Table:
+    return stored_runs("confirm")
 
 
 @table

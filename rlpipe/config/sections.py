@@ -61,7 +61,7 @@ class CompareConfig(Settings):
     max_seeds: Annotated[int, Field(ge=2, le=1000)] = 10
     margin: Margin = "10%"
     score: ScoreName = "train"
-    stored_baseline: Literal["screen"] | None = None
+    stored_baseline: Literal["screen", "confirm"] | None = None
 
 
 def read_compare(root: Node) -> CompareConfig:

@@ -54,14 +54,19 @@ def _announce(schedule: Schedule, driver: Driver) -> None:
     if schedule.announcement:
         output.note(schedule.announcement)
     if schedule.stored:
-        untrained = {key.game for key in schedule.runs} - {key.game for key in schedule.stored}
-        text = f"The baseline's {counted(len(schedule.stored), 'run')} come with rlpipe"
-        if untrained:
-            output.note(f"{text}. It has none on {', '.join(sorted(untrained))}, and is trained there.")
-        else:
-            output.note(
-                f"{text}, so only {', '.join(schedule.variants)} {'are' if schedule.variants[1:] else 'is'} trained."
-            )
+        output.note(_describe_stored_runs(schedule))
+
+
+def _describe_stored_runs(schedule: Schedule) -> str:
+    text = f"The baseline's {counted(len(schedule.stored), 'run')} come with rlpipe"
+    other_games = {key.game for key in schedule.runs} - {key.game for key in schedule.stored}
+    if other_games:
+        return f"{text}. It has none on {', '.join(sorted(other_games))}, and is trained there."
+    baseline = schedule.question.plan.baseline.name
+    if any(key.variant == baseline and not run.is_done for key, run in schedule.runs.items()):
+        return f"{text}. More are trained if the study needs more seeds."
+    verb = "is" if len(schedule.variants) == 1 else "are"
+    return f"{text}, so only {', '.join(schedule.variants)} {verb} trained."
 
 
 def _verdicts(schedule: Schedule) -> list[Verdict]:

@@ -18,7 +18,7 @@ from rlpipe.sources.stored import read_stored_runs
 from rlpipe.studies import stored_check
 from support import ROOT, cli, rows
 
-SCREEN = PRESET_FOLDER / "screen.csv"
+PRESETS = ("screen", "confirm")
 TINY = {
     "extends": "screen",
     "sweep": {"env.game": ["amidar", "qbert"]},
@@ -87,6 +87,12 @@ def test_the_device_the_threads_and_a_choice_among_the_games_are_no_obstacle(tab
     assert "4 runs come with rlpipe. It has none on pong, and is trained there." in result.stdout
 
 
+def test_a_study_of_more_seeds_than_are_stored_says_that_it_trains_the_rest(table):
+    printed = cli("compare", write_idea(), "--dry-run", "--max-seeds", 6).stdout
+    assert "8 runs come with rlpipe. More are trained if the study needs more seeds." in printed
+    assert "At most 16 runs to train" in printed  # six seeds of the idea and two of the baseline, on two games
+
+
 @pytest.mark.parametrize(
     ("flags", "reason"),
     [
@@ -122,30 +128,35 @@ def test_code_that_trains_otherwise_makes_the_table_stale(table, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_packages_runs_serve_for_the_three_line_file(monkeypatch):
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_packages_runs_serve_for_the_three_line_file(preset, monkeypatch):
     """If this fails, a change has made the stored runs stale. CONTRIBUTING.md says what to do."""
     monkeypatch.setattr("rlpipe.launch.duration.time_a_step", lambda config, cores: 1)
-    Path("idea.yaml").write_text("extends: screen\nvariants:\n  mine: {preprocessors: [..., symlog_obs]}\n")
+    Path("idea.yaml").write_text(f"extends: {preset}\nvariants:\n  mine: {{preprocessors: [..., symlog_obs]}}\n")
     result = cli("compare", "idea.yaml", "--dry-run")
-    assert result.stderr == "" and "runs come with rlpipe, so only mine is trained" in result.stdout
-    assert "At least 8 runs to train" in result.stdout and "At most 32 runs" in result.stdout
+    assert result.stderr == "" and "runs come with rlpipe" in result.stdout
+    if preset == "screen":
+        assert "At least 8 runs to train" in result.stdout and "At most 32 runs" in result.stdout
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("game", [game for game in SUITES["screen"] if game != "breakout"])
-def test_the_packages_runs_start_as_todays_code_would_on_every_game(game):
-    """The command itself checks Breakout."""
-    table = read_stored_runs(SCREEN)
+@pytest.mark.parametrize(("preset", "game"), [(preset, game) for preset in PRESETS for game in SUITES[preset]])
+def test_the_packages_runs_start_as_todays_code_would_on_every_game(preset, game):
+    table = read_stored_runs(PRESET_FOLDER / f"{preset}.csv")
     first = next(run for run in table.runs if run.game == game)
     here = stored_check.trace_start(Config.of(first.record.settings))
     assert stored_check.first_difference(table.checks["starts"][game], here) is None
 
 
-def test_the_packages_table_is_small_and_has_an_unbroken_row_of_seeds_on_every_game():
-    runs = read_stored_runs(SCREEN).runs
-    seeds = range(1001, 1001 + len(runs) // 8)
-    assert [(run.game, run.seed) for run in runs] == [(game, seed) for game in SUITES["screen"] for seed in seeds]
-    assert SCREEN.stat().st_size < 500_000
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_packages_table_is_small_and_has_an_unbroken_row_of_seeds_on_every_game(preset):
+    path = PRESET_FOLDER / f"{preset}.csv"
+    runs = read_stored_runs(path).runs
+    # Seeds are trained in order, each on the games in order. So no run can have been left out for its score.
+    in_order = [(seed, game) for seed in range(1001, 1001 + len(runs)) for game in SUITES[preset]]
+    assert sorted((run.seed, run.game) for run in runs) == in_order[: len(runs)]
+    assert {run.game for run in runs} == set(SUITES[preset])
+    assert path.stat().st_size < 500_000
 
 
 def test_the_games_of_screen_and_confirm_are_apart_and_among_those_of_atari_100k():

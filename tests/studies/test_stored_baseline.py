@@ -136,6 +136,7 @@ def test_the_packages_runs_serve_for_the_three_line_file(preset, monkeypatch):
     result = cli("compare", "idea.yaml", "--dry-run")
     assert result.stderr == "" and "runs come with rlpipe" in result.stdout
     if preset == "screen":
+        assert "runs come with rlpipe, so only mine is trained" in result.stdout
         assert "At least 8 runs to train" in result.stdout and "At most 32 runs" in result.stdout
 
 
@@ -157,6 +158,12 @@ def test_the_packages_table_is_small_and_has_an_unbroken_row_of_seeds_on_every_g
     assert sorted((run.seed, run.game) for run in runs) == in_order[: len(runs)]
     assert {run.game for run in runs} == set(SUITES[preset])
     assert path.stat().st_size < 500_000
+
+
+def test_the_screens_table_has_the_same_seeds_on_every_game():
+    runs = read_stored_runs(PRESET_FOLDER / "screen.csv").runs
+    seeds = range(1001, 1001 + len(runs) // 8)
+    assert [(run.game, run.seed) for run in runs] == [(game, seed) for game in SUITES["screen"] for seed in seeds]
 
 
 def test_the_games_of_screen_and_confirm_are_apart_and_among_those_of_atari_100k():

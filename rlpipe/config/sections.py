@@ -58,7 +58,7 @@ def read_tuning(root: Node) -> Tuning | None:
 
 class CompareConfig(Settings):
     baseline: str | None = None
-    max_seeds: Annotated[int, Field(ge=2, le=1000)] = 10
+    max_seeds: Annotated[int, Field(ge=1, le=1000)] = 10
     margin: Margin = "10%"
     score: ScoreName = "train"
     stored_baseline: Literal["screen", "confirm"] | None = None

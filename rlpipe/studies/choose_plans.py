@@ -13,7 +13,7 @@ from rlpipe.rundir.folder import RunFolder
 from rlpipe.rundir.record import RunRecord
 from rlpipe.sources.stored import StoredRuns
 from rlpipe.studies.question import Question
-from rlpipe.verdict import Arm, Plan, RunKey, plan_looks
+from rlpipe.verdict import Arm, Look, Plan, RunKey, plan_looks
 from rlpipe.verdict.history import Entry, History
 
 _WELL_KNOWN = 4  # runs of the baseline on each game allow an interim analysis at a variant's first seed
@@ -53,7 +53,7 @@ class PlanChooser:
         """Lets a plan go on to `max_seeds`. The interim analyses that it has taken stay as they are."""
         plan = entry.plan
         reached = max(entry.reached.values(), default=0)
-        looks = plan_looks(self._question.max_seeds, reached, plan.looks, from_one_seed=_knows_baseline(plan))
+        looks = self._looks(plan, self._question.max_seeds, reached)
         named = self._wanted.seeds[len(plan.seeds) : looks[-1].seeds]
         _require_unseen(named, plan.variants, history)
         entry.plan = replace(plan, seeds=self._filled([*plan.seeds, *named], looks[-1].seeds, history), looks=looks)
@@ -68,7 +68,17 @@ class PlanChooser:
         count = max(self._question.max_seeds, have)
         seeds = self._filled(first[:count], count, history)
         plan = replace(self._wanted, variants=tuple(variants), seeds=seeds, known=self._known(seeds))
-        return replace(plan, looks=plan_looks(len(seeds), have, from_one_seed=_knows_baseline(plan)))
+        return replace(plan, looks=self._looks(plan, len(seeds), have))
+
+    def _looks(self, plan: Plan, max_seeds: int, have: int) -> tuple[Look, ...]:
+        from_one_seed = _knows_baseline(plan)
+        if max(max_seeds, have) == 1 and not from_one_seed:
+            root = next(iter(self._question.cells.values())).root
+            raise root.nearest(("compare", "max_seeds")).origin.error(
+                f"one seed can be judged only on several games, against a baseline with {_WELL_KNOWN} stored or "
+                "finished runs on each. Raise compare.max_seeds to 2 or more."
+            )
+        return plan_looks(max_seeds, have, plan.looks, from_one_seed=from_one_seed)
 
     def _filled(self, first: Sequence[int], count: int, history: History) -> tuple[int, ...]:
         """Returns `first`, and after it the next free numbers, up to `count` in all."""

@@ -19,7 +19,7 @@ from rlpipe.planning.planned_run import PlannedRun
 from rlpipe.rundir.identity import Identity
 from rlpipe.scores.human import reference_scores
 from rlpipe.studies.schedule import Schedule
-from rlpipe.verdict import RunKey
+from rlpipe.verdict import Look, RunKey
 from rlpipe.verdict.judge import comparable_games
 from rlpipe.verdict.power import smallest_change
 from rlpipe.verdict.result import percent
@@ -34,8 +34,7 @@ def tell_forecast(schedule: Schedule, driver: Driver) -> None:
         output.warn(warning)
     evidence = [schedule.evidence(variant, _readable(schedule)) for variant in schedule.variants]
     for looks in dict.fromkeys(each.plan.looks for each in evidence):
-        counts = ", then ".join(str(look.seeds) for look in looks)
-        output.note(f"It judges after {counts} seeds, and stops each variant once it is decided.")
+        output.note(_when_it_judges(looks))
     _tell_cost(schedule, evidence, driver)
     for sentence in dict.fromkeys(map(_what_it_finds, evidence)):
         output.note(sentence)
@@ -56,6 +55,13 @@ def spoiling_settings(schedule: Schedule, driver: Driver) -> Iterator[str]:
             if value != theirs[what]:
                 sides = f"{variant} has {value}, and {baseline} has {theirs[what]}"
                 yield f"the variants differ in {what}: {sides}. That alone may change the score."
+
+
+def _when_it_judges(looks: Sequence[Look]) -> str:
+    if len(looks) == 1:
+        return f"It judges once, after {counted(looks[0].seeds, 'seed')}."
+    counts = ", then ".join(str(look.seeds) for look in looks)
+    return f"It judges after {counts} seeds, and stops each variant once it is decided."
 
 
 def _circumstances(env: EnvConfig) -> dict[str, str | None]:

@@ -38,7 +38,7 @@ def compare_in_rounds(
     output.note("".join(f"\n{verdict}\n" for verdict in found))
     if open_verdicts := [verdict for verdict in found if verdict.more_seeds_help]:
         seeds = max(verdict.seeds for verdict in open_verdicts)
-        output.note(f"That is all of the {seeds} seeds that compare.max_seeds allows. Raise it to go on.")
+        output.note(f"compare.max_seeds allows no more than {counted(seeds, 'seed')}. Raise it to go on.")
     if question.stored_baseline == "screen" and any(verdict.verdict in ("better", "worse") for verdict in found):
         output.note("To see whether this holds on other games and at 500k steps, write `extends: confirm`.")
     output.note(f"Results are in {question.home}")

@@ -14,8 +14,10 @@ from rlpipe.config.games import SUITES
 from rlpipe.config.layers import PRESET_FOLDER
 from rlpipe.config.schema import Config
 from rlpipe.learners.ppo import PPO
+from rlpipe.rundir.plans import read_history
 from rlpipe.sources.stored import read_stored_runs
 from rlpipe.studies import stored_check
+from rlpipe.verdict import Look
 from support import ROOT, cli, rows
 
 PRESETS = ("screen", "confirm")
@@ -82,6 +84,24 @@ def test_only_the_idea_is_trained_and_the_study_keeps_its_own_copy_of_the_baseli
     ]
 
 
+def test_one_seed_is_a_whole_study_against_stored_runs_and_can_go_on(table):
+    assert "It judges once, after 1 seed." in cli("compare", write_idea(), "--max-seeds", 1, "--dry-run").stdout
+    (first,) = rlpipe.compare("idea.yaml", max_seeds=1)
+    assert (first.runs, first.baseline_runs) == (2, 8)
+    (entry,) = read_history(Path("results/idea")).entries
+    assert entry.plan.looks == (Look(seeds=1, alpha=0.05),)
+
+    (second,) = rlpipe.compare("idea.yaml", max_seeds=2)
+    assert (first.verdict, second.runs) == ("undecided", 4)
+
+
+@pytest.mark.parametrize("setting", ["learner.gamma=0.9", "env.game=qbert"])
+def test_one_seed_is_refused_before_training_where_it_could_not_be_judged(table, setting):
+    result = cli("compare", write_idea(), "--max-seeds", 1, "--set", setting)
+    assert result.exit_code == 2 and "Raise compare.max_seeds to 2 or more." in result.stderr
+    assert not Path("results").exists()
+
+
 def test_the_device_the_threads_and_a_choice_among_the_games_are_no_obstacle(table):
     result = cli("compare", write_idea(threads=2, device="cpu", sweep={"env.game": ["qbert", "pong"]}), "--dry-run")
     assert "4 runs come with rlpipe. It has none on pong, and is trained there." in result.stdout
@@ -134,10 +154,8 @@ def test_the_packages_runs_serve_for_the_three_line_file(preset, monkeypatch):
     monkeypatch.setattr("rlpipe.launch.duration.time_a_step", lambda config, cores: 1)
     Path("idea.yaml").write_text(f"extends: {preset}\nvariants:\n  mine: {{preprocessors: [..., symlog_obs]}}\n")
     result = cli("compare", "idea.yaml", "--dry-run")
-    assert result.stderr == "" and "runs come with rlpipe" in result.stdout
-    if preset == "screen":
-        assert "runs come with rlpipe, so only mine is trained" in result.stdout
-        assert "At least 8 runs to train" in result.stdout and "At most 32 runs" in result.stdout
+    assert result.stderr == "" and "runs come with rlpipe, so only mine is trained" in result.stdout
+    assert "At least 8 runs to train" in result.stdout and "At most 32 runs" in result.stdout
 
 
 @pytest.mark.slow

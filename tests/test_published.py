@@ -6,6 +6,7 @@ from statistics import fmean
 
 import pytest
 import torch
+from ruamel.yaml import YAML
 
 import rlpipe
 from rlpipe.config.components import settings_at_default
@@ -99,6 +100,12 @@ def test_each_idea_of_the_atlas_is_judged_alone_against_the_baseline_that_a_user
     for entry in read_history(PUBLISHED / "atlas").entries:
         assert len(entry.plan.variants) == 1 and not entry.plan.rivals
         assert (PUBLISHED / "atlas" / entry.plan.stored).read_text() == (PRESET_FOLDER / "screen.csv").read_text()
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("experiments/atlas_confirmed/*.yaml")), ids=lambda file: file.stem)
+def test_an_idea_is_confirmed_as_it_was_screened(file):
+    screened = ROOT / "experiments/atlas" / file.name.replace("_confirmed", "")
+    assert YAML().load(file)["variants"] == YAML().load(screened)["variants"]
 
 
 def test_the_shipped_scores_of_sprint2_are_those_of_its_committed_evaluations():

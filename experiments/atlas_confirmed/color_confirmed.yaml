@@ -1,0 +1,5 @@
+# Shows red, green and blue, and not grey.
+extends: confirm
+compare: {max_seeds: 2}
+variants:
+  color: {env: {color: true}}

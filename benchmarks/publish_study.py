@@ -52,11 +52,15 @@ def as_row(run: Run) -> Run:
     )
 
 
-def records_and_rows(experiment: Path) -> tuple[list[RunRecord], list[Run]]:
+def records_and_rows(experiment: Path, may_be_unfinished: bool = False) -> tuple[list[RunRecord], list[Run]]:
     """Returns the record that each variant's runs share, and the runs as rows."""
     runs = [run for run in read_sources([experiment]) if not run.is_stored]
-    if unfit := [run.name for run in runs if not (run.is_finished and run.complete)]:
-        raise SystemExit(f"These runs are not finished, or have lost rows: {', '.join(unfit)}")
+    if damaged := [run.name for run in runs if not run.complete]:
+        raise SystemExit(f"These runs have lost rows: {', '.join(damaged)}")
+    unfinished = [run.name for run in runs if not run.is_finished]
+    # A variant's rows share one record, and so one state.
+    if unfinished and not (may_be_unfinished and len(runs) == 1):
+        raise SystemExit(f"These runs are not finished: {', '.join(unfinished)}")
     variants = dict.fromkeys(run.variant for run in runs)
     records = [
         shared_record([run for run in runs if run.variant == variant]).model_copy(update={"variant": variant})
@@ -76,8 +80,8 @@ def write_study(target: Path, records: list[RunRecord], runs: list[Run], history
     print(f"{target} has {len(runs)} runs.")
 
 
-def publish(experiment: Path, target: Path) -> None:
-    records, runs = records_and_rows(experiment)
+def publish(experiment: Path, target: Path, may_be_unfinished: bool = False) -> None:
+    records, runs = records_and_rows(experiment, may_be_unfinished)
     write_study(target, records, runs, read_history(experiment), experiment)
 
 

@@ -28,9 +28,18 @@ from rlpipe.reports.summaries import format_estimate
 from rlpipe.scores.human import reference_scores
 from rlpipe.scores.statistics import bootstrap, iqm_of_means
 from rlpipe.tables import as_csv
+from rlpipe.verdict import Arm, Plan, plan_looks
 from rlpipe.verdict.interval import Interval
+from rlpipe.verdict.power import smallest_change
+from rlpipe.verdict.result import percent
 
-PAGES = ["README.md", "docs/start/first-verdict.md", "docs/evidence/scores.md", "docs/explanation/verdict.md"]
+PAGES = [
+    "README.md",
+    "docs/start/first-verdict.md",
+    "docs/evidence/calibration.md",
+    "docs/evidence/scores.md",
+    "docs/explanation/verdict.md",
+]
 ATLAS_PAGE = ROOT / "docs/evidence/atlas.md"
 SHIPPED_SCORES = ROOT / "rlpipe/sources/published_runs.csv"
 
@@ -96,6 +105,19 @@ def screen_runs() -> Table:
 @table
 def confirm_runs() -> Table:
     return stored_runs("confirm")
+
+
+@table
+def confirm_power() -> Table:
+    study = read(PRESET_FOLDER / "confirm.csv", score="last_half")
+    games = tuple(study.games)
+    baseline = {game: study.raw("baseline", game) for game in games}
+    rows = [["`max_seeds`", "Runs of the idea, at most", "Smallest loss", "Smallest gain"]]
+    for seeds in (1, 2, 4):
+        plan = Plan(Arm("baseline", games), (Arm("idea", games),), looks=plan_looks(seeds, from_one_seed=True))
+        loss, gain = smallest_change(plan, baseline, reference_scores())
+        rows.append([str(seeds), str(seeds * len(games)), percent(loss), percent(gain)])
+    return rows
 
 
 @table

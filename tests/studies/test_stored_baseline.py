@@ -167,21 +167,14 @@ def test_the_packages_runs_start_as_todays_code_would_on_every_game(preset, game
     assert stored_check.first_difference(table.checks["starts"][game], here) is None
 
 
-@pytest.mark.parametrize("preset", PRESETS)
-def test_the_packages_table_is_small_and_has_an_unbroken_row_of_seeds_on_every_game(preset):
+@pytest.mark.parametrize(("preset", "count"), [("screen", 32), ("confirm", 8)])
+def test_the_packages_table_is_small_and_has_the_same_unbroken_row_of_seeds_on_every_game(preset, count):
     path = PRESET_FOLDER / f"{preset}.csv"
     runs = read_stored_runs(path).runs
-    # Seeds are trained in order, each on the games in order. So no run can have been left out for its score.
-    in_order = [(seed, game) for seed in range(1001, 1001 + len(runs)) for game in SUITES[preset]]
-    assert sorted((run.seed, run.game) for run in runs) == in_order[: len(runs)]
-    assert {run.game for run in runs} == set(SUITES[preset])
-    assert path.stat().st_size < 500_000
-
-
-def test_the_screens_table_has_the_same_seeds_on_every_game():
-    runs = read_stored_runs(PRESET_FOLDER / "screen.csv").runs
     seeds = range(1001, 1001 + len(runs) // 8)
-    assert [(run.game, run.seed) for run in runs] == [(game, seed) for game in SUITES["screen"] for seed in seeds]
+    assert [(run.game, run.seed) for run in runs] == [(game, seed) for game in SUITES[preset] for seed in seeds]
+    assert len(seeds) >= count
+    assert path.stat().st_size < 500_000
 
 
 def test_the_games_of_screen_and_confirm_are_apart_and_among_those_of_atari_100k():

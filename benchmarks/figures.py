@@ -7,6 +7,7 @@ from pathlib import Path
 
 from atlas import ATLAS, draw_atlas
 from common import PUBLISHED, RLPIPE, ROOT
+from long_run_figure import draw_long_run
 from PIL import Image
 
 FROM_REPORTS = {"ablation": ("differences", "diagnostics"), "coarse": ("curves",)}
@@ -19,9 +20,9 @@ def rlpipe(*arguments: object) -> None:
 
 def main() -> None:
     rlpipe("plot", f"sprint2={PUBLISHED / 'pong'}", "--band", "range", "-o", PUBLISHED / "pong.png")
-    rlpipe("plot", f"standard={PUBLISHED / 'parity'}", PUBLISHED / "rl_zoo_1m.csv", "-o", PUBLISHED / "parity.png")
     rlpipe("plot", PUBLISHED / "breakout", "--band", "range", "-o", "docs/start/curves.png")
     draw_atlas(ATLAS / "atlas.png")
+    draw_long_run(PUBLISHED / "breakout_standard.png")
     for study, names in FROM_REPORTS.items():
         with tempfile.TemporaryDirectory() as report:
             rlpipe("report", PUBLISHED / study, "-o", report)

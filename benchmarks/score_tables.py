@@ -14,6 +14,7 @@ from statistics import fmean
 
 from click.testing import CliRunner
 from common import PUBLISHED, ROOT, markdown_table
+from long_run_figure import PEERS, score_curve
 from time_to_score import ZOO_STEPS
 
 from rlpipe.cli.main import main
@@ -189,6 +190,17 @@ def ablation_scores() -> Table:
         for variant in ("baseline", *(verdict.variant for verdict in verdicts(study))):
             mean = number(study.raw(variant, game).mean(), ".1f")
             rows.append([game_title(game), f"`{variant}`", mean, each_seed(study, variant, game)])
+    return rows
+
+
+@table
+def long_run() -> Table:
+    curve = score_curve()
+    rows = [["Steps", "`standard`", *PEERS]]
+    for step in PEERS["CleanRL"]:
+        ours = number(curve.y[curve.x <= step][-1], ".1f") if step <= curve.end else "not reached"
+        theirs = [str(scores.get(step, "")) for scores in PEERS.values()]
+        rows.append([format_count(step), ours, *theirs])
     return rows
 
 

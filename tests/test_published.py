@@ -53,8 +53,8 @@ def place_in_the_manual(study, run):
         "atari100k": ".?".join(run.game.replace("_", "")),
         "ablation": f"{run.game.replace('_', ' ')} . `{run.variant}`",
     }
-    if study == "parity":
-        return [line for line in lines if "final score" in line]
+    if study == "breakout_standard":
+        return [line for line in lines if "last tenth" in line]
     label = labels.get(study, rf"\[{study}\]")
     return [line for line in lines if re.match(rf"\| {label}", line, re.IGNORECASE)]
 

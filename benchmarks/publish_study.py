@@ -58,7 +58,7 @@ def records_and_rows(experiment: Path, may_be_unfinished: bool = False) -> tuple
     if damaged := [run.name for run in runs if not run.complete]:
         raise SystemExit(f"These runs have lost rows: {', '.join(damaged)}")
     unfinished = [run.name for run in runs if not run.is_finished]
-    # A variant's rows share one record, and so one state.
+    # The table has one state for all of a variant's runs, so an unfinished run must be alone.
     if unfinished and not (may_be_unfinished and len(runs) == 1):
         raise SystemExit(f"These runs are not finished: {', '.join(unfinished)}")
     variants = dict.fromkeys(run.variant for run in runs)

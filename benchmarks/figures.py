@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from atlas import ATLAS, draw_atlas
+from atlas_confirmed import CONFIRMED, draw_confirmed
 from common import PUBLISHED, RLPIPE, ROOT
 from long_run_figure import draw_long_run
 from PIL import Image
@@ -22,6 +23,7 @@ def main() -> None:
     rlpipe("plot", f"sprint2={PUBLISHED / 'pong'}", "--band", "range", "-o", PUBLISHED / "pong.png")
     rlpipe("plot", PUBLISHED / "breakout", "--band", "range", "-o", "docs/start/curves.png")
     draw_atlas(ATLAS / "atlas.png")
+    draw_confirmed(CONFIRMED / "confirmed.png")
     draw_long_run(PUBLISHED / "breakout_standard.png")
     for study, names in FROM_REPORTS.items():
         with tempfile.TemporaryDirectory() as report:

@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
 
+from atlas import ATLAS, LABELS
+from atlas_confirmed import paired_verdicts
 from click.testing import CliRunner
 from common import PUBLISHED, ROOT, markdown_table
 from long_run_figure import PEERS, score_curve
@@ -32,16 +34,17 @@ from rlpipe.tables import as_csv
 from rlpipe.verdict import Arm, Plan, plan_looks
 from rlpipe.verdict.interval import Interval
 from rlpipe.verdict.power import smallest_change
-from rlpipe.verdict.result import percent
+from rlpipe.verdict.result import Verdict, percent
 
+ATLAS_PAGE = "docs/evidence/atlas.md"
 PAGES = [
     "README.md",
     "docs/start/first-verdict.md",
+    ATLAS_PAGE,
     "docs/evidence/calibration.md",
     "docs/evidence/scores.md",
     "docs/explanation/verdict.md",
 ]
-ATLAS_PAGE = ROOT / "docs/evidence/atlas.md"
 SHIPPED_SCORES = ROOT / "rlpipe/sources/published_runs.csv"
 
 # Where the order of FIRE and the no-ops changes only the timing, the runs with FIRE first stand for the classic ones.
@@ -70,6 +73,11 @@ def number(value: float, style: str = ".2f") -> str:
 
 def with_interval(estimate: Interval, style: str = ".2f") -> str:
     return format_estimate(estimate, style).replace("-", "\N{MINUS SIGN}")
+
+
+def change_and_outcome(verdict: Verdict) -> str:
+    change = Interval(verdict.change, verdict.change_low, verdict.change_high)
+    return f"{with_interval(change, '+.0%')}, `{verdict.verdict}`"
 
 
 def each_seed(study: Study, variant: str, game: str) -> str:
@@ -118,6 +126,16 @@ def confirm_power() -> Table:
         plan = Plan(Arm("baseline", games), (Arm("idea", games),), looks=plan_looks(seeds, from_one_seed=True))
         loss, gain = smallest_change(plan, baseline, reference_scores())
         rows.append([str(seeds), str(seeds * len(games)), percent(loss), percent(gain)])
+    return rows
+
+
+@table
+def screen_and_confirm() -> Table:
+    rows = [["Idea", "Under `screen`", "Under `confirm`", "Runs of `confirm`", "Same sign"]]
+    for screened, confirmed in paired_verdicts():
+        same_sign = "yes" if screened.change * confirmed.change > 0 else "no"
+        changes = [change_and_outcome(screened), change_and_outcome(confirmed)]
+        rows.append([LABELS[screened.variant], *changes, str(confirmed.runs), same_sign])
     return rows
 
 
@@ -256,12 +274,12 @@ def rebuilt_files() -> dict[Path, str]:
         return f"$ rlpipe {block[1]}\n{printed_by(block[1])}```"
 
     files = {SHIPPED_SCORES: shipped_scores()}
-    files[ATLAS_PAGE] = with_verdicts(ATLAS_PAGE.read_text(encoding="utf-8"), PUBLISHED / "atlas")
     for page in PAGES:
         text = (ROOT / page).read_text(encoding="utf-8")
         text = re.sub(r"<!-- table: (\w+) -->\n\n(?:\|.*\n)*", rebuild, text)
         text = re.sub(r"\$ rlpipe (compare results/published/.*)\n(?s:.*?)```", run_again, text)
-        files[ROOT / page] = with_verdicts(text, PUBLISHED / "coarse")
+        # Studies share the names of their variants, so a page quotes from one study alone.
+        files[ROOT / page] = with_verdicts(text, ATLAS if page == ATLAS_PAGE else PUBLISHED / "coarse")
     return files
 
 

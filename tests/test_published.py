@@ -59,7 +59,7 @@ def place_in_the_manual(study, run):
     return [line for line in lines if re.match(rf"\| {label}", line, re.IGNORECASE)]
 
 
-@pytest.mark.parametrize("study", sorted(set(STUDIES) - {"atlas", "breakout", "coarse", "mirror"}))
+@pytest.mark.parametrize("study", sorted(set(STUDIES) - {"atlas", "atlas_confirmed", "breakout", "coarse", "mirror"}))
 def test_the_manual_gives_each_runs_score_in_that_runs_row(study):
     assert runs_of(study)
     for run in runs_of(study):
@@ -96,10 +96,13 @@ def test_the_atlas_quotes_every_verdict_and_names_every_idea():
     assert all(f"experiments/atlas/{file.name}" in page for file in ROOT.glob("experiments/atlas/*.yaml"))
 
 
-def test_each_idea_of_the_atlas_is_judged_alone_against_the_baseline_that_a_user_gets():
-    for entry in read_history(PUBLISHED / "atlas").entries:
+@pytest.mark.parametrize(("study", "baseline"), [("atlas", "screen.csv"), ("atlas_confirmed", "confirm.csv")])
+def test_each_idea_of_the_atlas_is_judged_alone_against_the_baseline_that_a_user_gets(study, baseline):
+    entries = read_history(PUBLISHED / study).entries
+    assert entries
+    for entry in entries:
         assert len(entry.plan.variants) == 1 and not entry.plan.rivals
-        assert (PUBLISHED / "atlas" / entry.plan.stored).read_text() == (PRESET_FOLDER / "screen.csv").read_text()
+        assert (PUBLISHED / study / entry.plan.stored).read_text() == (PRESET_FOLDER / baseline).read_text()
 
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("experiments/atlas_confirmed/*.yaml")), ids=lambda file: file.stem)

@@ -8,11 +8,10 @@ from matplotlib.ticker import MultipleLocator, PercentFormatter
 
 import rlpipe
 from rlpipe.plots.figures import PAGE, figure
-from rlpipe.plots.palette import COLOURS
+from rlpipe.plots.palette import COLOURS, as_dot, line_styles
 from rlpipe.verdict.result import Verdict
 
 CONFIRMED = PUBLISHED / "atlas_confirmed"
-MARKERS = "os^Dv<"
 
 
 def paired_verdicts() -> list[tuple[Verdict, Verdict]]:
@@ -23,17 +22,21 @@ def paired_verdicts() -> list[tuple[Verdict, Verdict]]:
 
 
 def draw_confirmed(path: Path) -> None:
+    pairs = paired_verdicts()
+    styles = line_styles({screened.variant: place for place, (screened, _) in enumerate(pairs)}, COLOURS)
     with figure([path], PAGE, 3.2) as canvas:
         axes = canvas.add_subplot()
         axes.axhline(0, color="#555555", linewidth=0.6)
         axes.axvline(0, color="#555555", linewidth=0.6)
         axes.axline((0, 0), slope=1, color="#999999", linewidth=0.6, linestyle="--", label="The same change in both")
-        for (screened, confirmed), colour, marker in zip(paired_verdicts(), COLOURS, MARKERS, strict=False):
+        for screened, confirmed in pairs:
+            style = as_dot(styles[screened.variant])
+            colour = style["color"]
             x = screened.change
             y = confirmed.change
             axes.plot([screened.change_low, screened.change_high], [y, y], color=colour, linewidth=0.8)
             axes.plot([x, x], [confirmed.change_low, confirmed.change_high], color=colour, linewidth=0.8)
-            axes.plot(x, y, marker, color=colour, markersize=5, label=LABELS[screened.variant])
+            axes.plot(x, y, markersize=5, label=LABELS[screened.variant], **style)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MultipleLocator(0.2))
             axis.set_major_formatter(PercentFormatter(1, decimals=0))

@@ -55,12 +55,27 @@ def train_run(folder: RunFolder, output: Output, cores: int, ranks: Ranks) -> No
         config, code = read_stored(folder)
         stack.enter_context(code.in_use(share=True))
         record = folder.read_record()
-        threads = kept_threads(record) or automatic_threads(min(record.threads or cores, cores))
+        kept = kept_threads(record)
+        threads = kept or automatic_threads(min(record.threads or cores, cores))
         trainer = stack.enter_context(open_trainer(config, output, cores, ranks, threads))
+        if kept:
+            _note_idle_cores(trainer, kept, automatic_threads(cores), output)
         session = stack.enter_context(closing(Session(folder, trainer, code, output)))
         if ranks.leads:  # the loggers look at the state when they close
             stack.enter_context(_recording_failure(folder))
         session.train()
+
+
+def _note_idle_cores(trainer: Trainer, kept: int, available: int, output: Output) -> None:
+    """Says so if a resumed run keeps fewer threads than a new one would get."""
+    parts = trainer.parts
+    if trainer.config.threads != "auto" or parts.device.type != "cpu" or is_light(parts):
+        return
+    if kept < available:
+        output.note(
+            f"This run keeps to {kept} of {available} threads, so that it rounds as before. "
+            f"To use them all, pass --set threads={available}."
+        )
 
 
 @contextmanager

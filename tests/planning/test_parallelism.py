@@ -110,6 +110,27 @@ def test_a_run_keeps_its_threads_however_many_others_are_left(monkeypatch):
     assert RunFolder(alone).read_record().hardware["threads"] == 2
 
 
+@pytest.mark.parametrize(
+    ("base", "first", "second", "is_told"),
+    [
+        (TINY_FRAMES, 1, "auto", True),
+        (TINY_FRAMES, 2, "auto", False),
+        (TINY_FRAMES, 1, 1, False),
+        (TINY_CARTPOLE, 1, "auto", False),  # so small a network gets one thread anyway
+    ],
+)
+def test_a_resumed_run_says_that_it_leaves_cores_idle(base, first, second, is_told, monkeypatch, capsys):
+    monkeypatch.setattr(machine, "usable_cores", lambda: 2)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    rlpipe.run(settings(base, threads=first, steps=64, learner__anneal_steps=256))
+    rlpipe.run(settings(base, threads=second, steps=256, learner__anneal_steps=256))
+    said = capsys.readouterr().out
+    assert "Resuming from step" in said
+    assert ("This run keeps to" in said) == is_told
+    if is_told:
+        assert "1 of 2 threads" in said and "--set threads=2" in said
+
+
 @pytest.mark.slow
 def test_a_run_that_the_system_kills_goes_on_with_fewer_beside_it(two_at_once, capsys):
     Path("signal.txt").write_text(str(int(signal.SIGKILL)))

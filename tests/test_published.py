@@ -111,6 +111,33 @@ def test_an_idea_is_confirmed_as_it_was_screened(file):
     assert YAML().load(file)["variants"] == YAML().load(screened)["variants"]
 
 
+def test_the_confirmed_ideas_are_the_screens_two_best_two_in_the_middle_and_two_worst():
+    screened = sorted(rlpipe.compare(PUBLISHED / "atlas"), key=lambda verdict: verdict.change, reverse=True)
+    ranked = [verdict.variant for verdict in screened]
+    runs = {verdict.variant: verdict.runs for verdict in rlpipe.compare(PUBLISHED / "atlas_confirmed")}
+    assert len(ranked) == 12
+    assert runs == dict.fromkeys(ranked[:2], 16) | dict.fromkeys([*ranked[5:7], *ranked[-2:]], 8)
+
+
+def test_the_manual_says_how_well_the_screen_predicted(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    pairs = importlib.import_module("atlas_confirmed").paired_verdicts()
+    page = (ROOT / "docs/evidence/atlas.md").read_text().replace("\N{MINUS SIGN}", "-")
+
+    same_sign = sum(screened.change * confirmed.change > 0 for screened, confirmed in pairs)
+    for text in (page, (ROOT / "README.md").read_text()):
+        assert f"{same_sign} of {len(pairs)} ideas" in text
+
+    best = fmean(confirmed.change for _, confirmed in pairs[:2])
+    worst = fmean(confirmed.change for _, confirmed in pairs[-2:])
+    assert best > worst
+    assert f"the two best average {best:+.0%} and the two worst {worst:+.0%}" in page
+
+    for screened, confirmed in pairs:
+        assert confirmed.verdict == "undecided"
+        assert confirmed.change_low < screened.change < confirmed.change_high
+
+
 def test_the_shipped_scores_of_sprint2_are_those_of_its_committed_evaluations():
     shipped = rlpipe.load_results("published:sprint2")
     played = {(run.game, run.seed): final_score(run) for study in SUITE for run in runs_of(study)}
